@@ -1,0 +1,262 @@
+"""Gradients as users meet them: `backward`, `.grad`, hooks and the tracking switch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ContextDecorator
+from typing import Any, Self
+from weakref import ref
+
+from rushlight.array.cell import Cell
+from rushlight.array.operands import common_device, wrap
+from rushlight.array.tensor import Tensor
+from rushlight.graph.errors import DTypeError, GradientError, ShapeError
+from rushlight.graph.identities import detached
+from rushlight.graph.modes import grad_enabled, setting
+from rushlight.graph.movement import broadcast
+from rushlight.graph.node import Holder, Node
+from rushlight.graph.pointwise import cast
+from rushlight.graph.reverse import gradients
+from rushlight.graph.sources import constant
+from rushlight.runtime.pending import deferred
+
+
+class set_grad_enabled(ContextDecorator):  # noqa: N801
+    """A context, or a decorator, in which this thread does or does not track gradients."""
+
+    def __init__(self, mode: bool) -> None:
+        self._mode = bool(mode)
+        self._outer: list[bool] = []
+
+    def _recreate_cm(self) -> Self:
+        # A decorated function may run in several threads at once.
+        fresh = object.__new__(type(self))
+        set_grad_enabled.__init__(fresh, self._mode)
+        return fresh
+
+    def __enter__(self) -> None:
+        self._outer.append(grad_enabled.get())
+        grad_enabled.set(self._mode)
+
+    def __exit__(self, *_: object) -> None:
+        grad_enabled.set(self._outer.pop())
+
+
+class no_grad(set_grad_enabled):  # noqa: N801
+    """A context, or a decorator, in which results do not require gradients."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(set_grad_enabled):  # noqa: N801
+    """A context, or a decorator, that undoes an enclosing `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread tracks gradients."""
+    return grad_enabled.get()
+
+
+def owns_grad(x: Tensor) -> bool:
+    """Whether `x` shows all of its cell, so that the cell's gradient is its own."""
+    return x._view is None or not x._view.steps
+
+
+def set_requires_grad(x: Tensor, flag: bool) -> None:
+    if bool(flag) == x.requires_grad:
+        return
+    if not owns_grad(x):
+        # The flag belongs to this handle, not to the tensor that it is a view of.
+        x._cell, x._view = x._detached_parts(x._view)
+        x._tracked_view = None
+    x._cell.set_variable(bool(flag))
+
+
+def get_grad(x: Tensor) -> Tensor | None:
+    return cell_grad(x._cell) if owns_grad(x) else None
+
+
+def set_grad(x: Tensor, value: Tensor | None) -> None:
+    if value is not None:
+        _require_like("grad", value, x)
+        if value.dtype is not x.dtype:
+            raise DTypeError(
+                "grad needs its tensor's dtype", got={"grad": value.dtype, "tensor": x.dtype}
+            )
+        if not owns_grad(x):
+            raise GradientError("a view has no .grad of its own", hint="Set that of its base.")
+    if owns_grad(x):
+        set_cell_grad(x._cell, value)
+
+
+def cell_grad(cell: Cell) -> Tensor | None:
+    return cell.grad
+
+
+def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
+    cell.grad = value
+
+
+def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
+    with setting(grad_enabled, create_graph), deferred():
+        found = gradients(*_seeded([output], [gradient]))
+        waiting = {leaf: Holder(grad) for leaf, grad in found.items()}
+        totals = []
+        for leaf, held in waiting.items():
+            for cell in leaf.live_readers():
+                if isinstance(cell, Cell) and cell.is_variable:
+                    grad = held.node
+                    for hook in tuple(cell.grad_hooks or ()):
+                        grad = hook(grad)
+                    totals.append((cell, grad))
+        del waiting
+        for cell, grad in totals:
+            _add_to_grad(cell, grad)
+    # Gradients that pile up over many calls are pending work like any other.
+    for cell, _ in totals:
+        if cell.grad is not None:
+            cell.grad._bound_pending_work()
+
+
+def _add_to_grad(cell: Cell, grad: Node) -> None:
+    if not grad_enabled.get():
+        grad = detached(grad)
+    total = cell_grad(cell)
+    if total is None:
+        set_cell_grad(cell, wrap(grad))
+    elif grad_enabled.get():
+        set_cell_grad(cell, wrap(total._node + grad))
+    else:
+        total._write(total._node + grad)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` for each of `inputs`, leaving every `.grad` alone.
+
+    With `create_graph` the results can be differentiated again. With `allow_unused`, an input
+    that the outputs do not depend on gets `None` instead of raising.
+    """
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    weights = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(weights) != len(outputs):
+        raise ShapeError(
+            "grad needs one of grad_outputs for each output",
+            got={"outputs": len(outputs), "grad_outputs": len(weights)},
+        )
+    targets = [x._node for x in inputs]
+    for position, target in enumerate(targets):
+        if not target.tracked:
+            raise GradientError(f"input {position} of grad does not require gradients")
+    with setting(grad_enabled, create_graph):
+        nodes, seeds = _seeded(outputs, weights)
+        found = gradients(nodes, seeds, set(targets))
+        for position, target in enumerate(targets):
+            if target not in found and not allow_unused:
+                raise GradientError(
+                    f"the outputs do not depend on input {position} of grad",
+                    hint="Pass allow_unused=True to get None for it.",
+                )
+        results = [found.get(target) for target in targets]
+        with deferred():
+            return tuple(g and wrap(g if create_graph else detached(g)) for g in results)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, Tensor) else list(given)
+
+
+def _seeded(
+    outputs: Sequence[Tensor], weights: Sequence[Tensor | None]
+) -> tuple[list[Node], list[Node]]:
+    nodes, seeds = [output._node for output in outputs], []
+    for output, node, weight in zip(outputs, nodes, weights, strict=True):
+        if not node.tracked:
+            raise GradientError(
+                "this tensor does not depend on any that requires gradients",
+                hint="Set requires_grad=True on its inputs, and compute it outside no_grad.",
+            )
+        if weight is None:
+            seeds.append(broadcast(constant(1, node.dtype, node.device), node.shape))
+        else:
+            _require_like("gradient", weight, output)
+            seeds.append(cast(weight._node, node.dtype))
+    return nodes, seeds
+
+
+def _require_like(role: str, given: Tensor, x: Tensor) -> None:
+    if not isinstance(given, Tensor):
+        raise DTypeError(f"{role} must be a tensor, not {type(given).__name__}")
+    if given.shape != x.shape:
+        raise ShapeError(
+            f"{role} needs its tensor's shape", got={role: given.shape, "tensor": x.shape}
+        )
+    common_device(role, given, x)
+
+
+class HookHandle:
+    """Lets a hook be removed."""
+
+    def __init__(self, hooks: list[Any], hook: object) -> None:
+        self._hooks, self._hook = hooks, hook
+        hooks.append(hook)
+
+    def remove(self) -> None:
+        if self._hook in self._hooks:
+            self._hooks.remove(self._hook)
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    def on_nodes(grad: Node) -> Node:
+        shown = wrap(grad)
+        replacement = hook(shown)
+        if replacement is None:
+            return shown._node
+        _require_like("a hook's result", replacement, shown)
+        return cast(replacement._node, grad.dtype)
+
+    return HookHandle(_hooks_of(x), on_nodes)
+
+
+def retain_grad(x: Tensor) -> None:
+    hooks = _hooks_of(x)
+    if x.is_leaf:
+        return
+    if not owns_grad(x):
+        node = x._node
+        x._cell, x._view = x._detached_parts(x._view)
+        x._cell.hold(node)
+    weak = ref(x._cell)
+
+    def retain(grad: Node) -> Node:
+        if (cell := weak()) is not None:
+            _add_to_grad(cell, grad)
+        return grad
+
+    if not any(hook.__code__ is retain.__code__ for hook in hooks):
+        hooks.append(retain)
+
+
+def _hooks_of(x: Tensor) -> list[Callable[[Node], Node]]:
+    if not x.requires_grad:
+        raise GradientError("only a tensor that requires gradients can have them watched")
+    if x.is_leaf:
+        # A leaf gets a new node at each write, and its hooks must outlast that.
+        if x._cell.grad_hooks is None:
+            x._cell.grad_hooks = []
+        return x._cell.grad_hooks
+    node = x._node
+    if node.hooks is None:
+        node.hooks = []
+    return node.hooks

@@ -1,0 +1,59 @@
+"""Asking for work to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rushlight.array.tensor import Tensor
+from rushlight.graph.errors import DTypeError
+from rushlight.graph.modes import active_trace, setting, watcher
+from rushlight.graph.node import Node
+from rushlight.runtime.evaluation import evaluate
+from rushlight.runtime.exchange import read, shows_stored_data
+from rushlight.runtime.pending import note_stored
+
+
+def stored_node(x: Tensor) -> Node:
+    """The node that must be stored for `x` to be materialized. A view needs its whole base."""
+    if not isinstance(x, Tensor):
+        raise DTypeError(f"expected a tensor, not {type(x).__name__}")
+    return x._cell.node
+
+
+def materialize(*tensors: Tensor) -> None:
+    """Compute `tensors` now, in one plan, so that they share their common work.
+
+    No program needs this to be right. Inside a trace it does nothing.
+    """
+    pending = [node for node in map(stored_node, tensors) if node.data is None]
+    if pending and active_trace.get() is None:
+        evaluate(pending)
+        for node in pending:
+            note_stored(node)
+
+
+def is_materialized(x: Tensor) -> bool:
+    return shows_stored_data(x._cell.node)
+
+
+def snapshot(x: Tensor) -> NDArray[Any]:
+    """The values of `x` as a read-only array."""
+    if not is_materialized(x):
+        materialize(x)
+    return read(x._node)
+
+
+@contextmanager
+def eager() -> Iterator[None]:
+    """Run each operation as it is written, which helps when debugging."""
+
+    def run(node: Node) -> None:
+        if active_trace.get() is None:
+            evaluate((node,))
+
+    with setting(watcher, run):
+        yield

@@ -1,0 +1,182 @@
+"""Buffers in main memory, and the pool that spares large ones their page faults."""
+
+from __future__ import annotations
+
+import threading
+from ctypes import addressof, c_char
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.backends.protocol import Backend
+from rushlight.graph.dtypes import DType, as_dtype, bfloat16
+from rushlight.graph.node import Buffer
+from rushlight.graph.shapes import Shape, Strides, dense_strides
+
+Layout = tuple[Shape, DType, Strides]
+
+# A cache line, and the widest vector.
+ALIGNMENT = 64
+# Below this size the system allocator keeps freed memory mapped by itself.
+_POOLED_FROM = 1 << 16
+# Idle blocks are kept up to this total, or up to the total in use if that is more.
+_IDLE_BYTES = 1 << 28
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.4g} PiB"
+
+
+def allocate(nbytes: int) -> tuple[object, int]:
+    """Aligned, uninitialised memory: an object that keeps it alive, and its address."""
+    try:
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"cannot allocate {format_bytes(nbytes)}") from None
+    return memory, addressof(c_char.from_buffer(memory)) + ALIGNMENT - 1 & -ALIGNMENT
+
+
+class _Pool:
+    """Large blocks that are waiting to be used again."""
+
+    def __init__(self) -> None:
+        # By size, with the size that was used longest ago first.
+        self._idle: dict[int, list[tuple[object, int]]] = {}
+        self._idle_bytes = self._leased_bytes = 0
+        # Never waited for: the collector can return a block while this thread takes one.
+        self._busy = threading.Lock()
+
+    def take(self, size: int) -> tuple[object, int]:
+        block = None
+        if self._busy.acquire(blocking=False):
+            try:
+                if blocks := self._idle.get(size):
+                    block = blocks.pop()
+                    self._idle_bytes -= size
+            finally:
+                self._busy.release()
+        if block is None:
+            try:
+                block = allocate(size)
+            except MemoryError:
+                self._idle, self._idle_bytes = {}, 0
+                block = allocate(size)
+        self._leased_bytes += size
+        return block
+
+    def give_back(self, size: int, block: tuple[object, int]) -> None:
+        self._leased_bytes -= size
+        if not self._busy.acquire(blocking=False):
+            return
+        try:
+            blocks = self._idle[size] = self._idle.pop(size, [])
+            blocks.append(block)
+            self._idle_bytes += size
+            while self._idle_bytes > max(_IDLE_BYTES, self._leased_bytes):
+                oldest = next(iter(self._idle))
+                if self._idle[oldest]:
+                    self._idle[oldest].pop()
+                    self._idle_bytes -= oldest
+                else:
+                    del self._idle[oldest]
+        finally:
+            self._busy.release()
+
+
+class _Lease:
+    """A block that returns to the pool when nothing points at it."""
+
+    __slots__ = ("block", "size")
+    pool = _Pool()
+
+    def __init__(self, size: int) -> None:
+        self.size = 0
+        self.block = self.pool.take(size)
+        self.size = size
+
+    def __del__(self) -> None:
+        if self.size:
+            self.pool.give_back(self.size, self.block)
+
+
+class _Window:
+    """Shows a buffer's memory to NumPy, and lives as long as any array on it."""
+
+    __slots__ = ("__array_interface__", "__weakref__", "owner")
+
+    def __init__(self, buffer: HostBuffer, writable: bool) -> None:
+        shape, dtype, strides = buffer.layout
+        self.owner = buffer.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (buffer.address, not writable),
+            "shape": shape,
+            "typestr": "u2" if dtype is bfloat16 else dtype.numpy.str,
+            "strides": tuple([stride * dtype.itemsize for stride in strides]),
+        }
+
+
+class HostBuffer(Buffer):
+    """Elements at `address`, in memory that `owner` keeps alive."""
+
+    __slots__ = ("address", "owner")
+
+    def __init__(self, layout: Layout, owner: object, address: int) -> None:
+        self.layout, self.holders, self.owner, self.address = layout, [], owner, address
+
+    @classmethod
+    def empty(cls, layout: Layout) -> HostBuffer:
+        """A new buffer. The strides must be dense."""
+        nbytes = prod(layout[0]) * layout[1].itemsize
+        if nbytes < _POOLED_FROM:
+            return cls(layout, *allocate(nbytes))
+        # Sizes are rounded up by at most an eighth, so that similar ones share blocks.
+        step = 1 << nbytes.bit_length() - 4
+        try:
+            lease = _Lease(nbytes + step - 1 & -step)
+        except MemoryError:
+            raise MemoryError(
+                f"cannot allocate {format_bytes(nbytes)} for shape {layout[0]} and dtype {layout[1]}"
+            ) from None
+        return cls(layout, lease, lease.block[1])
+
+    def array(self, *, writable: bool = False) -> NDArray[Any]:
+        """The elements, in place. A read-only array keeps them from being overwritten."""
+        window = _Window(self, writable)
+        if not writable:
+            self.hold(window)
+        array = np.asarray(window)
+        return array.view(bfloat16.numpy) if self.layout[1] is bfloat16 else array
+
+
+class HostBackend(Backend):
+    """A back end that computes in main memory."""
+
+    is_host = True
+
+    def upload(self, array: NDArray[Any], *, share: bool = False) -> HostBuffer:
+        dtype = as_dtype(array.dtype)
+        if share and can_share(array):
+            strides = tuple(stride // dtype.itemsize for stride in array.strides)
+            buffer = HostBuffer((array.shape, dtype, strides), array, array.ctypes.data)
+            buffer.hold(array)  # Someone else's memory is never written.
+        else:
+            buffer = HostBuffer.empty((array.shape, dtype, dense_strides(array.shape)))
+            buffer.array(writable=True)[...] = array
+        return buffer
+
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        assert isinstance(buffer, HostBuffer)
+        return buffer.array()
+
+
+def can_share(array: NDArray[Any]) -> bool:
+    """Whether kernels can read the array where it is."""
+    whole_elements = all(stride % array.itemsize == 0 for stride in array.strides)
+    return whole_elements and array.dtype.isnative and bool(array.flags.aligned)

@@ -1,0 +1,58 @@
+"""What a back end provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rushlight.graph.dtypes import Number
+from rushlight.graph.node import Buffer
+from rushlight.planner.job import Job
+
+Commit = Callable[[Sequence[Buffer]], None]
+
+
+class Executable(ABC):
+    """A job that is ready to run."""
+
+    @abstractmethod
+    def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
+        """Compute the outputs and pass them to `commit`, which may be called more than once.
+
+        If this raises before `commit` has returned, every argument is unchanged. An output may be
+        an argument's buffer: one with the same value, or a donated one.
+        """
+
+
+class Backend(ABC):
+    """A device: its memory, and a way to run graphs."""
+
+    # Whether `download` shows the buffer's own memory, at no cost.
+    is_host: bool
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any], *, share: bool = False) -> Buffer:
+        """A buffer with the array's values. With `share`, it may be the array's own memory."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        """The buffer's values as a read-only array, which no later write changes."""
+
+    @abstractmethod
+    def prepare(self, job: Job) -> Executable: ...
+
+
+def uninterrupted(action: Callable[[], None]) -> None:
+    """Finish `action`, which must be safe to start again, and only then let Ctrl-C through."""
+    interrupt = None
+    while True:
+        try:
+            action()
+            break
+        except (KeyboardInterrupt, SystemExit) as caught:
+            interrupt = caught
+    if interrupt is not None:
+        raise interrupt

@@ -1,0 +1,36 @@
+"""Running a graph exactly as it was recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rushlight.backends.host import HostBackend, HostBuffer
+from rushlight.backends.protocol import Commit, Executable, uninterrupted
+from rushlight.backends.reference.primitives import interpret, number_as_array
+from rushlight.graph.dtypes import Number
+from rushlight.graph.functions import Graph
+from rushlight.graph.node import Buffer
+from rushlight.planner.job import Job
+
+
+class ReferenceBackend(HostBackend):
+    def prepare(self, job: Job) -> Executable:
+        return _Interpreter(self, job.graph)
+
+
+class _Interpreter(Executable):
+    def __init__(self, backend: ReferenceBackend, graph: Graph) -> None:
+        self._backend, self._graph = backend, graph
+
+    def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
+        with np.errstate(all="ignore"):
+            arrays = [
+                given.array()
+                if isinstance(given, HostBuffer)
+                else number_as_array(given, node.dtype)
+                for given, node in zip(arguments, self._graph.arguments, strict=True)
+            ]
+            results = [self._backend.upload(array) for array in interpret(self._graph, arrays)]
+        uninterrupted(lambda: commit(results))

@@ -1,0 +1,113 @@
+"""The pointwise table and casts, in NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.graph import dtypes
+from rushlight.graph.dtypes import DType, as_dtype
+
+Array = NDArray[Any]
+
+_THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_THREEFRY_PARITY = 0x1BD11BDA
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """What `Cast` does."""
+    source = as_dtype(x.dtype)
+    if source is dtype:
+        return x
+    if source.is_half:
+        x = x.astype(np.float32)
+    if source.is_float and dtype.is_integer:
+        low, high = dtypes.INTEGER_RANGES[dtype]
+        wide = x.astype(np.float64)
+        inside = np.where((wide > low) & (wide < high), wide, 0).astype(dtype.numpy)
+        ends = np.array([low, high], dtype.numpy)
+        return np.where(wide <= low, ends[0], np.where(wide >= high, ends[1], inside))
+    if dtype is dtypes.bfloat16 and x.dtype != np.float32:
+        x = _rounded_to_odd(x.astype(np.float64))
+    return x.astype(dtype.numpy)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """float32 whose last bit is set if inexact, so that rounding it again rounds only once."""
+    near = x.astype(np.float32)
+    bits = near.view(np.uint32) - (np.abs(near) > np.abs(x))
+    return np.asarray(bits | (near != x), np.uint32).view(np.float32)
+
+
+def _power(x: Array, p: Array) -> Array:
+    if x.dtype.kind != "i":
+        return _precisely(np.power)(x, p)
+    return np.where(p >= 0, x ** np.maximum(p, 0), np.where(np.abs(x) == 1, x ** (p & 1), 0))
+
+
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+
+
+def _complex(a: Array, b: Array) -> Array:
+    z = np.empty(np.broadcast_shapes(a.shape, b.shape), np.result_type(a, np.complex64))
+    z.real, z.imag = a, b
+    return z
+
+
+def _threefry(key: Array, counter: Array) -> Array:
+    def halves(word: Array) -> list[Array]:
+        return [word.astype(np.uint32), (word >> np.uint64(32)).astype(np.uint32)]
+
+    keys = halves(key)
+    keys.append(keys[0] ^ keys[1] ^ np.uint32(_THREEFRY_PARITY))
+    a, b = (word + part for word, part in zip(halves(counter), keys, strict=False))
+    for group in range(1, 6):
+        for rotation in _THREEFRY_ROTATIONS[(group - 1) % 2]:
+            a = a + b
+            b = a ^ (b << rotation | b >> 32 - rotation)
+        a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
+    return np.asarray(a.astype(np.uint64) | b.astype(np.uint64) << np.uint64(32))
+
+
+def _precisely(function: Callable[..., Any]) -> Callable[..., Array]:
+    """`function` in double precision, so that the result cannot depend on NumPy's vector code."""
+    return lambda *xs: function(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in xs))
+
+
+_SAME_NAME = """add subtract negative multiply divide floor_divide remainder abs sign where copysign
+    floor ceil trunc rint sqrt equal not_equal less less_equal signbit bitwise_and bitwise_or
+    bitwise_xor bitwise_invert real imag conj nextafter"""
+_TRANSCENDENTAL = """exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh
+    asinh acosh atanh hypot"""
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    **{name: _precisely(getattr(np, name)) for name in _TRANSCENDENTAL.split()},
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
+    "sigmoid": _precisely(_sigmoid),
+    "scale": lambda a, b: np.where(a == 0, a, a * b),
+    "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
+    "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
+    "relu": lambda x: np.where(x < 0, np.zeros_like(x), x),
+    "power": _power,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "random_bits": _threefry,
+    "complex": _complex,
+}
+
+
+def apply(name: str, *arrays: Array) -> Array:
+    """A row of the table. The caller rounds the result to its dtype."""
+    dtype = as_dtype(arrays[-1].dtype)
+    if dtype.is_half and name not in ("nextafter", "where"):
+        arrays = tuple(array.astype(np.float32) for array in arrays)
+    result = np.asarray(FUNCTIONS[name](*arrays))
+    return result.astype(np.float32) if dtype.is_half and result.dtype == np.float64 else result

@@ -1,0 +1,19 @@
+"""What a back end is asked to prepare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rushlight.graph.functions import Graph
+from rushlight.graph.shapes import Strides
+
+
+@dataclass(frozen=True)
+class Job:
+    """A graph to run many times, on arguments that are laid out alike each time."""
+
+    graph: Graph
+    # For each argument its buffer's strides, or `None` if it is a Python number.
+    strides: tuple[Strides | None, ...]
+    # The arguments that nothing reads afterwards, so that results may take over their memory.
+    donated: frozenset[int] = frozenset()

@@ -1,0 +1,1 @@
+"""What to evaluate and when, the plan cache, and the devices."""

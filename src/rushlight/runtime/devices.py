@@ -1,0 +1,56 @@
+"""The devices by name. A back end is imported when it is first used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from rushlight.backends.protocol import Backend
+from rushlight.graph.errors import DeviceError
+
+
+def _cpu() -> Backend:
+    from rushlight.backends.cpu import CpuBackend
+
+    return CpuBackend()
+
+
+def _reference() -> Backend:
+    from rushlight.backends.reference import ReferenceBackend
+
+    return ReferenceBackend()
+
+
+_BACKENDS: dict[str, Callable[[], Backend]] = {"cpu": _cpu, "reference": _reference}
+_default = "cpu"
+
+
+@cache
+def backend(device: str) -> Backend:
+    return _BACKENDS[device]()
+
+
+def devices() -> list[str]:
+    """The devices that tensors can be put on."""
+    return list(_BACKENDS)
+
+
+def resolve(device: str | None) -> str:
+    """The name of a usable device; `None` means the default."""
+    if device is None:
+        return _default
+    if not isinstance(device, str) or device not in _BACKENDS:
+        raise DeviceError(f"there is no device {device!r}", hint=f"The devices are {devices()}.")
+    backend(device)
+    return device
+
+
+def get_default_device() -> str:
+    """Where new tensors go when no device is named."""
+    return _default
+
+
+def set_default_device(device: str) -> None:
+    """Choose where new tensors go when no device is named."""
+    global _default
+    _default = resolve(device)
