@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar, Token
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from rushlight.graph.dtypes import DType, Number
+    from rushlight.graph.node import Node
 
 T = TypeVar("T")
 
@@ -12,14 +16,35 @@ T = TypeVar("T")
 class Trace:
     """A run of a function on stand-ins, during which nothing is evaluated.
 
-    The array layer reports side effects to the active trace; this base class ignores them.
+    The layers above report to the active trace what the function does besides computing. This
+    base class hands each report to the trace around it, and otherwise ignores it.
     """
 
     def __init__(self, transform: str) -> None:
         self.transform = transform
+        self.outer: Trace | None = active_trace.get()
 
     def before_write(self, cell: Any) -> None:
         """`cell` is about to get a new value."""
+        if self.outer is not None:
+            self.outer.before_write(cell)
+
+    def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
+        """What is being recorded depends on the attributes of `obj`, other than those named."""
+        if self.outer is not None:
+            self.outer.watch(obj, except_for)
+
+    def number(self, getter: Callable[[], Number], dtype: DType, device: str) -> Node:
+        """A 0-d node for a Python number that each replay asks `getter` for again."""
+        if self.outer is not None:
+            return self.outer.number(getter, dtype, device)
+        from rushlight.graph.sources import scalar
+
+        return scalar(getter(), dtype, device)
+
+    def reserve_random(self, generator: Any, count: int) -> tuple[Node, Node] | None:
+        """The key and the first counter for `count` draws, or `None` to reserve them as usual."""
+        return None if self.outer is None else self.outer.reserve_random(generator, count)
 
 
 # Whether new nodes join the gradient history of their inputs.
