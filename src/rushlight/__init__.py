@@ -1,9 +1,82 @@
 """Rushlight: NumPy-style arrays and PyTorch-style training, run as fused machine code."""
 
-from rushlight.array.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from rushlight.array.fused import fused
-from rushlight.array.laziness import eager, materialize
-from rushlight.array.tensor import Tensor
-from rushlight.runtime.devices import devices, get_default_device, set_default_device
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from rushlight.array import api as _api
+from rushlight.array import inspection as _inspection
+from rushlight.array import spellings as _spellings
+from rushlight.array.api import *  # noqa: F403
 
 __version__ = "0.1.0"
+__array_api_version__ = _inspection.API_VERSIONS[-1]
+__array_namespace_info__ = _inspection.__array_namespace_info__
+
+# The rest is imported on first use, which keeps `import rushlight` quick.
+_MODULES = {
+    **{name: f"array.{name}" for name in ("autograd", "distributions", "fft", "linalg")},
+    **{name: f"array.{name}" for name in ("random", "special")},
+    **{name: name for name in ("data", "distributed", "nn", "onnx", "optim", "train")},
+    "testing": "transforms.testing",
+}
+_FUNCTIONS = {
+    "einsum": "array.einsum",
+    "scan": "array.recurrence",
+    **dict.fromkeys(("dequantize", "quantize"), "array.quantization"),
+    **dict.fromkeys(("get_num_threads", "set_num_threads"), "backends.cpu.threads"),
+    **dict.fromkeys(("load", "save"), "io"),
+    **dict.fromkeys(("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
+    **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "vmap"), "transforms"),
+    **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
+}
+
+if _TYPE_CHECKING:
+    from rushlight import data as data
+    from rushlight import distributed as distributed
+    from rushlight import nn as nn
+    from rushlight import onnx as onnx
+    from rushlight import optim as optim
+    from rushlight import train as train
+    from rushlight.array import autograd as autograd
+    from rushlight.array import distributions as distributions
+    from rushlight.array import fft as fft
+    from rushlight.array import linalg as linalg
+    from rushlight.array import random as random
+    from rushlight.array import special as special
+    from rushlight.array.einsum import einsum as einsum
+    from rushlight.array.quantization import dequantize as dequantize
+    from rushlight.array.quantization import quantize as quantize
+    from rushlight.array.recurrence import scan as scan
+    from rushlight.backends.cpu.threads import get_num_threads as get_num_threads
+    from rushlight.backends.cpu.threads import set_num_threads as set_num_threads
+    from rushlight.io import load as load
+    from rushlight.io import save as save
+    from rushlight.transforms import checkpoint as checkpoint
+    from rushlight.transforms import compile as compile
+    from rushlight.transforms import custom_gradient as custom_gradient
+    from rushlight.transforms import detect_anomaly as detect_anomaly
+    from rushlight.transforms import explain as explain
+    from rushlight.transforms import grad as grad
+    from rushlight.transforms import hessian as hessian
+    from rushlight.transforms import jacobian as jacobian
+    from rushlight.transforms import jvp as jvp
+    from rushlight.transforms import profile as profile
+    from rushlight.transforms import testing as testing
+    from rushlight.transforms import value_and_grad as value_and_grad
+    from rushlight.transforms import vjp as vjp
+    from rushlight.transforms import vmap as vmap
+else:
+    __all__ = [*_api.__all__, *_MODULES, *_FUNCTIONS]
+
+    def __getattr__(name):
+        if name in _MODULES:
+            value = _import_module(f"rushlight.{_MODULES[name]}")
+        elif name in _FUNCTIONS:
+            value = getattr(_import_module(f"rushlight.{_FUNCTIONS[name]}"), name)
+        else:
+            raise _spellings.missing_function(name)
+        globals()[name] = value
+        return value
+
+    def __dir__():
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -1,0 +1,79 @@
+"""Checking and normalising the arguments that many array functions share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from math import prod
+from typing import Any, SupportsIndex, TypeAlias
+
+from rushlight.array.operands import Operand, node_of, wrap
+from rushlight.array.tensor import Tensor
+from rushlight.backends.host import allocate, format_bytes
+from rushlight.graph.dtypes import DType
+from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import Shape
+
+ShapeLike: TypeAlias = int | Sequence[int]
+AxisLike: TypeAlias = int | Sequence[int] | None
+
+# Smaller tensors are assumed to fit, which spares them a call to the system's allocator.
+_SURELY_FITS = 1 << 30
+
+
+def as_tensor(operation: str, x: Operand) -> Tensor:
+    return x if isinstance(x, Tensor) else wrap(node_of(operation, x))
+
+
+def as_integer(operation: str, role: str, value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise DTypeError(f"{operation} needs an integer {role}", got={role: repr(value)}) from None
+
+
+def as_integers(operation: str, role: str, values: Any) -> tuple[int, ...]:
+    """One integer or a sequence of them, as a tuple."""
+    try:
+        if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0):
+            return tuple(map(operator.index, values))
+        return (operator.index(values),)
+    except TypeError:
+        raise DTypeError(
+            f"{operation} needs an integer or a tuple of integers", got={role: repr(values)}
+        ) from None
+
+
+def as_shape(operation: str, shape: ShapeLike) -> Shape:
+    lengths = as_integers(operation, "shape", shape)
+    if min(lengths, default=0) < 0:
+        raise ShapeError(f"{operation} needs lengths that are not negative", got={"shape": lengths})
+    return lengths
+
+
+def require_room(operation: str, shape: Shape, dtype: DType) -> None:
+    """Raise now if the system would refuse the memory that a lazy result needs once it is read."""
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes > _SURELY_FITS:
+        try:
+            allocate(nbytes)  # Only addresses are reserved, and they are given back at once.
+        except (MemoryError, OverflowError):
+            raise MemoryError(
+                f"{operation} cannot allocate {format_bytes(nbytes)} "
+                f"for shape {shape} and dtype {dtype}"
+            ) from None
+
+
+def require_real(operation: str, x: Node) -> Node:
+    if x.dtype.is_complex:
+        raise DTypeError(
+            f"{operation} is not defined for {x.dtype}, which has no order",
+            hint="Take abs or real first.",
+        )
+    return x
+
+
+def require_choice(operation: str, role: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{operation}: {role} must be one of {list(choices)}, not {value!r}")

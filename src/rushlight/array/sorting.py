@@ -1,0 +1,156 @@
+"""Putting elements in order. NaN counts as the largest, and equal elements keep their order."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.array.arguments import AxisLike, as_integer, require_choice, require_real
+from rushlight.array.creation import asarray
+from rushlight.array.indexing import flattened_unless
+from rushlight.array.operands import Operand, node_of, wrap
+from rushlight.array.spellings import spelled
+from rushlight.array.statistics import node_and_axes
+from rushlight.array.tensor import Tensor
+from rushlight.graph import pointwise as pw
+from rushlight.graph.dtypes import float32, float64, int64, widened
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.identities import InRange
+from rushlight.graph.indexing import Gather
+from rushlight.graph.movement import narrow, permute, reshape
+from rushlight.graph.node import Node
+from rushlight.graph.ordering import Argsort
+from rushlight.graph.pointwise import cast
+from rushlight.graph.shapes import collapsed, normalize_axis
+from rushlight.graph.sources import scalar
+
+__all__ = ["argsort", "median", "quantile", "sort", "topk"]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def sorting_order(x: Node, axis: int, descending: bool = False, count: int | None = None) -> Node:
+    length = x.shape[axis]
+    return InRange(length)(Argsort(axis, bool(descending), length if count is None else count)(x))
+
+
+@spelled
+def argsort(
+    x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The indices that sort `x` along `axis`. The sort is stable even if that is not asked for."""
+    node, axis = flattened_unless("argsort", require_real("argsort", node_of("argsort", x)), axis)
+    return wrap(sorting_order(node, axis, descending))
+
+
+@spelled
+def sort(
+    x: Operand, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """A copy of `x`, sorted along `axis`.
+
+    >>> rl.sort(rl.tensor([3, 1, 2]), descending=True).tolist()
+    [3, 2, 1]
+    """
+    node, axis = flattened_unless("sort", require_real("sort", node_of("sort", x)), axis)
+    return wrap(Gather(axis)(node, sorting_order(node, axis, descending)))
+
+
+@spelled
+def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    """The `k` largest elements along `axis`, or the smallest, and their indices, always in order.
+
+    >>> values, indices = rl.topk(rl.tensor([3, 9, 5]), 2)
+    >>> values.tolist(), indices.tolist()
+    ([9, 5], [1, 2])
+    """
+    node, k = require_real("topk", node_of("topk", x)), as_integer("topk", "k", k)
+    axis = normalize_axis("topk", axis, node.ndim)
+    if not 0 <= k <= node.shape[axis]:
+        raise ShapeError(
+            "topk needs k between 0 and the length of the axis",
+            got={"k": k, "shape": node.shape, "axis": axis},
+        )
+    indices = wrap(sorting_order(node, axis, largest, k))
+    return TopK(wrap(Gather(axis)(node, indices._node)), indices)
+
+
+def _quantile(
+    operation: str, x: Operand, q: Any, axis: AxisLike, method: str, keepdims: bool
+) -> Tensor:
+    node, axes = node_and_axes(operation, x, axis)
+    dtype = require_real(operation, node).dtype if node.dtype.is_inexact else float32
+    kept = [each for each in range(node.ndim) if each not in axes]
+    lengths = tuple(node.shape[each] for each in kept)
+    count = prod(node.shape[each] for each in axes)
+    if count == 0:
+        raise ShapeError(
+            f"{operation} needs at least one element", got={"shape": node.shape, "axis": axis}
+        )
+    columns = reshape(permute(node, (*axes, *kept)), (count, prod(lengths)))
+    order = sorting_order(columns, 0)
+
+    def at(ranks: Node) -> Node:
+        return cast(Gather(0)(columns, Gather(0)(order, cast(ranks, int64))), widened(dtype))
+
+    fractions = asarray(q, float64, device=node.device)._node
+    rank = reshape(fractions, (fractions.size, 1)) * scalar(count - 1.0, float64, node.device)
+    if method in _RANKS:
+        result = at(_RANKS[method](rank))
+    else:
+        low, high = at(pw.floor(rank)), at(pw.ceil(rank))
+        share = (
+            rank - pw.floor(rank) if method == "linear" else (pw.ceil(rank) - pw.floor(rank)) / 2
+        )
+        share = cast(share, low.dtype)
+        # Weighing both ends cannot overflow, and `scale` keeps an unused infinity out.
+        result = pw.scale(1 - share, low) + pw.scale(share, high)
+        # Rounding must not move a value that lies between equal ends.
+        result = pw.where(pw.equal(low, high) & pw.not_equal(result, low), low, result)
+    if node.dtype.is_float:
+        largest = cast(Gather(0)(columns, narrow(order, 0, count - 1, 1)), result.dtype)
+        result = pw.where(pw.not_equal(largest, largest), largest, result)
+    shape = collapsed(node.shape, axes) if keepdims else lengths
+    return wrap(reshape(cast(result, dtype), fractions.shape + shape))
+
+
+_RANKS = {"lower": pw.floor, "higher": pw.ceil, "nearest": pw.rint}
+
+
+@spelled
+def quantile(
+    x: Operand,
+    /,
+    q: Any,
+    axis: AxisLike = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """The value below which the fraction `q` of the elements lie. The axes of `q` come first.
+
+    Between two elements, `method` is "linear", "midpoint", "lower", "higher" or "nearest".
+
+    >>> rl.quantile(rl.tensor([0.0, 4.0, 8.0]), [0.25, 1.0]).tolist()
+    [2.0, 8.0]
+    """
+    require_choice("quantile", "method", method, ("linear", "midpoint", *_RANKS))
+    _require_fractions(q)
+    return _quantile("quantile", x, q, axis, method, keepdims)
+
+
+def _require_fractions(q: Any) -> None:
+    fractions = q.numpy() if isinstance(q, Tensor) else np.asarray(q)
+    if not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"quantile needs q between 0 and 1; got {fractions}")
+
+
+@spelled
+def median(x: Operand, /, *, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
+    """The middle element, or the mean of the middle two. NaN wins."""
+    return _quantile("median", x, 0.5, axis, "linear", keepdims)
