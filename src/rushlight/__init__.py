@@ -68,7 +68,7 @@ if _TYPE_CHECKING:
 else:
     __all__ = [*_api.__all__, *_MODULES, *_FUNCTIONS]
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name in _MODULES:
             value = _import_module(f"rushlight.{_MODULES[name]}")
         elif name in _FUNCTIONS:
@@ -78,5 +78,5 @@ else:
         globals()[name] = value
         return value
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -36,7 +36,7 @@ def as_integer(operation: str, role: str, value: SupportsIndex) -> int:
 def as_integers(operation: str, role: str, values: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
     try:
-        if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0):
+        if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0:
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:

@@ -100,7 +100,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = dtypes.real_of(_dtype_of(type))
     if not dtype.is_float:
         raise DTypeError(f"finfo needs a floating dtype, not {dtype}", hint="See iinfo.")
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     limits = (info.eps, info.max, info.min, info.smallest_normal, info.smallest_subnormal)
     eps, high, low, normal, subnormal = map(float, limits)
     return FloatInfo(dtype.bits, eps, high, low, normal, subnormal, dtype)
@@ -136,7 +136,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one tensor, dtype or number")
-    numbers = [type(n) for n in map(as_number, arrays_and_dtypes) if n is not None]
+    numbers: list[type] = [type(n) for n in map(as_number, arrays_and_dtypes) if n is not None]
     typed = [_dtype_of(x) for x in arrays_and_dtypes if as_number(x) is None]
     dtype = reduce(dtypes.promote, typed or [dtypes.DEFAULTS[numbers[0]]])
     return reduce(dtypes.promote_with_scalar, numbers, dtype)

@@ -21,7 +21,7 @@ Binary: TypeAlias = "Callable[[Operand, Operand], Tensor]"
 
 # Any other type gets its own turn at an operator. Lists are here so that they raise with a hint,
 # where `x == [1, 2]` would otherwise be quietly false.
-_OPERANDS = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple)
+_OPERANDS: Any = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple)
 
 
 class _Late:

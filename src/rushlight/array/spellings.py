@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
-P = ParamSpec("P")
-T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 KEYWORDS = {
     "dim": "axis=",
@@ -190,11 +189,11 @@ class Size(int):
         return int, (int(self),)
 
 
-def spelled(function: Callable[P, T]) -> Callable[P, T]:
+def spelled(function: Function) -> Function:
     """Make a call in PyTorch's spelling raise an error that names the replacement."""
 
     @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except TypeError as error:
@@ -215,4 +214,4 @@ def spelled(function: Callable[P, T]) -> Callable[P, T]:
                 raise
             raise TypeError(" ".join([f"{error}.", *repairs])) from None
 
-    return call
+    return cast(Function, call)

@@ -41,7 +41,7 @@ class _Key:
 
 def _parts(key: Any, device: str) -> list[Any]:
     """Each part of `key` as an int, a slice, `None`, `...` or a node."""
-    parts = []
+    parts: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
         if type(part) is int or type(part) is slice or part is None or part is ...:
             parts.append(part)
@@ -76,7 +76,8 @@ def _parse(x: Tensor, key: Any) -> _Key:
 
     walks: list[tuple[int | None, int, int]] = []  # The source axis, length and step of each axis.
     starts, arrays = [0] * len(source), []
-    advanced, place, axis = [], 0, 0
+    advanced: list[int] = []
+    place = axis = 0
     for turn, part in enumerate(parts if ellipses else (*parts, ...)):
         if type(part) is slice:
             walk = range(*_bounds(part, source[axis]))

@@ -38,7 +38,8 @@ class Argsort(Library):
     def _order(self, rows: Array) -> Array:
         if not self.descending:
             return np.argsort(rows, stable=True)
-        return rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], stable=True)[..., ::-1]
+        backwards = np.argsort(rows[..., ::-1], stable=True)[..., ::-1]
+        return np.asarray(rows.shape[-1] - 1 - backwards)
 
     def _choose(self, rows: Array) -> Array:
         """The positions of the first `count`, unsorted and in linear time."""
