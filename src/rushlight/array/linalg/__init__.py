@@ -1,0 +1,52 @@
+"""Linear algebra: the `linalg` extension of the Array API, with derivatives.
+
+Functions act on the last two axes and broadcast the others. Integers are taken as float32 where
+the answer needs division, and 16-bit floats are computed as float32.
+"""
+
+from numpy.linalg import LinAlgError
+
+from rushlight.array.linalg.equations import (
+    det,
+    inv,
+    matrix_power,
+    matrix_rank,
+    pinv,
+    slogdet,
+    solve,
+)
+from rushlight.array.linalg.factors import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
+from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
+from rushlight.array.manipulation import matrix_transpose
+from rushlight.array.products import matmul, tensordot, vecdot
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -1,0 +1,129 @@
+"""Linear systems, inverses, determinants and rank."""
+
+from __future__ import annotations
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
+from rushlight.array.operands import as_number, common_device, node_of, promoted, wrap
+from rushlight.array.tensor import Tensor
+from rushlight.graph import pointwise as pw
+from rushlight.graph.contractions import matmul
+from rushlight.graph.decompositions import Svdvals
+from rushlight.graph.dtypes import bool_, int64, real_of, widened
+from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.graph.identities import detached
+from rushlight.graph.matrices import as_column, on_diagonal
+from rushlight.graph.movement import broadcast, narrow, reshape
+from rushlight.graph.node import Node
+from rushlight.graph.pointwise import cast
+from rushlight.graph.reductions import Sum
+from rushlight.graph.shapes import broadcast_shapes
+from rushlight.graph.solvers import Determinant, Inverse, LogDeterminant, PseudoInverse, Solve
+from rushlight.graph.sources import scalar
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """The `x` with `x1 @ x == x2`: `(..., n, n), (..., n, k) -> (..., n, k)`, or for a vector `(n,)`.
+
+    A singular matrix raises `LinAlgError`.
+
+    >>> rl.linalg.solve(rl.tensor([[2.0, 0.0], [0.0, 4.0]]), rl.tensor([1.0, 1.0])).tolist()
+    [0.5, 0.25]
+    """
+    a, b = promoted("solve", x1, x2, inexact=True)
+    require_matrices("solve", a, square=True)
+    columns = as_column(b) if b.ndim == 1 else b
+    if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
+        raise ShapeError(
+            "solve needs a right-hand side with one row for each of the matrix's",
+            got={"x1": a.shape, "x2": b.shape},
+            hint="For a stack of vectors, pass x2[..., None].",
+        )
+    rank, wide = max(a.ndim, columns.ndim), widened(a.dtype)
+    x = Solve(True)(
+        *(reshape(cast(m, wide), (1,) * (rank - m.ndim) + m.shape) for m in (a, columns))
+    )
+    return settled([reshape(x, x.shape[:-1]) if b.ndim == 1 else x], a.dtype)[0]
+
+
+def inv(x: Tensor, /) -> Tensor:
+    """The inverse of each matrix. A singular one raises `LinAlgError`."""
+    a, dtype = stack_of("inv", x, square=True)
+    return settled([Inverse(True)(a)], dtype)[0]
+
+
+def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+    """The pseudo-inverse: `(..., m, n) -> (..., n, m)`.
+
+    Singular values up to `rtol` times the largest count as zero; by default `max(m, n) * eps`.
+    """
+    a, dtype = stack_of("pinv", x)
+    return settled([PseudoInverse()(a, _tolerance("pinv", a, rtol))], dtype)[0]
+
+
+def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+    """How many singular values exceed `rtol` times the largest; by default `max(m, n) * eps`."""
+    a, dtype = stack_of("matrix_rank", x)
+    values, last = Svdvals()(detached(a)), a.ndim - 2
+    largest = narrow(values, last, 0, min(values.shape[-1], 1))
+    counted = pw.less(largest * as_column(_tolerance("matrix_rank", a, rtol)), values)
+    return settled([reshape(Sum((last,))(cast(counted, int64)), a.shape[:-2])], dtype)[0]
+
+
+def _tolerance(operation: str, a: Node, rtol: float | Tensor | None) -> Node:
+    """One relative tolerance for each matrix."""
+    dtype = real_of(a.dtype)
+    if rtol is None:
+        rtol = max(a.shape[-2:]) * float(np.finfo(dtype.numpy).eps)
+    if isinstance(number := as_number(rtol), int | float):
+        return broadcast(scalar(float(number), dtype, a.device), a.shape[:-2])
+    given = node_of(operation, rtol)
+    common_device(operation, a, given)
+    if broadcast_shapes(operation, given.shape, a.shape[:-2]) != a.shape[:-2]:
+        raise ShapeError(
+            f"{operation} needs at most one rtol for each matrix",
+            got={"x": a.shape, "rtol": given.shape},
+        )
+    return broadcast(cast(detached(given), dtype), a.shape[:-2])
+
+
+def det(x: Tensor, /) -> Tensor:
+    """The determinant: `(..., n, n) -> (...)`."""
+    a, dtype = stack_of("det", x, square=True)
+    return narrowed(Determinant()(a), dtype)
+
+
+def slogdet(x: Tensor, /) -> SlogdetResult:
+    """The determinant as `sign * exp(logabsdet)`, which does not overflow."""
+    a, dtype = stack_of("slogdet", x, square=True)
+    return SlogdetResult(*(narrowed(part, dtype) for part in LogDeterminant().results(a)))
+
+
+def matrix_power(x: Tensor, n: int, /) -> Tensor:
+    """`x @ x @ ...` with `n` factors, by repeated squaring. A negative `n` inverts `x` first."""
+    base, n = node_of("matrix_power", x), operator.index(n)
+    require_matrices("matrix_power", base, square=True)
+    if base.dtype is bool_:
+        raise DTypeError("matrix_power is not defined for bool", hint="Use astype first.")
+    if n == 0:
+        ones = pw.where(on_diagonal(base.shape[-1], base.device), 1, _zero_like(base))
+        return wrap(ones)
+    result = base = inv(x)._node if n < 0 else base
+    for digit in f"{abs(n):b}"[1:]:
+        result = matmul(result, result)
+        result = matmul(result, base) if digit == "1" else result
+    return wrap(result)
+
+
+def _zero_like(x: Node) -> Node:
+    """Zeros that still depend on `x`, so that it gets a gradient, which is zero."""
+    return pw.where(scalar(0, bool_, x.device), x, 0)

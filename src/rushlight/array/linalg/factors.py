@@ -1,0 +1,88 @@
+"""Matrix factorisations. Each raises `LinAlgError` at the call if its matrices do not allow it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from rushlight.array.linalg.stacks import narrowed, settled, stack_of
+from rushlight.array.tensor import Tensor
+from rushlight.graph.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
+from rushlight.graph.matrices import adjoint
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` with `L @ L.mT.conj() == x`, or with `upper` its adjoint.
+
+    Only the same triangle of `x` is read.
+
+    >>> rl.linalg.cholesky(rl.tensor([[4.0, 2.0], [2.0, 10.0]])).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
+    """
+    a, dtype = stack_of("cholesky", x, square=True)
+    return settled([adjoint(Cholesky()(adjoint(a))) if upper else Cholesky()(a)], dtype)[0]
+
+
+def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+    """`x == Q @ R`, with orthonormal columns in `Q`: `(..., m, n) -> (..., m, k), (..., k, n)`.
+
+    `k` is `min(m, n)`, or `m` if the `mode` is complete.
+    """
+    if mode not in ("reduced", "complete"):
+        raise ValueError(f"qr needs mode 'reduced' or 'complete'; got {mode!r}")
+    a, dtype = stack_of("qr", x)
+    return QRResult(*(narrowed(factor, dtype) for factor in Qr(mode == "complete").results(a)))
+
+
+def eigh(x: Tensor, /) -> EigResult:
+    """Ascending eigenvalues, and eigenvectors as columns, from a Hermitian matrix's lower triangle."""
+    a, dtype = stack_of("eigh", x, square=True)
+    return EigResult(*settled(Eigh().results(a), dtype))
+
+
+def eigvalsh(x: Tensor, /) -> Tensor:
+    """The eigenvalues of `eigh` alone."""
+    a, dtype = stack_of("eigvalsh", x, square=True)
+    return settled([Eigvalsh()(a)], dtype)[0]
+
+
+def eig(x: Tensor, /) -> EigResult:
+    """The eigenvalues of any square matrix, and unit eigenvectors as columns. Both are complex."""
+    a, dtype = stack_of("eig", x, square=True)
+    return EigResult(*settled(Eig().results(a), dtype))
+
+
+def eigvals(x: Tensor, /) -> Tensor:
+    """The eigenvalues of `eig` alone, in the same order."""
+    a, dtype = stack_of("eigvals", x, square=True)
+    return settled(Eig().results(a)[:1], dtype)[0]
+
+
+def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
+    """`x == U * S @ Vh`, with `S` descending: `(..., m, n) -> (..., m, k), (..., k), (..., k, n)`.
+
+    `k` is `min(m, n)`. With `full_matrices`, `U` and `Vh` are completed to square ones.
+    """
+    a, dtype = stack_of("svd", x)
+    return SVDResult(*settled(Svd(bool(full_matrices)).results(a), dtype))
+
+
+def svdvals(x: Tensor, /) -> Tensor:
+    """The singular values of `svd` alone."""
+    a, dtype = stack_of("svdvals", x)
+    return settled([Svdvals()(a)], dtype)[0]

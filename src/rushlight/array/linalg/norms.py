@@ -1,0 +1,111 @@
+"""Norms of vectors and of matrices. Where a norm is zero, so is its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+from typing import Literal
+
+from rushlight.array.linalg.factors import svdvals
+from rushlight.array.linalg.stacks import stack_of
+from rushlight.array.operands import node_of, promoted, wrap
+from rushlight.array.tensor import Tensor
+from rushlight.graph import pointwise as pw
+from rushlight.graph.dtypes import DType, real_of, widened
+from rushlight.graph.errors import AxisError
+from rushlight.graph.matrices import as_row
+from rushlight.graph.movement import permute, reshape
+from rushlight.graph.node import Node
+from rushlight.graph.pointwise import cast
+from rushlight.graph.reductions import Max, Min, Sum
+from rushlight.graph.shapes import Axes, collapsed, normalize_axes
+from rushlight.graph.sources import scalar
+
+MatrixOrder = float | Literal["fro", "nuc"]
+
+
+def vector_norm(
+    x: Tensor, /, *, axis: int | Sequence[int] | None = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`. Order 0 counts non-zeros, and `inf` takes the largest.
+
+    >>> rl.linalg.vector_norm(rl.tensor([3.0, -4.0])).item()
+    5.0
+    """
+    if isinstance(ord, str) or ord != ord:
+        raise ValueError(f"vector_norm needs a number for ord; got {ord!r}")
+    (node,) = promoted("vector_norm", x, inexact=True)
+    axes = tuple(sorted(normalize_axes("vector_norm", axis, node.ndim)))
+    norms = _p_norm(cast(node, widened(node.dtype)), axes, float(ord))
+    return _finished(norms, axes, keepdims, node.dtype)
+
+
+def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder | None = "fro") -> Tensor:
+    """A norm of the last two axes.
+
+    Orders 1, 2 and `inf` are the largest column sum, singular value and row sum, and their
+    negatives the smallest. `"fro"` is the vector norm and `"nuc"` the sum of the singular values.
+    """
+    a, dtype = stack_of("matrix_norm", x)
+    rows, columns = a.ndim - 2, a.ndim - 1
+    if ord in ("fro", None):
+        norms = _p_norm(a, (rows, columns), 2)
+    elif ord == "nuc":
+        norms = Sum((columns,))(as_row(svdvals(wrap(a))._node))
+    elif ord in (2, -2):
+        norms = _extreme(as_row(svdvals(wrap(a))._node), (columns,), ord == 2)
+    elif ord in (1, -1):
+        norms = _extreme(_p_norm(a, (rows,), 1), (columns,), ord == 1)
+    elif ord in (inf, -inf):
+        norms = _extreme(_p_norm(a, (columns,), 1), (rows,), ord == inf)
+    else:
+        raise ValueError(f"matrix_norm needs ord 'fro', 'nuc', ±1, ±2 or ±inf; got {ord!r}")
+    return _finished(norms, (rows, columns), keepdims, dtype)
+
+
+def norm(
+    x: Tensor,
+    ord: MatrixOrder | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """NumPy's norm: `vector_norm` over one axis, `matrix_norm` over two, or with no `ord` any."""
+    node = node_of("norm", x)
+    axes = normalize_axes("norm", axis, node.ndim)
+    if ord is None or len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)  # type: ignore[arg-type]
+    if len(axes) != 2:
+        raise AxisError("norm with an ord needs one axis or two", got={"axes": axes})
+    others = tuple(i for i in range(node.ndim) if i not in axes)
+    norms = matrix_norm(wrap(permute(node, others + axes)), ord=ord)
+    return wrap(reshape(norms._node, collapsed(node.shape, axes))) if keepdims else norms
+
+
+def _p_norm(x: Node, axes: Axes, p: float) -> Node:
+    if p == 0:
+        return Sum(axes)(pw.sign(pw.where(pw.not_equal(x, x), 1, pw.absolute(x))))
+    if p == 2:
+        parts = (pw.real(x), pw.imag(x)) if x.dtype.is_complex else (x,)
+        total = Sum(axes)(sum((part * part for part in parts[1:]), parts[0] * parts[0]))
+        return pw.where(pw.equal(total, 0), 0, pw.sqrt(total))
+    sizes = pw.absolute(x)
+    if p == 1:
+        return Sum(axes)(sizes)
+    if abs(p) == inf:
+        return _extreme(sizes, axes, p > 0)
+    powers = pw.power(sizes, scalar(p, sizes.dtype, x.device))
+    total = Sum(axes)(pw.where(pw.equal(sizes, 0), 0 if p > 0 else inf, powers))
+    root = pw.power(total, scalar(1 / p, sizes.dtype, x.device))
+    return pw.where(pw.equal(total, 0 if p > 0 else inf), 0, root)
+
+
+def _extreme(sizes: Node, axes: Axes, largest: bool) -> Node:
+    """Sizes are not negative, so the largest of none is 0."""
+    if largest and any(sizes.shape[axis] == 0 for axis in axes):
+        return Sum(axes)(sizes)
+    return Max(axes)(sizes) if largest else Min(axes)(sizes)
+
+
+def _finished(norms: Node, axes: Axes, keepdims: bool, dtype: DType) -> Tensor:
+    shape = tuple(n for axis, n in enumerate(norms.shape) if keepdims or axis not in axes)
+    return wrap(cast(reshape(norms, shape), real_of(dtype)))

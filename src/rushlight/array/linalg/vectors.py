@@ -1,0 +1,59 @@
+"""Products of vectors, and diagonals."""
+
+from __future__ import annotations
+
+import operator
+
+from rushlight.array.linalg.stacks import require_matrices
+from rushlight.array.operands import node_of, promoted, wrap
+from rushlight.array.statistics import sum as total
+from rushlight.array.tensor import Tensor
+from rushlight.graph import matrices
+from rushlight.graph.dtypes import DType
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.movement import Concat, narrow
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import broadcast_shapes, normalize_axis
+
+
+def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """`x1[i] * x2[j]`: `(m,), (n,) -> (m, n)`."""
+    a, b = promoted("outer", x1, x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ShapeError("outer needs two vectors", got={"x1": a.shape, "x2": b.shape})
+    return wrap(matrices.as_column(a) * b)
+
+
+def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+    """The cross product of the 3-vectors along `axis`. The other axes broadcast.
+
+    >>> rl.linalg.cross(rl.tensor([1, 0, 0]), rl.tensor([0, 1, 0])).tolist()
+    [0, 0, 1]
+    """
+    a, b = promoted("cross", x1, x2)
+    ends = {normalize_axis("cross", axis, x.ndim) - x.ndim for x in (a, b)}
+    if len(ends) != 1 or a.shape[axis] != 3 or b.shape[axis] != 3:
+        raise ShapeError(
+            "cross needs length 3 along the same axis, counted from the end, of both operands",
+            got={"x1": a.shape, "x2": b.shape, "axis": axis},
+        )
+    (end,), rank = ends, len(broadcast_shapes("cross", a.shape, b.shape))
+
+    def part(x: Node, index: int) -> Node:
+        return narrow(x, x.ndim + end, index % 3, 1)
+
+    parts = (part(a, i + 1) * part(b, i + 2) - part(a, i + 2) * part(b, i + 1) for i in range(3))
+    return wrap(Concat(rank + end)(*parts))
+
+
+def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
+    """A copy of `x[..., i, i + offset]`."""
+    a = node_of("diagonal", x)
+    require_matrices("diagonal", a)
+    return wrap(matrices.diagonal(a, a.ndim - 2, a.ndim - 1, operator.index(offset)))
+
+
+def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tensor:
+    """The sum of `x[..., i, i + offset]`, in the dtype that `sum` would use."""
+    require_matrices("trace", node_of("trace", x))
+    return total(diagonal(x, offset=offset), axis=-1, dtype=dtype)

@@ -1,0 +1,29 @@
+"""A check on values that has to wait until the values are known."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rushlight.graph.node import Node
+from rushlight.graph.primitive import Library, ResultType, primitive
+
+
+@primitive
+class Require(Library):
+    """Its boolean input, or a `ValueError` that states `rule` unless all of that is true."""
+
+    rule: str
+    differentiable = False
+
+    def result_type(self, holds: Node) -> ResultType:
+        return holds.shape, holds.dtype
+
+    def compute(self, holds: NDArray[Any]) -> NDArray[Any]:
+        if not holds.all():
+            raise ValueError(self.rule)
+        return holds
+
+    def batched(self, holds: Node) -> Node:
+        return self(holds)
