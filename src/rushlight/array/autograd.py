@@ -12,12 +12,12 @@ from rushlight.array.operands import common_device, wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import DTypeError, GradientError, ShapeError
 from rushlight.graph.identities import detached
-from rushlight.graph.modes import grad_enabled, setting
+from rushlight.graph.modes import active_trace, grad_enabled, setting
 from rushlight.graph.movement import broadcast
-from rushlight.graph.node import Holder, Node
+from rushlight.graph.node import Buffer, Holder, Node
 from rushlight.graph.pointwise import cast
 from rushlight.graph.reverse import gradients
-from rushlight.graph.sources import constant
+from rushlight.graph.sources import constant, stored
 from rushlight.runtime.pending import deferred
 
 
@@ -94,16 +94,28 @@ def set_grad(x: Tensor, value: Tensor | None) -> None:
 
 
 def cell_grad(cell: Cell) -> Tensor | None:
-    return cell.grad
+    if (trace := active_trace.get()) is not None:
+        trace.before_grad(cell, writing=False)
+    return grad_tensor(cell)
+
+
+def grad_tensor(cell: Cell) -> Tensor | None:
+    """The gradient that `cell` has, without telling the trace."""
+    grad = cell.grad
+    if isinstance(grad, Buffer):
+        grad = cell.grad = wrap(stored(grad, cell.node.device))
+    return grad
 
 
 def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
+    if (trace := active_trace.get()) is not None:
+        trace.before_grad(cell, writing=True)
     cell.grad = value
 
 
 def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
     with setting(grad_enabled, create_graph), deferred():
-        found = gradients(*_seeded([output], [gradient]))
+        found = _reverse(*_seeded([output], [gradient]))
         waiting = {leaf: Holder(grad) for leaf, grad in found.items()}
         totals = []
         for leaf, held in waiting.items():
@@ -118,8 +130,16 @@ def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bo
             _add_to_grad(cell, grad)
     # Gradients that pile up over many calls are pending work like any other.
     for cell, _ in totals:
-        if cell.grad is not None:
+        if isinstance(cell.grad, Tensor):
             cell.grad._bound_pending_work()
+
+
+def _reverse(
+    outputs: list[Node], seeds: list[Node], targets: set[Node] | None = None
+) -> dict[Node, Node]:
+    if (trace := active_trace.get()) is not None:
+        trace.before_reverse(outputs, targets or ())
+    return gradients(outputs, seeds, targets)
 
 
 def _add_to_grad(cell: Cell, grad: Node) -> None:
@@ -161,7 +181,7 @@ def grad(
             raise GradientError(f"input {position} of grad does not require gradients")
     with setting(grad_enabled, create_graph):
         nodes, seeds = _seeded(outputs, weights)
-        found = gradients(nodes, seeds, set(targets))
+        found = _reverse(nodes, seeds, set(targets))
         for position, target in enumerate(targets):
             if target not in found and not allow_unused:
                 raise GradientError(

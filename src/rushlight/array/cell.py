@@ -11,7 +11,7 @@ from rushlight.backends.protocol import uninterrupted
 from rushlight.graph.errors import user_line
 from rushlight.graph.identities import copy, detach, detached, revalue, variable
 from rushlight.graph.modes import active_trace, grad_enabled, setting
-from rushlight.graph.node import LIVE, Holder, Node
+from rushlight.graph.node import LIVE, Buffer, Holder, Node
 from rushlight.graph.reverse import release
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ class Cell(Holder):
         node.readers.append(ref(self))
         self.aliases: Aliases | None = None
         self.is_variable = False  # A leaf that requires gradients.
-        self.grad: Tensor | None = None
+        # A replay leaves a bare buffer here, which becomes a tensor only if someone asks for it.
+        self.grad: Tensor | Buffer | None = None
         self.grad_hooks: list[Callable[[Node], Node]] | None = None
 
     def write(self, node: Node) -> None:
@@ -65,6 +66,8 @@ class Cell(Holder):
 
     def alias(self, view: View) -> Cell:
         """A new cell without history that shows `view` of this one."""
+        if (trace := active_trace.get()) is not None:
+            trace.before_change(self)
         if self.aliases is None:
             self.aliases = Aliases(self)
         with setting(grad_enabled, False):
@@ -77,7 +80,7 @@ class Cell(Holder):
     def set_variable(self, flag: bool) -> None:
         """Start a gradient history here, or drop the one that there is."""
         if (trace := active_trace.get()) is not None:
-            trace.before_write(self)
+            trace.before_change(self)
         self.is_variable = flag
         self.hold(variable(self.node) if flag else detach(self.node))
 
@@ -100,6 +103,11 @@ class Aliases:
             for cell, region in list(self.regions.items()):
                 if cell is not target:
                     changes[cell] = cell.successor(region.read(whole))
+        if (trace := active_trace.get()) is not None:
+            # A trace that refuses one of these writes must do so before any is made.
+            trace.before_change(target)
+            for cell in changes:
+                trace.before_write(cell)
 
         def commit() -> None:
             for cell, successor in changes.items():

@@ -3,12 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-from rushlight.graph.modes import grad_enabled, setting
-from rushlight.graph.movement import broadcast
-from rushlight.graph.node import Node, ancestors
-from rushlight.graph.primitive import MultiPrimitive, Pick
+from rushlight.graph.contractions import Contract, Matmul
+from rushlight.graph.identities import copy, detached
+from rushlight.graph.indexing import Gather
+from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting
+from rushlight.graph.movement import Broadcast, broadcast, permute, reshape
+from rushlight.graph.node import Node, ancestors, now
+from rushlight.graph.pointwise import Elementwise
+from rushlight.graph.primitive import MultiPrimitive, Pick, Primitive
+from rushlight.graph.shapes import Shape, inverse
 from rushlight.graph.sources import argument
+
+Function = Callable[..., Sequence[Node]]
+
+
+class PartlyBatched(Primitive):
+    """A primitive whose batching rule is told which inputs the whole batch shares."""
+
+    def partly_batched(self, inputs: Sequence[Node], varies: Sequence[bool]) -> Sequence[Node]:
+        """Its batched results. Only the inputs that vary have one more axis in front."""
+        raise NotImplementedError
+
+    def batched(self, *inputs: Node) -> Node | Sequence[Node]:
+        results = self.partly_batched(inputs, [True] * len(inputs))
+        return results if isinstance(self, MultiPrimitive) else results[0]
 
 
 def batch(outputs: Iterable[Node], batched: dict[Node, Node], size: int) -> list[Node]:
@@ -18,30 +38,118 @@ def batch(outputs: Iterable[Node], batched: dict[Node, Node], size: int) -> list
     `history` of its values, since each new node is tracked only if its original is.
     """
     outputs, done = list(outputs), dict(batched)
-    start = min((node.serial for node in batched), default=0)
+    start = min((node.serial for node in batched), default=now())
     expanded: dict[Node, Sequence[Node]] = {}
-
-    def lifted(node: Node) -> Node:
-        return done[node] if node in done else broadcast(node, (size, *node.shape))
+    # Results that a rule found to be the same for the whole batch, and what is computed from them.
+    shared: dict[Node, Node] = {}
 
     for node in ancestors(outputs, lambda node: node.serial > start and node not in batched):
-        if isinstance(node.op, Pick) and node.inputs and node.inputs[0] in expanded:
-            done[node] = expanded[node.inputs[0]][node.op.index]
-        elif any(x in done for x in node.inputs):
-            with setting(grad_enabled, node.tracked):
-                result = node.op.batched(*map(lifted, node.inputs))
-            if isinstance(node.op, MultiPrimitive):
-                expanded[node] = result
+        varies = [x in done for x in node.inputs]
+        inputs = [done.get(x) or shared.get(x, x) for x in node.inputs]
+        with setting(grad_enabled, node.tracked):
+            if isinstance(node.op, Pick) and inputs and inputs[0] in expanded:
+                result = expanded[inputs[0]][node.op.index]
+            elif any(varies):
+                results = _apply(node, inputs, varies, size)
+                if isinstance(node.op, MultiPrimitive):
+                    expanded[node] = results
+                    continue
+                result = results[0]
+            else:
+                if any(x in shared for x in node.inputs):
+                    shared[node] = node.with_inputs(inputs)
+                    shared[node].hooks = node.hooks
+                continue
+            if node.hooks:
+                done[node] = copy(result)
+                done[node].hooks = [partial(_run_hook, hook) for hook in node.hooks]
+            elif _is_repeat(result, node.shape):
+                shared[node] = _example(result)
             else:
                 done[node] = result
-    return [lifted(output) for output in outputs]
+    return [done.get(y) or _repeated(shared.get(y, y), size) for y in outputs]
 
 
-def batch_function(function: Callable[..., Sequence[Node]], *inputs: Node) -> list[Node]:
-    """Apply `function` along the first axis of all its inputs."""
-    stand_ins = [argument(x.shape[1:], x.dtype, x.device) for x in inputs]
-    for stand_in, x in zip(stand_ins, inputs, strict=True):
-        stand_in.history = x.history
-    return batch(
-        function(*stand_ins), dict(zip(stand_ins, inputs, strict=True)), inputs[0].shape[0]
-    )
+def batch_function(
+    function: Function, *inputs: Node, varies: Sequence[bool] | None = None
+) -> list[Node]:
+    """Apply `function` along the first axis of its inputs, or only of those that vary."""
+    given, batched = list(inputs), {}
+    for position, x in enumerate(inputs):
+        if varies is not None and not varies[position]:
+            continue
+        if _is_repeat(x, x.shape[1:]):
+            given[position] = _example(x)
+        else:
+            given[position] = stand_in(x)
+            batched[given[position]] = x
+    size = inputs[0 if varies is None else list(varies).index(True)].shape[0]
+    return batch(function(*given), batched, size)
+
+
+def stand_in(values: Node) -> Node:
+    """A node that stands for any one of `values`."""
+    node = argument(values.shape[1:], values.dtype, values.device)
+    node.history = values.history
+    return node
+
+
+def _repeated(x: Node, size: int) -> Node:
+    return broadcast(x, (size, *x.shape))
+
+
+def _is_repeat(x: Node, shape: Shape) -> bool:
+    """Whether the batch `x` is one example of `shape`, many times."""
+    is_broadcast = isinstance(x.op, Broadcast) and bool(x.inputs) and not x.hooks
+    return is_broadcast and x.inputs[0].shape == shape
+
+
+def _example(repeat: Node) -> Node:
+    return repeat.inputs[0] if repeat.tracked else detached(repeat.inputs[0])
+
+
+def _run_hook(hook: Callable[[Node], Node], grads: Node) -> Node:
+    """A hook sees the gradient of one example, as it would in a loop."""
+    with setting(active_trace, Trace("a hook under vmap")):
+        return batch_function(lambda grad: [hook(grad)], grads)[0]
+
+
+def _apply(node: Node, inputs: list[Node], varies: list[bool], size: int) -> Sequence[Node]:
+    """The batched results of `node`. Shared weights stay one array, and so do their gradients."""
+    op = node.op
+    if isinstance(op, PartlyBatched):
+        return op.partly_batched(inputs, varies)
+    if isinstance(op, Matmul) and not varies[1]:
+        a, b = inputs
+        product = op(_folded(a, b.ndim - 2), b)
+        return [_unfolded(product, b.ndim - 2, size, node.shape[-2])]
+    if isinstance(op, Matmul) and not varies[0]:
+        a, b = inputs
+        product = op(a, _folded(b, a.ndim - 1))
+        return [_unfolded(product, a.ndim - 1, size, node.shape[-1])]
+    if isinstance(op, Gather) and not varies[0]:
+        table, indices = inputs
+        return [_unfolded(op(table, _folded(indices, op.axis)), op.axis, size, node.shape[op.axis])]
+
+    # Broadcasting operations take a shared input as a batch of one.
+    length = 1 if isinstance(op, Elementwise | Contract) else size
+    pairs = zip(inputs, varies, strict=True)
+    result = op.batched(*[x if own else _repeated(x, length) for x, own in pairs])
+    return result if isinstance(op, MultiPrimitive) else [result]  # type: ignore[no-any-return]
+
+
+def _batch_before(axis: int, rank: int) -> tuple[int, ...]:
+    """The permutation that moves the batch axis to just before an example's `axis`."""
+    return (*range(1, axis + 1), 0, *range(axis + 1, rank))
+
+
+def _folded(x: Node, axis: int) -> Node:
+    """A batch as one example whose `axis` holds all the examples, one after another."""
+    size, *shape = x.shape
+    shape[axis] *= size
+    return reshape(permute(x, _batch_before(axis, x.ndim)), tuple(shape))
+
+
+def _unfolded(x: Node, axis: int, size: int, length: int) -> Node:
+    apart = reshape(x, (*x.shape[:axis], size, length, *x.shape[axis + 1 :]))
+    return permute(apart, inverse(_batch_before(axis, apart.ndim)))

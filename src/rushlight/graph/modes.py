@@ -29,6 +29,31 @@ class Trace:
         if self.outer is not None:
             self.outer.before_write(cell)
 
+    def before_change(self, cell: Any) -> None:
+        """`cell` is about to get an alias, pass a write to its aliases, or switch its tracking."""
+        if self.outer is not None:
+            self.outer.before_change(cell)
+
+    def before_grad(self, cell: Any, *, writing: bool) -> None:
+        """The `.grad` of `cell` is about to be read or assigned."""
+        if self.outer is not None:
+            self.outer.before_grad(cell, writing=writing)
+
+    def before_reverse(self, outputs: Collection[Node], targets: Collection[Node]) -> None:
+        """Gradients are about to go from `outputs` to `targets`, or with none to every leaf."""
+        if self.outer is not None:
+            self.outer.before_reverse(outputs, targets)
+
+    def before_seed(self) -> None:
+        """A random generator is about to be made, seeded or given a state."""
+        if self.outer is not None:
+            self.outer.before_seed()
+
+    def guard(self, getter: Callable[[], object]) -> None:
+        """What is being recorded holds only while `getter()` stays equal to what it is now."""
+        if self.outer is not None:
+            self.outer.guard(getter)
+
     def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
         """What is being recorded depends on the attributes of `obj`, other than those named."""
         if self.outer is not None:
@@ -42,9 +67,11 @@ class Trace:
 
         return scalar(getter(), dtype, device)
 
-    def reserve_random(self, generator: Any, count: int) -> tuple[Node, Node] | None:
+    def reserve_random(
+        self, generator: Any, count: int, device: str = "cpu"
+    ) -> tuple[Node, Node] | None:
         """The key and the first counter for `count` draws, or `None` to reserve them as usual."""
-        return None if self.outer is None else self.outer.reserve_random(generator, count)
+        return None if self.outer is None else self.outer.reserve_random(generator, count, device)
 
 
 # Whether new nodes join the gradient history of their inputs.
