@@ -1,0 +1,24 @@
+"""The range check of class labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rushlight.graph.indexing import CheckRange
+from rushlight.graph.primitive import primitive
+
+
+@primitive
+class CheckLabels(CheckRange):
+    """`CheckRange` that lets one more value through.
+
+    Replacing that value first would cost every training step a plan of its own.
+    """
+
+    ignored: int
+
+    def compute(self, indices: NDArray[Any]) -> NDArray[Any]:
+        super().compute(indices[indices != self.ignored])
+        return indices

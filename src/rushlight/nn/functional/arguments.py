@@ -1,0 +1,140 @@
+"""The checks and conversions that many functions share."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from rushlight.array import api as rl
+from rushlight.array.operands import common_device
+from rushlight.array.spellings import spelled
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import widened
+from rushlight.graph.errors import DTypeError, ShapeError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# One number for all spatial axes, or one for each.
+PerAxis = int | Sequence[int]
+
+_UNHASHABLE_DATA = (np.ndarray, list)
+
+
+def require_tensor(operation: str, name: str, x: object) -> None:
+    if not isinstance(x, Tensor):
+        raise DTypeError(
+            f"{operation} needs a tensor as {name}, not {type(x).__name__}",
+            hint="Convert it with rl.asarray.",
+        )
+
+
+def require_floats(operation: str, input: Tensor, **others: Tensor | None) -> None:
+    """Raise unless `input` is a floating tensor, and the others share its dtype and device."""
+    require_tensor(operation, "input", input)
+    dtype, device = input.dtype, input.device
+    if not dtype.is_float:
+        raise DTypeError(
+            f"{operation} needs a floating input",
+            got={"dtype": dtype},
+            hint="Convert it with .astype(rl.float32).",
+        )
+    for name, other in others.items():
+        if other is None:
+            continue
+        require_tensor(operation, name, other)
+        if other.dtype is not dtype:
+            raise DTypeError(
+                f"{operation} needs its input and its {name} in one dtype",
+                got={"input": dtype, name: other.dtype},
+                hint=f"Convert a tensor with .astype, or a model with .to(rl.{dtype}).",
+            )
+        if other.device != device:
+            common_device(operation, input, other)
+
+
+def require_integers(operation: str, name: str, x: Tensor) -> None:
+    require_tensor(operation, name, x)
+    if not x.dtype.is_integer:
+        raise DTypeError(
+            f"{operation} needs integers as {name}",
+            got={"dtype": x.dtype},
+            hint="Convert them with .astype(rl.int64).",
+        )
+
+
+def require_shape(operation: str, shape: tuple[int, ...], **tensors: Tensor | None) -> None:
+    for name, x in tensors.items():
+        if x is not None and x.shape != shape:
+            raise ShapeError(f"{operation} needs a {name} of shape {shape}", got={"shape": x.shape})
+
+
+def require_choice(operation: str, name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(
+            f"{operation} takes one of {', '.join(map(repr, choices))} as {name}; got {value!r}"
+        )
+
+
+def require_probability(operation: str, name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{operation} needs {name} between 0 and 1; got {value}")
+
+
+def is_batched(operation: str, input: Tensor, rank: int) -> bool:
+    """Whether `input`, which has channels and `rank` spatial axes, has a batch axis too."""
+    if input.ndim not in (rank + 1, rank + 2):
+        raise ShapeError(
+            f"{operation} needs an input of shape ([batch,] channels, {rank} spatial axes)",
+            got={"input": input.shape},
+        )
+    return input.ndim == rank + 2
+
+
+def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    """`value` as one integer, of at least `least`, for each of `rank` axes."""
+    given = value if isinstance(value, tuple | list) else (value,)
+    numbers = tuple(map(operator.index, given)) * (rank if len(given) == 1 else 1)
+    if len(numbers) != rank or min(numbers) < least:
+        raise ValueError(
+            f"{operation} needs a {name} of at least {least}, for all {rank} axes or for each; "
+            f"got {value}"
+        )
+    return numbers
+
+
+def formula(function: Function) -> Function:
+    """Make one node of a function of a floating tensor, as `rl.fused` does.
+
+    Its other floating arguments must have the dtype of the first. 16-bit floats are worked on in
+    float32 and rounded once. Checks inside it cost nothing after the first call.
+    """
+    name, signature = function.__name__.strip("_"), inspect.signature(function)
+
+    @rl.fused
+    @wraps(function)
+    def recorded(*args: Any, **options: Any) -> Any:
+        if not options.keys() <= signature.parameters.keys():
+            spelled(function)(*args, **options)  # Raises, and names any replacement.
+        given = signature.bind(*args, **options).arguments
+        first = next(iter(given.values()))
+        floats = {key: x for key, x in given.items() if isinstance(x, Tensor) and x.dtype.is_float}
+        require_floats(name, first, **{key: x for key, x in floats.items() if x is not first})
+        if not first.dtype.is_half:
+            return function(*args, **options)
+        results = function(**given | {k: x.astype(widened(x.dtype)) for k, x in floats.items()})
+        if isinstance(results, Tensor):
+            return results.astype(first.dtype)
+        return tuple(y.astype(first.dtype) if y.dtype.is_float else y for y in results)
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        for x in (*args, *options.values()):
+            if isinstance(x, _UNHASHABLE_DATA):
+                require_tensor(name, "data", x)
+        return recorded(*args, **options)
+
+    return cast(Function, call)

@@ -1,0 +1,281 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+from rushlight.array import api as rl
+from rushlight.array import neural
+from rushlight.array.tensor import Tensor
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.shapes import broadcast_shapes
+from rushlight.nn.functional.activations import log_sigmoids
+from rushlight.nn.functional.arguments import (
+    formula,
+    require_choice,
+    require_floats,
+    require_integers,
+    require_probability,
+    require_shape,
+    require_tensor,
+)
+
+REDUCTIONS = ("mean", "sum", "none")
+# PyTorch's limits, which keep `binary_cross_entropy` and its gradient finite at 0 and 1.
+_LEAST_LOG = -100.0
+_LEAST_VARIANCE = 1e-12
+
+
+def _reduced(name: str, losses: Tensor, reduction: str) -> Tensor:
+    require_choice(name, "reduction", reduction, REDUCTIONS)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
+
+
+def _matching(name: str, input: Tensor, target: Tensor) -> Tensor:
+    """`target` in the dtype of `input`. Broadcasting the two is nearly always a slip."""
+    require_tensor(name, "target", target)
+    if target.shape != input.shape:
+        raise ShapeError(
+            f"{name} needs a target with the shape of its input",
+            got={"input": input.shape, "target": target.shape},
+            hint="Reshape one of them, or use rl.broadcast_to if broadcasting is meant.",
+        )
+    return target.astype(input.dtype, copy=False)
+
+
+def _weighed(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    if broadcast_shapes(name, losses.shape, weight.shape) != losses.shape:
+        raise ShapeError(
+            f"{name} needs weights that broadcast to its input",
+            got={"input": losses.shape, "weights": weight.shape},
+        )
+    return losses * weight
+
+
+# Classes lie on axis 1, or on axis 0 of a single example.
+
+
+def _class_axis(name: str, input: Tensor) -> int:
+    if input.ndim == 0:
+        raise ShapeError(f"{name} needs an input (batch, classes, ...)", got={"input": ()})
+    return min(input.ndim - 1, 1)
+
+
+def _along_classes(input: Tensor, vector: Tensor) -> Tensor:
+    return vector.reshape((vector.size, *(1,) * (input.ndim - 2)))
+
+
+def _labels(name: str, input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+    require_floats(name, input)
+    require_integers(name, "target", target)
+    axis, shape = _class_axis(name, input), input.shape
+    if target.shape != shape[:axis] + shape[axis + 1 :]:
+        raise ShapeError(
+            f"{name} needs an input (batch, classes, ...) and a label (batch, ...) for each row",
+            got={"input": shape, "target": target.shape},
+            hint="If the classes are last, pass input.reshape(-1, classes), target.reshape(-1).",
+        )
+    return neural.check_labels(target, shape[axis], ignore_index)
+
+
+def _label_loss(
+    name: str,
+    log_probs: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    axis = _class_axis(name, log_probs)
+    classes = log_probs.shape[axis]
+    require_shape(name, (classes,), weight=weight)
+    counted = labels != ignore_index
+    # Comparing with each position fuses into the row's kernel, as a gather's gradient would not.
+    positions = _along_classes(log_probs, rl.arange(classes, device=labels.device))
+    chosen = rl.expand_dims(rl.where(counted, labels, -1), axis=axis) == positions
+    terms = log_probs if weight is None else log_probs * _along_classes(log_probs, weight)
+    losses = -rl.where(chosen, terms, 0).sum(axis=axis)
+    if smoothing:
+        spread = rl.where(counted, terms.sum(axis=axis), 0)
+        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
+    if reduction != "mean":
+        return _reduced(name, losses, reduction)
+    if weight is None:
+        return losses.sum() / counted.sum()
+    shares = neural.take_clipped(weight, labels.reshape(-1), 0).reshape(labels.shape)
+    return losses.sum() / rl.where(counted, shares, 0).sum()
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`-log(softmax(input)[target])`: `(batch, classes, ...), (batch, ...) -> ()`.
+
+    A floating `target` in the shape of `input` holds a probability for each class. `weight` weighs
+    the classes, and the mean over labels divides by their total weight.
+
+    >>> round(cross_entropy(rl.zeros((2, 4)), rl.tensor([3, 0])).item(), 4)
+    1.3863
+    """
+    if not (isinstance(target, Tensor) and target.dtype.is_float):
+        target = _labels("cross_entropy", input, target, ignore_index)
+    return _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+
+
+@formula
+def _cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    name = "cross_entropy"
+    require_probability(name, "label_smoothing", smoothing)
+    axis = _class_axis(name, input)
+    log_probs = neural.log_softmax(input, axis)
+    if not target.dtype.is_float:
+        return _label_loss(name, log_probs, target, weight, ignore_index, reduction, smoothing)
+    if target.shape != input.shape:
+        raise ShapeError(
+            f"{name} needs integer labels, or probabilities in the shape of its input",
+            got={"input": input.shape, "target": f"{target.dtype} {target.shape}"},
+            hint="Convert labels with .astype(rl.int64).",
+        )
+    if ignore_index >= 0:
+        raise ValueError(f"{name} takes ignore_index with labels only, not with probabilities")
+    require_shape(name, (input.shape[axis],), weight=weight)
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / input.shape[axis]
+    if weight is not None:
+        target = target * _along_classes(input, weight)
+    return _reduced(name, -(log_probs * target).sum(axis=axis), reduction)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-input[target]` for log-probabilities: `(batch, classes, ...), (batch, ...) -> ()`.
+
+    >>> nll_loss(rl.tensor([[-2.0, -0.5]]), rl.tensor([1])).item()
+    0.5
+    """
+    labels = _labels("nll_loss", input, target, ignore_index)
+    return _nll_loss(input, labels, weight, ignore_index, reduction)
+
+
+@formula
+def _nll_loss(
+    input: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> Tensor:
+    return _label_loss("nll_loss", input, labels, weight, ignore_index, reduction, 0.0)
+
+
+@formula
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """`-(t * log(p) + (1 - t) * log(1 - p))`, each log at least -100.
+
+    A probability outside `[0, 1]` gives NaN. For logits use `binary_cross_entropy_with_logits`.
+    """
+    name = "binary_cross_entropy"
+    target, fixed = _matching(name, input, target), input.detach()
+    saturated = fixed * (1 - fixed) < _LEAST_VARIANCE
+    p = rl.where(saturated, fixed, input)
+    hit, miss = (rl.maximum(log, _LEAST_LOG) for log in (rl.log(p), rl.log1p(-p)))
+    # This is zero, and gives a saturated probability its bounded slope.
+    slope = rl.where(saturated, (input - fixed) * ((fixed - target.detach()) / _LEAST_VARIANCE), 0)
+    losses = slope - (target * hit + (1 - target) * miss)
+    return _reduced(name, _weighed(name, losses, weight), reduction)
+
+
+@formula
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy(sigmoid(x), t)` for any `x`. `pos_weight` weighs the `t` term."""
+    name = "binary_cross_entropy_with_logits"
+    target = _matching(name, input, target)
+    hit, miss = log_sigmoids(input)
+    losses = (target - 1) * miss - _weighed(name, target * hit, pos_weight)
+    return _reduced(name, _weighed(name, losses, weight), reduction)
+
+
+@formula
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`(x - t)**2`."""
+    error = input - _matching("mse_loss", input, target)
+    return _reduced("mse_loss", error * error, reduction)
+
+
+@formula
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`abs(x - t)`."""
+    return _reduced("l1_loss", abs(input - _matching("l1_loss", input, target)), reduction)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    size = abs(error)
+    return rl.where(size < delta, error * error * 0.5, (size - 0.5 * delta) * delta)
+
+
+@formula
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """`(x - t)**2 / 2` within `delta` of the target, and from there on a straight line."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss needs a positive delta; got {delta}")
+    error = input - _matching("huber_loss", input, target)
+    return _reduced("huber_loss", _huber(error, delta), reduction)
+
+
+@formula
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """`huber_loss(x, t, delta=beta) / beta`, which becomes `l1_loss` at `beta=0`."""
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss needs a beta that is not negative; got {beta}")
+    error = input - _matching("smooth_l1_loss", input, target)
+    return _reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else abs(error), reduction)
+
+
+@formula
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """`t * (log(t) - x)` for log-probabilities `x`. With `log_target`, `t` is given as its log.
+
+    The divergence itself, averaged over a batch, is `reduction="batchmean"`.
+    """
+    require_choice("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
+    target = _matching("kl_div", input, target)
+    if log_target:
+        losses = rl.exp(target) * (target - input)
+    else:
+        losses = rl.where(target == 0, 0, target * (rl.log(target) - input))
+    if reduction == "batchmean":
+        return losses.sum() / (input.shape[0] if input.ndim else 1)
+    return _reduced("kl_div", losses, reduction)

@@ -1,0 +1,77 @@
+"""Ways to tell attention where in a sequence each token is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rushlight.array import api as rl
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType, as_dtype, float32, widened
+from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.nn.functional.arguments import require_floats
+
+
+def _angles(
+    length: int, width: int, base: float, offset: int | Tensor, dtype: DType, device: str | None
+) -> Tensor:
+    """`(length, ceil(width / 2))`: position `p` turns pair `i` by `p / base**(2i / width)`."""
+    if not base > 0:
+        raise ValueError(f"positions need a positive base; got {base}")
+    if isinstance(offset, Tensor) and offset.shape:
+        raise ShapeError("an offset is a number or a 0-d tensor", got={"offset": offset.shape})
+    rates = rl.asarray(base ** (-np.arange(0, width, 2) / width), dtype=dtype, device=device)
+    return (rl.arange(length, device=device) + offset).astype(dtype)[:, None] * rates
+
+
+def sinusoidal_positions(
+    length: int,
+    width: int,
+    *,
+    base: float = 10000.0,
+    offset: int | Tensor = 0,
+    dtype: DType | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """`(length, width)`: columns `2i` and `2i + 1` are `sin` and `cos` of `p / base**(2i / width)`.
+
+    The first position `p` is `offset`.
+
+    >>> sinusoidal_positions(1, 4).tolist()
+    [[0.0, 1.0, 0.0, 1.0]]
+    """
+    dtype = float32 if dtype is None else as_dtype(dtype)
+    if not dtype.is_float:
+        raise DTypeError("sinusoidal_positions needs a floating dtype", got={"dtype": dtype})
+    if device is None and isinstance(offset, Tensor):
+        device = offset.device
+    angles = _angles(length, width, base, offset, widened(dtype), device)
+    pairs = rl.stack([rl.sin(angles), rl.cos(angles)], axis=-1)
+    return pairs.reshape((length, 2 * angles.shape[1]))[:, :width].astype(dtype)
+
+
+def rotary_positions(
+    input: Tensor, *, base: float = 10000.0, offset: int | Tensor = 0, interleaved: bool = False
+) -> Tensor:
+    """Turn pair `i` of the features of `(..., length, width)` by `p / base**(2i / width)`.
+
+    The first position `p` is `offset`. Feature `i` pairs with `i + width / 2`, as in Hugging
+    Face's Llama; with `interleaved`, `2i` pairs with `2i + 1`, as in RoFormer.
+    """
+    require_floats("rotary_positions", input)
+    if input.ndim < 2 or input.shape[-1] % 2:
+        raise ShapeError(
+            "rotary_positions needs (..., length, width) with an even width",
+            got={"input": input.shape},
+        )
+    length, width = input.shape[-2:]
+    angles = _angles(length, width, base, offset, widened(input.dtype), input.device)
+    return _turned(input, rl.cos(angles), rl.sin(angles), interleaved)
+
+
+@rl.fused
+def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    half, axis = x.shape[-1] // 2, -1 if interleaved else -2
+    pairs = x.reshape((*x.shape[:-1], *((half, 2) if interleaved else (2, half))))
+    a, b = rl.unstack(pairs, axis=axis)
+    turned = rl.stack([a * cos - b * sin, a * sin + b * cos], axis=axis)
+    return turned.reshape(x.shape).astype(x.dtype)

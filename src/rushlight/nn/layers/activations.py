@@ -1,0 +1,195 @@
+"""Activation layers. `inplace=` has nothing to do: a fused activation takes no memory anyway."""
+
+from __future__ import annotations
+
+from rushlight.array.spellings import spelled
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType
+from rushlight.nn import functional as F
+from rushlight.nn.functional.arguments import require_choice
+from rushlight.nn.init import constant_
+from rushlight.nn.module import Module
+from rushlight.nn.parameter import blank
+
+
+class _TakesInplace(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+
+
+class _AlongAxis(Module):
+    @spelled
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis = axis
+
+
+class _Gate(_AlongAxis):
+    @spelled
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__(axis)
+
+
+class ReLU(_TakesInplace):
+    """`max(x, 0)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu(input)
+
+
+class ReLU6(_TakesInplace):
+    """`min(max(x, 0), 6)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu6(input)
+
+
+class LeakyReLU(Module):
+    """`x` where it is positive, and elsewhere `negative_slope * x`."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__()
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope)
+
+
+class PReLU(Module):
+    """`LeakyReLU` with a learned slope, one in all or one for each channel (axis 1)."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = blank((num_parameters,), device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+
+class ELU(Module):
+    """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.elu(input, self.alpha)
+
+
+class GELU(Module):
+    """`x * P(N(0, 1) < x)`, exactly or, with `approximate="tanh"`, as GPT-2 computes it."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        require_choice("GELU", "approximate", approximate, ("none", "tanh"))
+        self.approximate = approximate
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.gelu(input, self.approximate)
+
+
+class SiLU(_TakesInplace):
+    """`x * sigmoid(x)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.silu(input)
+
+
+class GLU(_Gate):
+    """`a * sigmoid(b)`, where `a` and `b` are the first and the second half of `axis`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.axis)
+
+
+class SwiGLU(_Gate):
+    """`silu(a) * b`, where `a` and `b` are the first and the second half of `axis`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.swiglu(input, self.axis)
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.sigmoid(input)
+
+
+class Hardsigmoid(_TakesInplace):
+    """`(x + 3) / 6`, clipped to `[0, 1]`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input)
+
+
+class Hardswish(_TakesInplace):
+    """`x * hardsigmoid(x)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input)
+
+
+class LogSigmoid(Module):
+    """`log(sigmoid(x))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.logsigmoid(input)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanh(input)
+
+
+class Softplus(Module):
+    """`log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` passes `threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softplus(input, self.beta, self.threshold)
+
+
+class Mish(_TakesInplace):
+    """`x * tanh(softplus(x))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.mish(input)
+
+
+class Softmax(_AlongAxis):
+    """`exp(x) / sum(exp(x))` along `axis`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, self.axis)
+
+
+class Softmin(_AlongAxis):
+    """`softmax(-x)` along `axis`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.axis)
+
+
+class LogSoftmax(_AlongAxis):
+    """`x - log(sum(exp(x)))` along `axis`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.log_softmax(input, self.axis)

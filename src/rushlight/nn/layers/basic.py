@@ -1,0 +1,167 @@
+"""Fully connected layers, lookups, dropout and changes of shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from rushlight.array.spellings import spelled
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.shapes import normalize_axis
+from rushlight.nn import functional as F
+from rushlight.nn import init
+from rushlight.nn.functional.arguments import PerAxis, require_probability, require_tensor
+from rushlight.nn.functional.basic import padding_row
+from rushlight.nn.module import Module
+from rushlight.nn.parameter import Parameter, blank, deferred_init
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`: `(..., in_features) -> (..., out_features)`.
+
+    >>> Linear(3, 2)
+    Linear(in_features=3, out_features=2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = blank((out_features, in_features), device, dtype)
+        self.bias = blank((out_features,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.like_linear(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A vector for each index: `(...) -> (..., embedding_dim)`.
+
+    That of `padding_idx` starts at zero and gets no gradient.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = padding_row(padding_idx, num_embeddings)
+        self.weight = blank((num_embeddings, embedding_dim), device, dtype)
+        self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
+    ) -> Self:
+        """The layer whose vectors are the rows of `embeddings`."""
+        require_tensor("from_pretrained", "embeddings", embeddings)
+        if embeddings.ndim != 2:
+            raise ShapeError("embeddings need 2 axes", got={"shape": embeddings.shape})
+        with deferred_init():
+            layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx)
+        layer.weight = Parameter(embeddings, requires_grad=not freeze)
+        return layer
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)
+
+
+class _Dropout(Module):
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        require_probability(type(self).__name__, "p", p)
+        self.p = p
+
+
+class Dropout(_Dropout):
+    """In training, zero each element with probability `p` and divide the rest by `1 - p`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training)
+
+
+class Dropout2d(_Dropout):
+    """`Dropout` of whole channels of `(batch, channels, height, width)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training)
+
+
+class Flatten(Module):
+    """Merge the axes from `start_axis` to `end_axis`; by default, all but the batch."""
+
+    @spelled
+    def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.end_axis = start_axis, end_axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Flatten", "input", input)
+        return input.flatten(self.start_axis, self.end_axis)
+
+
+class Unflatten(Module):
+    """Split `axis` into the lengths `unflattened_size`, one of which may be -1."""
+
+    @spelled
+    def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.axis, self.unflattened_size = axis, tuple(unflattened_size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Unflatten", "input", input)
+        axis, shape = normalize_axis("Unflatten", self.axis, input.ndim), input.shape
+        return input.reshape((*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))
+
+
+class Upsample(Module):
+    """`functional.interpolate` as a layer."""
+
+    def __init__(
+        self,
+        size: PerAxis | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        self.size, self.scale_factor, self.mode = size, scale_factor, mode
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        options = self.mode, self.align_corners, self.recompute_scale_factor
+        return F.interpolate(input, self.size, self.scale_factor, *options)

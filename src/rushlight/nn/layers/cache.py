@@ -1,0 +1,73 @@
+"""The memory of a decoder that makes one token at a time."""
+
+from __future__ import annotations
+
+from rushlight.array import api as rl
+from rushlight.array.bounds import check_indices
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType, int64
+from rushlight.graph.errors import ShapeError
+from rushlight.nn import init
+from rushlight.nn.functional.arguments import require_floats
+from rushlight.nn.module import Module
+
+
+class KeyValueCache(Module):
+    """The keys and values of up to `capacity` tokens, each `(batch, heads, capacity, head_dim)`.
+
+    No shape changes as it fills, and `position`, the number of tokens in it, is a tensor. So one
+    plan, or one trace of `rl.compile`, serves every step. It is no part of a state dict.
+
+    >>> cache = KeyValueCache(batch_size=1, num_heads=1, capacity=3, head_dim=1)
+    >>> token = rl.ones((1, 1, 1, 1))
+    >>> for step in (1, 2):
+    ...     keys, values, offset = cache(token * step, token)
+    >>> keys.flatten().tolist(), offset.item()
+    ([1.0, 2.0, 0.0], 1)
+    """
+
+    keys: Tensor
+    values: Tensor
+    position: Tensor
+
+    def __init__(
+        self,
+        batch_size: int,
+        num_heads: int,
+        capacity: int,
+        head_dim: int,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.batch_size, self.num_heads = batch_size, num_heads
+        self.capacity, self.head_dim = capacity, head_dim
+        for name in ("keys", "values"):
+            empty = rl.zeros((batch_size, num_heads, capacity, head_dim), dtype, device=device)
+            self.register_buffer(name, empty, persistent=False)
+        self.register_buffer("position", rl.zeros((), int64, device=device), persistent=False)
+
+    def reset(self) -> None:
+        """Forget every token."""
+        for buffer in self.buffers():
+            init.zeros_(buffer.requires_grad_(False))
+
+    def forward(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Append `(batch, heads, length, head_dim)` of each. Gives `(keys, values, offset)`.
+
+        Attend to them with `is_causal=True` and that `offset`, which also hides the unused part.
+        """
+        require_floats("KeyValueCache", key, value=value, cache=self.keys)
+        length, (batch, heads, capacity, width) = key.shape[-2:-1], self.keys.shape
+        if not key.shape == value.shape == (batch, heads, *length, width):
+            raise ShapeError(
+                f"this cache takes keys and values of shape ({batch}, {heads}, length, {width})",
+                got={"key": key.shape, "value": value.shape},
+            )
+        (count,) = length
+        subject = f"adding {count} to a key-value cache with a capacity of {capacity} tokens"
+        offset = check_indices(self.position, 0, capacity - count + 1, subject)
+        rl.dynamic_slice(self.keys, offset, count, axis=2)[...] = key
+        rl.dynamic_slice(self.values, offset, count, axis=2)[...] = value
+        self.position[...] = offset + count
+        return self.keys, self.values, offset

@@ -1,0 +1,82 @@
+"""`Parameter`, and when its initial values are computed."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Any, Self
+
+from rushlight.array import api as rl
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType
+from rushlight.graph.errors import DTypeError
+from rushlight.graph.identities import detach
+from rushlight.graph.modes import setting
+
+_deferring: ContextVar[bool] = ContextVar("deferring", default=False)
+
+
+def deferred_init() -> AbstractContextManager[None]:
+    """A context in which initial values stay recipes, which cost nothing until they are read.
+
+    Build a model in it when a checkpoint is about to replace its values. Those that the checkpoint
+    leaves alone come out as they would have without it.
+
+    >>> with rl.nn.deferred_init():
+    ...     layer = rl.nn.Linear(100_000, 100_000)
+    >>> layer.weight.is_materialized
+    False
+    """
+    return setting(_deferring, True)
+
+
+def settle(tensor: Tensor) -> None:
+    """Compute an initial value, so that a model's first step has the plan of every later one."""
+    if not _deferring.get():
+        tensor.materialize()
+
+
+class Parameter(Tensor):
+    """A leaf tensor that a `Module` lists among its `parameters()` once it is an attribute.
+
+    It starts with the values of `data` and shares no later write with it.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
+        if not isinstance(data, Tensor):
+            raise DTypeError(
+                f"Parameter takes a tensor, not {type(data).__name__}",
+                hint="Convert it with rl.tensor.",
+            )
+        self = cls._of(detach(data._node))
+        settle(self)
+        return self.requires_grad_(requires_grad)
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (Tensor._of(detach(self._node)), self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(self, self.requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    def _become(self, value: Tensor) -> None:
+        """Take the dtype, device and values of untracked `value`, and stay the same object."""
+        cell = self._cell
+        if cell.aliases is not None:
+            # Detached tensors cannot follow it to another dtype or device.
+            del cell.aliases.regions[cell]
+            cell.aliases = None
+        cell.write(value._node)
+
+
+def blank(shape: tuple[int, ...], device: str | None, dtype: DType | None) -> Parameter:
+    """A parameter that takes no memory until `reset_parameters` fills it."""
+    with deferred_init():
+        return Parameter(rl.zeros(shape, dtype=dtype, device=device))
