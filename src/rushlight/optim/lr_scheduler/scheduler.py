@@ -1,0 +1,129 @@
+"""What all schedules share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any, ClassVar, TypeVar
+
+from rushlight.graph.errors import DTypeError, TraceError
+from rushlight.graph.modes import active_trace
+from rushlight.optim.optimizer import Optimizer
+
+T = TypeVar("T")
+
+
+class LRScheduler(ABC):
+    """Sets each group's `"lr"` when it is made, and again at each `step`.
+
+    A subclass sets its attributes, calls this constructor last, and implements `get_lr`.
+    `last_epoch` counts the calls of `step`, whether they come once an epoch or once a batch.
+    Passing one other than -1 continues from there, on an optimizer that was scheduled before.
+    """
+
+    # Attributes that are not data.
+    _not_saved: ClassVar[tuple[str, ...]] = ("optimizer",)
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        groups = optimizer.param_groups
+        if last_epoch != -1 and any("initial_lr" not in group for group in groups):
+            raise ValueError(
+                f'{type(self).__name__} cannot resume at {last_epoch} without "initial_lr". '
+                "Load the optimizer's state_dict first."
+            )
+        for group in groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs: list[float] = [group["initial_lr"] for group in groups]
+        self.last_epoch = last_epoch + 1
+        self._begin()
+
+    @abstractmethod
+    def get_lr(self) -> list[float]:
+        """The rate of each group at `last_epoch`. The groups still have the rates from before."""
+
+    def get_last_lr(self) -> list[float]:
+        """The rates that this schedule last set."""
+        return list(self._last_lr)
+
+    def step(self) -> None:
+        """Move on by one. Call it after the optimizer's `step`."""
+        self._refuse_in_trace()
+        self.last_epoch += 1
+        self._set_rates(self.get_lr())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands. The rates themselves are in the optimizer's `state_dict`."""
+        return deepcopy({k: v for k, v in vars(self).items() if k not in self._not_saved})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continue from a `state_dict`. Make the schedule before loading the optimizer's."""
+        names = [name for name in vars(self) if name not in self._not_saved]
+        if missing := [name for name in names if name not in state_dict]:
+            raise ValueError(
+                f"the state_dict is not from {type(self).__name__}: it has no {missing}"
+            )
+        saved, groups = len(state_dict["_last_lr"]), len(self.optimizer.param_groups)
+        if saved != groups:
+            raise ValueError(f"the state_dict is for {saved} parameter groups, not {groups}")
+        vars(self).update({name: deepcopy(state_dict[name]) for name in names})
+
+    def _attach(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise DTypeError(
+                f"{type(self).__name__} schedules an optimizer, not {type(optimizer).__name__}"
+            )
+        self.optimizer = optimizer
+
+    def _begin(self) -> None:
+        """Set the rates for `last_epoch`, where the schedule starts or resumes."""
+        self._set_rates(self.get_lr())
+
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        groups = self.optimizer.param_groups
+        if len(rates) != len(groups):
+            raise ValueError(
+                f"{type(self).__name__} has rates for {len(rates)} parameter groups, not "
+                f"{len(groups)}. Make the schedule after adding the last group."
+            )
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+        self._last_lr = list(rates)
+
+    def _refuse_in_trace(self) -> None:
+        if (trace := active_trace.get()) is not None:
+            raise TraceError(
+                f"a schedule cannot be stepped inside {trace.transform}, which runs Python once",
+                hint="Step it outside. The compiled optimizer step follows the new rate.",
+            )
+
+    def _require(self, condition: bool, rule: str, value: object) -> None:
+        if not condition:
+            raise ValueError(f"{type(self).__name__} needs {rule}, not {value!r}")
+
+    def _for_each_group(self, name: str, value: T | Sequence[T]) -> list[T]:
+        count = len(self.optimizer.param_groups)
+        values: list[Any] = list(value) if isinstance(value, list | tuple) else [value] * count
+        self._require(len(values) == count, f"one {name}, or one for each of {count} groups", value)
+        return values
+
+
+class RelativeSchedule(LRScheduler):
+    """A schedule that changes whatever rate it finds, so that several can act on one optimizer."""
+
+    @abstractmethod
+    def _next_rate(self, rate: float, base: float) -> float:
+        """The rate at `last_epoch`, from the one before it and the initial one."""
+
+    def get_lr(self) -> list[float]:
+        # A group that was added later joins in from its own rate.
+        groups = self.optimizer.param_groups
+        return [self._next_rate(g["lr"], g.get("initial_lr") or g["lr"]) for g in groups]
+
+    def _begin(self) -> None:
+        # When resuming, the optimizer has the rates of `last_epoch` already.
+        self._set_rates(self._rates() if self.last_epoch else self.get_lr())

@@ -1,0 +1,323 @@
+"""The step of optimizers that treat each element by itself, given their formula.
+
+A whole group is recorded as one fused call, whose numbers are run-time arguments. So a step costs
+little Python time, and a new learning rate needs neither a new plan nor a new trace.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import groupby
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+from rushlight.array import api as rl
+from rushlight.array.operands import wrap
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import real_of, widened
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.modes import active_trace
+from rushlight.graph.pointwise import make_complex
+from rushlight.graph.sources import scalar
+from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
+from rushlight.runtime.pending import deferred
+
+Moments: TypeAlias = dict[str, Tensor]
+
+
+class Settings(SimpleNamespace):
+    """A group's settings as a formula sees them.
+
+    A flag is a bool and a number is a 0-d tensor, but an optional one is `None` while it is zero.
+    """
+
+    if TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Tensor: ...
+
+
+class _Form(NamedTuple):
+    """All about a group that decides which operations its step records."""
+
+    kind: type[PointwiseOptimizer]
+    flags: tuple[bool, ...]
+    numbers: tuple[str, ...]
+    moments: tuple[str, ...]
+    counts_steps: bool
+
+
+class _Counter:
+    """The step counts of a group: one vector, so that one kernel advances them all."""
+
+    def __init__(self, length: int, device: str) -> None:
+        self.vector = rl.zeros(length, dtype=rl.float64, device=device)
+        self.views = [self.vector[position, ...] for position in range(length)]
+
+
+class PointwiseOptimizer(Optimizer):
+    """An optimizer that is described by its settings, its moments and two pure functions."""
+
+    # The names of the settings that the formulas use.
+    _flags: ClassVar[tuple[str, ...]] = ("maximize",)
+    _numbers: ClassVar[tuple[str, ...]]
+    _optional_numbers: ClassVar[tuple[str, ...]] = ("weight_decay",)
+    # Each tensor of a parameter's shape that may be in its state, and the setting that asks for it.
+    _moments: ClassVar[Mapping[str, str | None]]
+
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+        self._counters: dict[tuple[int, str], _Counter] = {}
+        # State that has not been used yet. It is lazy and takes no memory, but because it exists
+        # before any trace, the first compiled step is like every other.
+        self._unused: dict[Tensor, State] = {}
+        super().__init__(params, defaults)
+
+    @staticmethod
+    @abstractmethod
+    def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
+        """Further settings, derived in float64. `step` counts from 1."""
+
+    @staticmethod
+    @abstractmethod
+    def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
+        """The new parameter. The new moments replace the entries of `state`."""
+
+    def _number(self, group: Group, name: str) -> float:
+        return float(group[name])
+
+    def _counts_steps(self, group: Group) -> bool:
+        return True
+
+    def _initial(self, group: Group, moment: str) -> float:
+        return 0.0
+
+    def step(self, closure: Closure | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with rl.enable_grad():
+                loss = closure()
+        if (trace := active_trace.get()) is not None:
+            trace.watch(self, except_for=vars(self))
+            trace.guard(self._structure)
+        targets: list[Tensor] = []
+        values: list[Tensor] = []
+        with rl.no_grad(), deferred():
+            for index, group in enumerate(self.param_groups):
+                for device, positions in _with_gradients(group["params"]).items():
+                    self._record(index, device, positions, targets, values)
+            overwrite(targets, values)
+        del values  # Or the plan would have to leave them readable.
+        rl.materialize(*targets)
+        return loss
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        self._prepare(len(self.param_groups) - 1)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._counters = {}
+        for index in range(len(self.param_groups)):
+            self._prepare(index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Copies of views are views no more, so a copy starts from the state alone.
+        return {**vars(self), "_counters": {}, "_unused": {}}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        for index in range(len(self.param_groups)):
+            self._prepare(index)
+
+    def _check_settings(self, group: Group) -> None:
+        for name in (*self._numbers, *self._optional_numbers):
+            self._require_range(name, self._number(group, name))
+
+    def _form(self, group: Group) -> _Form:
+        return _Form(
+            type(self),
+            tuple([bool(group[flag]) for flag in self._flags]),
+            (*self._numbers, *[name for name in self._optional_numbers if group[name]]),
+            tuple([name for name, flag in self._moments.items() if flag is None or group[flag]]),
+            self._counts_steps(group),
+        )
+
+    def _structure(self) -> list[object]:
+        """What a recorded step depends on, besides the values of tensors and numbers."""
+        found: list[object] = []
+        for group in self.param_groups:
+            found.append(self._form(group))
+            for param in group["params"]:
+                tensors = (*self.state.get(param, {}).values(), *self._unused_of(param).values())
+                found.append({id(param), *map(id, tensors)})
+        return found
+
+    def _record(
+        self, index: int, device: str, positions: list[int], into: list[Tensor], out: list[Tensor]
+    ) -> None:
+        """Record the step of part of a group. It ends by writing `out` to the tensors `into`."""
+        group = self.param_groups[index]
+        form, counter = self._form(group), self._counter(index, device)
+        written = [counter.vector] if form.counts_steps else []
+        grads = []
+        for position in positions:
+            param = group["params"][position]
+            grads.append(param.grad)
+            written.append(param)
+            if form.moments or form.counts_steps:
+                state = self.state[param]
+                if form.counts_steps and state.get("step") is not counter.views[position]:
+                    self._count_in(counter.views[position], param)
+                for name in form.moments:
+                    written.append(
+                        state[name] if name in state else self._start(group, param, name)
+                    )
+        # With fresh state in memory too, the first step has the same plan as the others.
+        rl.materialize(*written)
+        trace = active_trace.get()
+        numbers = [
+            scalar(self._number(group, name), rl.float64, device)
+            if trace is None
+            else trace.number(partial(self._current_number, index, name), rl.float64, device)
+            for name in form.numbers
+        ]
+        into += written
+        out += _step(form, tuple(positions), *map(wrap, numbers), *grads, *written)
+
+    def _current_number(self, index: int, name: str) -> float:
+        return self._number(self.param_groups[index], name)
+
+    def _counter(self, index: int, device: str) -> _Counter:
+        length = len(self.param_groups[index]["params"])
+        counter = self._counters.get((index, device))
+        if counter is None or len(counter.views) != length:
+            counter = self._counters[index, device] = _Counter(length, device)
+        return counter
+
+    def _unused_of(self, param: Tensor) -> State:
+        return self._unused.get(param, {})
+
+    def _prepare(self, index: int) -> None:
+        """Make all the state that the parameters of a group lack, and may come to need."""
+        group = self.param_groups[index]
+        for position, param in enumerate(group["params"]):
+            view = self._counter(index, param.device).views[position]
+            self._unused[param] = {name: self._fresh(group, param, name) for name in self._moments}
+            self._unused[param]["step"] = view
+            if "step" in self.state.get(param, {}):
+                self._count_in(view, param)
+
+    def _fresh(self, group: Group, param: Tensor, name: str) -> Tensor:
+        value: complex = self._initial(group, name)
+        if param.dtype.is_complex:
+            value *= 1 + 1j
+        dtype = widened(param.dtype) if param.dtype.is_inexact else rl.float32
+        return rl.full(param.shape, value, dtype=dtype, device=param.device)
+
+    def _start(self, group: Group, param: Tensor, name: str) -> Tensor:
+        """Add the moment `name` to the state of `param`."""
+        moment: Tensor | None = self._unused_of(param).pop(name, None)
+        wanted = param.shape, widened(param.dtype), param.device
+        if moment is None or (moment.shape, moment.dtype, moment.device) != wanted:
+            moment = self._fresh(group, param, name)
+        self.state[param][name] = moment
+        return moment
+
+    def _count_in(self, view: Tensor, param: Tensor) -> None:
+        """Count the steps of `param` in `view` from now on, continuing from its state."""
+        state = self.state[param]
+        never_written = self._unused_of(param).pop("step", None) is view
+        if "step" in state or not never_written:
+            view[...] = rl.asarray(state.get("step", 0), dtype=rl.float64, device=view.device)
+        state["step"] = view
+
+    def _restored_state(self, group: Group, param: Tensor, saved: State, key: object) -> State:
+        # Old releases of PyTorch write `None` for a moment that has not started.
+        saved = {name: value for name, value in saved.items() if value is not None}
+        if unknown := sorted(saved.keys() - {"step", *self._moments}):
+            raise ValueError(f"the state_dict is not from {self._name}: its state has {unknown}")
+        state = super()._restored_state(group, param, saved, key)
+        for name, value in state.items():
+            shape, wanted = getattr(value, "shape", ()), () if name == "step" else param.shape
+            if shape != wanted:
+                raise ShapeError(
+                    f"the saved {name} of parameter {key} has the wrong shape",
+                    got={"saved": shape, "needed": wanted},
+                    hint="Give the optimizer the same parameters in the same order.",
+                )
+        if state and self._counts_steps(group):
+            state.setdefault("step", 1)  # PyTorch's SGD does not count, but it has begun.
+        return state
+
+
+def _with_gradients(params: list[Tensor]) -> dict[str, list[int]]:
+    """The positions of the parameters that have a gradient, by device."""
+    found: dict[str, list[int]] = {}
+    for position, param in enumerate(params):
+        if param.grad is not None:
+            found.setdefault(param.device, []).append(position)
+    return found
+
+
+@rl.fused
+def _step(form: _Form, positions: tuple[int, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
+    """`(*numbers, *grads, *written) -> new written`.
+
+    `written` is the step counts, if any, and then each parameter followed by its moments.
+    """
+    kind, given = form.kind, iter(tensors)
+    settings: dict[str, Any] = dict.fromkeys(kind._optional_numbers)
+    settings.update(zip(kind._flags, form.flags, strict=True))
+    settings.update({name: next(given) for name in form.numbers})
+    grads = [next(given) for _ in positions]
+    results = []
+    if form.counts_steps:
+        results.append(_advanced(next(given), positions))
+    step = results[0] if results else rl.ones_like(tensors[0])
+    settings.update(kind._coefficients(Settings(**settings), step))
+    for position, grad in zip(positions, grads, strict=True):
+        param = next(given)
+        dtype = real_of(widened(param.dtype))
+        h = {
+            name: (x[position] if x.ndim else x).astype(dtype) if isinstance(x, Tensor) else x
+            for name, x in settings.items()
+        }
+        state = {name: next(given) for name in form.moments}
+        results += _updated(kind, param, grad, state, Settings(**h))
+    return tuple(results)
+
+
+def _advanced(counts: Tensor, positions: tuple[int, ...]) -> Tensor:
+    """`counts` with 1 added at `positions`, which come in few runs."""
+    chosen = set(positions)
+    runs = groupby(position in chosen for position in range(len(counts)))
+    like: dict[str, Any] = {"dtype": counts.dtype, "device": counts.device}
+    return counts + rl.concat([rl.full(len(list(run)), float(flag), **like) for flag, run in runs])
+
+
+def _updated(
+    kind: type[PointwiseOptimizer], param: Tensor, grad: Tensor, state: Moments, h: Settings
+) -> Iterator[Tensor]:
+    """The new parameter and moments. The formula sees float32 or float64 alone."""
+
+    def widen(x: Tensor) -> Tensor:
+        x = x.astype(widened(param.dtype))
+        return rl.stack([rl.real(x), rl.imag(x)]) if x.dtype.is_complex else x
+
+    moments = {name: widen(x) for name, x in state.items()}
+    new = kind._update(widen(param), widen(-grad if h.maximize else grad), moments, h)
+    for old, x in zip((param, *state.values()), (new, *moments.values()), strict=True):
+        if param.dtype.is_complex:
+            x = wrap(make_complex(x[0]._node, x[1]._node))
+        yield x.astype(old.dtype)
+
+
+def with_decay(grad: Tensor, param: Tensor, weight_decay: Tensor | None) -> Tensor:
+    """The gradient with that of an L2 penalty."""
+    return grad if weight_decay is None else grad + weight_decay * param
+
+
+def flushed(moment: Tensor) -> Tensor:
+    """`moment` with zero in place of subnormals, on which a CPU is many times slower."""
+    return rl.where(rl.abs(moment) < rl.finfo(moment.dtype).smallest_normal, 0.0, moment)
