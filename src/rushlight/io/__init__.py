@@ -1,0 +1,6 @@
+"""Tensor files."""
+
+from rushlight.io.files import load, save
+from rushlight.io.reading import FileFormatError
+
+__all__ = ["FileFormatError", "load", "save"]

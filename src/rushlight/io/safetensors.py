@@ -1,0 +1,115 @@
+"""Safetensors files. Ours describe the nesting of their state in the header's metadata."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from rushlight.array import api as rl
+from rushlight.array.operands import wrap
+from rushlight.io.atomic import replacing
+from rushlight.io.nesting import Flattened, rebuilt
+from rushlight.io.reading import blaming, tidy_booleans
+from rushlight.runtime.exchange import upload
+
+FORMAT_VERSION = 1
+
+_ITEM_SIZES = {
+    "BOOL": 1, "U8": 1, "I8": 1, "U16": 2, "I16": 2, "F16": 2, "BF16": 2,
+    "U32": 4, "I32": 4, "F32": 4, "U64": 8, "I64": 8, "F64": 8, "C64": 8,
+}  # fmt: skip
+
+
+def write(state: object, path: Path) -> None:
+    flat = Flattened(state)
+    rl.materialize(*[x for x in flat.tensors.values() if not x.is_materialized])
+    arrays, records = {}, {}
+    for name, tensor in flat.tensors.items():
+        array = np.asarray(tensor.numpy(), order="C")
+        records[name] = [tensor.dtype.name, _checksum(array)]
+        # The format has no complex128, so its parts go along a last axis.
+        arrays[name] = array[..., None].view(np.float64) if tensor.dtype is rl.complex128 else array
+    description = json.dumps({"state": flat.tree, "tensors": records}, separators=(",", ":"))
+    metadata = {
+        "format": "pt",  # The layouts are PyTorch's, and its model loaders ask for this mark.
+        "rushlight.version": str(FORMAT_VERSION),
+        "rushlight.description": description,
+        "rushlight.checksum": str(zlib.crc32(description.encode())),
+    }
+    with replacing(path) as draft:
+        try:
+            save_file(arrays, draft, metadata)
+        except SafetensorError as error:
+            if found := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+            raise ValueError(f"cannot save {path}: {error}") from error
+
+
+def read(path: Path, device: str) -> Any:
+    """The state in a file: nested as it was saved, or else its tensors by name."""
+    with (
+        blaming(path, "it is truncated, corrupt or not safetensors"),
+        # A mapping would change, or fault, if someone wrote over the file.
+        safe_open(path, "numpy", backend="pread") as file,
+    ):
+        description = _description(file.metadata() or {})
+        sizes = {name: _size(name, file.get_slice(name)) for name in file.offset_keys()}
+        if description is not None and (odd := description["tensors"].keys() ^ sizes.keys()):
+            raise ValueError(f"its tensors are not those that were saved: see {min(odd)!r}")
+        tensors, unread = {}, sum(sizes.values())
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            array = file.get_tensor(name)
+            if description is not None:
+                array = _verified(name, array, *description["tensors"][name])
+            tidy_booleans(array)
+            # A copy is aligned for vectors. It is made only where it cannot raise the peak.
+            unread -= sizes[name]
+            tensors[name] = wrap(upload(array, device, share=sizes[name] > unread))
+            del array
+        if description is None:
+            return {name: tensors[name] for name in sizes}
+        return rebuilt(description["state"], tensors.__getitem__)
+
+
+def _description(metadata: Mapping[str, str]) -> Any:
+    """What `write` put in the metadata, or `None` for a file from elsewhere."""
+    if not any(key.startswith("rushlight.") for key in metadata):
+        return None
+    if (version := metadata["rushlight.version"]) != str(FORMAT_VERSION):
+        raise ValueError(
+            f"it has format version {version}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade Rushlight."
+        )
+    text = metadata["rushlight.description"]
+    if metadata["rushlight.checksum"] != str(zlib.crc32(text.encode())):
+        raise ValueError("its header is corrupt (wrong checksum)")
+    return json.loads(text)
+
+
+def _size(name: str, entry: Any) -> int:
+    if (code := entry.get_dtype()) not in _ITEM_SIZES:
+        raise ValueError(f"{name!r} has the dtype {code}, which a tensor cannot have")
+    return int(prod(entry.get_shape())) * _ITEM_SIZES[code]
+
+
+def _verified(name: str, array: NDArray[Any], dtype: str, checksum: int) -> NDArray[Any]:
+    if dtype == "complex128":
+        array = array.view(np.complex128)[..., 0]
+    if array.dtype.name != dtype or _checksum(array) != checksum:
+        raise ValueError(f"{name!r} is corrupt, or was changed after saving (wrong checksum)")
+    return array
+
+
+def _checksum(array: NDArray[Any]) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, zlib.crc32(str(array.shape).encode()))
