@@ -146,6 +146,10 @@ class HostBuffer(Buffer):
             ) from None
         return cls(layout, lease, lease.block[1])
 
+    def seen_as(self, layout: Layout) -> HostBuffer:
+        """The same memory with another layout, for the result that takes it over."""
+        return HostBuffer(layout, self.owner, self.address)
+
     def array(self, *, writable: bool = False) -> NDArray[Any]:
         """The elements, in place. A read-only array keeps them from being overwritten."""
         window = _Window(self, writable)

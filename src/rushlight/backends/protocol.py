@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from numpy.typing import NDArray
 
 from rushlight.graph.dtypes import Number
 from rushlight.graph.node import Buffer
-from rushlight.planner.job import Job
+from rushlight.planner import Job, Plan, Target
+from rushlight.planner.kernels import Kernel
 
 Commit = Callable[[Sequence[Buffer]], None]
+
+# While set, plans run kernel by kernel and report `(kernel, start, seconds)` for each.
+kernel_timer: ContextVar[Callable[[Kernel, float, float], None] | None] = ContextVar(
+    "kernel_timer", default=None
+)
 
 
 class Executable(ABC):
     """A job that is ready to run."""
+
+    # What it runs, if its back end plans.
+    plan: Plan | None = None
 
     @abstractmethod
     def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
@@ -32,6 +42,11 @@ class Backend(ABC):
 
     # Whether `download` shows the buffer's own memory, at no cost.
     is_host: bool
+
+    @property
+    def target(self) -> Target | None:
+        """What it plans for, if it plans."""
+        return None
 
     @abstractmethod
     def upload(self, array: NDArray[Any], *, share: bool = False) -> Buffer:

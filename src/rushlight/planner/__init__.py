@@ -1,1 +1,12 @@
-"""From a graph to a plan: kernels in order, and the memory that they use."""
+"""From a graph to a plan: kernels in order, and the memory that they use.
+
+`simplify` removes repeats, `lowering` turns nodes into stages over strided memory, `fusion` groups
+stages, `scheduling` orders the groups, `assembling` describes each as a kernel, and `memory` finds
+every block a place.
+"""
+
+from rushlight.planner.job import Job
+from rushlight.planner.planning import Plan, plan
+from rushlight.planner.target import Target
+
+__all__ = ["Job", "Plan", "Target", "plan"]

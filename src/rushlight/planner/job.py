@@ -17,3 +17,5 @@ class Job:
     strides: tuple[Strides | None, ...]
     # The arguments that nothing reads afterwards, so that results may take over their memory.
     donated: frozenset[int] = frozenset()
+    # Whether each output must be C-ordered and in memory of its own.
+    fresh_outputs: bool = False

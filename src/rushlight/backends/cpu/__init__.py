@@ -1,5 +1,17 @@
 """The LLVM back end: fused, vectorised, threaded machine code."""
 
-from rushlight.backends.reference import ReferenceBackend as CpuBackend
+from rushlight.backends.cpu.backend import CpuBackend
+from rushlight.backends.cpu.machine import host
+from rushlight.backends.cpu.objects import cache_directory
+from rushlight.backends.cpu.threads import get_num_threads
 
-__all__ = ["CpuBackend"]
+__all__ = ["CpuBackend", "describe"]
+
+
+def describe() -> dict[str, str]:
+    """What code is generated for, how many threads run it, and where it is cached."""
+    return {
+        "target": f"{host().triple}, {host().target.name}",
+        "threads": str(get_num_threads()),
+        "cache": str(cache_directory()),
+    }

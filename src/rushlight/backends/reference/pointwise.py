@@ -14,8 +14,8 @@ from rushlight.graph.dtypes import DType, as_dtype
 
 Array = NDArray[Any]
 
-_THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_THREEFRY_PARITY = 0x1BD11BDA
+THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+THREEFRY_PARITY = 0x1BD11BDA
 
 
 def convert(x: Array, dtype: DType) -> Array:
@@ -65,10 +65,10 @@ def _threefry(key: Array, counter: Array) -> Array:
         return [word.astype(np.uint32), (word >> np.uint64(32)).astype(np.uint32)]
 
     keys = halves(key)
-    keys.append(keys[0] ^ keys[1] ^ np.uint32(_THREEFRY_PARITY))
+    keys.append(keys[0] ^ keys[1] ^ np.uint32(THREEFRY_PARITY))
     a, b = (word + part for word, part in zip(halves(counter), keys, strict=False))
     for group in range(1, 6):
-        for rotation in _THREEFRY_ROTATIONS[(group - 1) % 2]:
+        for rotation in THREEFRY_ROTATIONS[(group - 1) % 2]:
             a = a + b
             b = a ^ (b << rotation | b >> 32 - rotation)
         a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
@@ -82,7 +82,7 @@ def _precisely(function: Callable[..., Any]) -> Callable[..., Array]:
 
 _SAME_NAME = """add subtract negative multiply divide floor_divide remainder abs sign where copysign
     floor ceil trunc rint sqrt equal not_equal less less_equal signbit bitwise_and bitwise_or
-    bitwise_xor bitwise_invert real imag conj nextafter"""
+    bitwise_xor bitwise_invert real imag conj"""
 _TRANSCENDENTAL = """exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh
     asinh acosh atanh hypot"""
 
@@ -96,6 +96,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
     "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
     "relu": lambda x: np.where(x < 0, np.zeros_like(x), x),
+    "nextafter": lambda a, b: np.where(a == b, b, np.nextafter(a, b)),
     "power": _power,
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,

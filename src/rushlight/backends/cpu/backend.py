@@ -1,0 +1,167 @@
+"""Running plans on the CPU."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.backends.cpu import runner
+from rushlight.backends.cpu.machine import host
+from rushlight.backends.cpu.program import SLICE_CYCLES, Program
+from rushlight.backends.cpu.threads import get_num_threads, pool
+from rushlight.backends.host import HostBackend, HostBuffer, allocate
+from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
+from rushlight.backends.reference.primitives import evaluate
+from rushlight.graph.dtypes import Number
+from rushlight.graph.node import Buffer
+from rushlight.graph.primitive import MultiPrimitive
+from rushlight.planner import Job, Plan, Target, plan
+from rushlight.planner.kernels import Kernel, LibraryKernel
+
+# An arena above this size is given up after so many runs in a row have needed less than half of it.
+_LARGE_ARENA, _PATIENCE = 1 << 26, 64
+_NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
+
+
+class CpuBackend(HostBackend):
+    @property
+    def target(self) -> Target:
+        return host().target
+
+    def prepare(self, job: Job) -> Executable:
+        return _Compiled(plan(job, self.target))
+
+
+class _Arena:
+    """The memory for temporaries and scratch, which all plans share."""
+
+    __slots__ = ("address", "memory", "size", "underused")
+    # The arena is taken from here for each run, in case a signal handler starts another.
+    idle: list[_Arena] = []  # noqa: RUF012
+
+    def __init__(self, size: int) -> None:
+        self.memory, self.address = allocate(size)
+        self.size, self.underused = size, 0
+
+    @classmethod
+    def take(cls, size: int) -> _Arena:
+        if cls.idle:
+            arena = cls.idle.pop()
+            is_roomy = arena.size > _LARGE_ARENA and arena.size > 2 * size
+            arena.underused = arena.underused + 1 if is_roomy else 0
+            if arena.size >= size and arena.underused < _PATIENCE:
+                return arena
+            del arena
+        return cls(size)
+
+
+class _Compiled(Executable):
+    def __init__(self, plan: Plan) -> None:
+        self.plan: Plan = plan
+        self._run, self._runner = runner.runner()
+        program = self._program = Program(plan, host(), get_num_threads())
+        formats = (
+            _NUMBER_FORMATS[x.dtype.name] if x.kind == "number" else "Q" for x in plan.arguments
+        )
+        self._fill = struct.Struct(f"QQ{''.join(formats)}{len(program.new_results) + 1}Q").pack_into
+        self._is_buffer = [block.kind == "argument" for block in plan.arguments]
+        layouts = {plan.memory.home(result.block): result.layout for result in plan.results}
+        self._new_layouts = [layouts[block] for block in program.new_results]
+        # Each output is one of the arguments or new results, which has its layout unless donated.
+        places = {block: at for at, block in enumerate((*plan.arguments, *program.new_results))}
+        self._outputs = [(places[plan.memory.home(x.block)], x.layout) for x in plan.results]
+
+    def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
+        program, threads = self._program, pool.wanted or 1
+        if program.threads != threads:
+            program = self._program = Program(self.plan, host(), threads)
+        workers = pool.staff(threads) if program.is_parallel else 1
+        given: list[Any] = [*arguments, *map(HostBuffer.empty, self._new_layouts)]
+        temporaries = self.plan.memory.arena_bytes
+        arena = _Arena.take(temporaries + workers * program.scratch_bytes)
+        words = program.words
+        self._fill(
+            words,
+            8 * runner.SCRATCH,
+            arena.address + temporaries,
+            program.scratch_bytes,
+            *[x.address if type(x) is HostBuffer else x for x in given],
+            arena.address,
+        )
+        words[runner.NEXT] = 0
+        for counter in program.counters:
+            words[counter] = 0
+        outputs = [
+            x if (x := given[at]).layout == layout else x.seen_as(layout)
+            for at, layout in self._outputs
+        ]
+
+        def finish() -> None:
+            self._advance(program)
+            commit(outputs)
+
+        try:
+            finish()
+        except (KeyboardInterrupt, SystemExit):
+            if words[runner.NEXT] > program.reversible_steps:
+                uninterrupted(finish)
+            raise
+        finally:
+            _Arena.idle[:] = (arena,)
+
+    def _advance(self, program: Program) -> None:
+        """Run the program from where it stands to its end."""
+        words, timer = program.words, kernel_timer.get()
+        if timer is not None:
+            self._advance_timed(program, timer)
+        while words[runner.NEXT] < program.step_count:
+            self._step(program, SLICE_CYCLES)
+
+    def _step(self, program: Program, budget: int) -> None:
+        at = program.words[runner.NEXT]
+        self._run(program.address, pool.address, budget)
+        kernel, parameters = program.kernels[at]
+        if type(kernel) is LibraryKernel:
+            count = len(kernel.inputs) + len(kernel.outputs)
+            _call_library(kernel, program.words[parameters : parameters + count])
+            program.words[runner.NEXT] = at + 1
+
+    def _advance_timed(
+        self, program: Program, timer: Callable[[Kernel, float, float], None]
+    ) -> None:
+        while (at := program.words[runner.NEXT]) < program.step_count:
+            kernel, start = program.kernels[at][0], time.perf_counter()
+            while (
+                program.step_count > (at := program.words[runner.NEXT])
+                and program.kernels[at][0] is kernel
+            ):
+                self._step(program, 0)
+            timer(kernel, start, time.perf_counter() - start)
+
+
+def _call_library(kernel: LibraryKernel, addresses: Sequence[int]) -> None:
+    node = kernel.node
+    is_bundle = isinstance(node.op, MultiPrimitive)
+    declared = (
+        node.op.result_types(*node.inputs)
+        if isinstance(node.op, MultiPrimitive)
+        else [(node.shape, node.dtype)]
+    )
+    types = [*((x.shape, x.dtype) for x in node.inputs), *declared]
+    buffers = [
+        HostBuffer((shape, dtype, access.strides), None, address)
+        for (shape, dtype), access, address in zip(
+            types, (*kernel.inputs, *kernel.outputs), addresses, strict=True
+        )
+    ]
+    count = len(kernel.inputs)
+    with np.errstate(all="ignore"):
+        results = evaluate(node, [buffer.array() for buffer in buffers[:count]])
+        for buffer, result in zip(
+            buffers[count:], results if is_bundle else [results], strict=True
+        ):
+            buffer.array(writable=True)[...] = result

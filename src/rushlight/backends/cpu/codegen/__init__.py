@@ -1,0 +1,1 @@
+"""Writing LLVM IR: a small typed builder, and the arithmetic that kernels share."""

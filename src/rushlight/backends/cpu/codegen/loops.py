@@ -1,0 +1,68 @@
+"""Walking a range of the points of a loop space whose extents are known at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.values import Int, Value
+
+
+def unravel(k: KernelBuilder, flat: Int, extents: Sequence[Int]) -> list[Value]:
+    """The C-order point number `flat`."""
+    (rest,) = k.alike(flat)
+    index = []
+    for extent in reversed(extents[1:]):
+        index.append(rest % extent)
+        rest = rest // extent
+    return [rest, *reversed(index)] if extents else []
+
+
+class Cursor:
+    """A point that steps through a loop space like an odometer, without dividing."""
+
+    def __init__(self, k: KernelBuilder, extents: Sequence[Int], start: Int) -> None:
+        self._k, self._extents = k, extents
+        self._digits = [k.variable(digit) for digit in unravel(k, start, extents)]
+
+    def get(self) -> list[Value]:
+        return [digit.get() for digit in self._digits]
+
+    def advance(self, steps: Int = 1) -> None:
+        """Move on, by no more than reaches the end of the last axis."""
+        with ExitStack() as carries:
+            for axis in reversed(range(len(self._digits))):
+                digit = self._digits[axis]
+                digit.set(digit.get() + steps)
+                if axis:
+                    carries.enter_context(self._k.when(digit.get().equals(self._extents[axis])))
+                    digit.set(0)
+                    steps = 1
+
+
+@contextmanager
+def each_point(
+    k: KernelBuilder, extents: Sequence[Int], start: Int, stop: Int
+) -> Iterator[list[Value]]:
+    """A loop over points `start` to `stop`, in which the last axis is a plain counted loop."""
+    if len(extents) < 2:
+        with k.loop(start, stop) as index:
+            yield [index][: len(extents)]
+        return
+    cursor, remaining = Cursor(k, extents, start), k.variable(stop - start)
+    with k.repeat() as leave_if:
+        *outer, first = cursor.get()
+        run = k.smaller(extents[-1] - first, remaining.get())
+        with k.loop(first, first + run) as last:
+            yield [*outer, last]
+        cursor.advance(run)
+        remaining.set(remaining.get() - run)
+        leave_if(remaining.get() <= 0)
+
+
+@contextmanager
+def nested(k: KernelBuilder, extents: Sequence[Int]) -> Iterator[list[Value]]:
+    """A loop over each of `extents`, one inside the other."""
+    with ExitStack() as loops:
+        yield [loops.enter_context(k.loop(extent)) for extent in extents]

@@ -1,0 +1,55 @@
+"""Loading machine code into this process."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from rushlight.backends.cpu.codegen.builder import ENTRY, KernelBuilder
+from rushlight.backends.cpu.codegen.values import Type
+from rushlight.backends.cpu.machine import Machine, host
+from rushlight.backends.cpu.objects import object_code, target_machine
+
+# So many functions stay loaded, besides those that cached plans use. Each takes a few pages.
+MAX_LOADED = 2048
+
+_library_numbers = count()
+
+
+class Function:
+    """Loaded code, which is unloaded when nothing refers to this any more."""
+
+    def __init__(self, ir: str) -> None:
+        library = llvm.JITLibraryBuilder().add_object_img(object_code(ir, host()))
+        # Linking raises if the process lacks a symbol, so no code runs with one unresolved.
+        library.add_current_process().export_symbol(ENTRY)
+        self._library = library.link(_linker(), f"kernel{next(_library_numbers)}")
+        self.address: int = self._library[ENTRY]
+
+    def callable(self, arguments: int) -> Callable[..., None]:
+        """The function for Python to call, on 64-bit integers. It runs without the GIL."""
+        return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address)
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
+
+
+def ir_for(
+    machine: Machine, emit: Callable[..., None], types: Sequence[Type], *options: Hashable
+) -> str:
+    k = KernelBuilder(machine, types)
+    emit(k, *options)
+    return k.text()
+
+
+@lru_cache(MAX_LOADED)
+def function(emit: Callable[..., None], types: tuple[Type, ...], *options: Hashable) -> Function:
+    """The function of arguments of `types` that `emit(k, *options)` writes."""
+    return Function(ir_for(host(), emit, types, *options))

@@ -1,0 +1,139 @@
+"""How a template's schedule reaches its code.
+
+A template gathers its parameters in nested tuples, and its `emit` function receives the same tuples
+with a run-time value in place of each integer, address and routine. Only what is marked `Fixed` is
+compiled in, so one compiled kernel serves every launch whose tuples have the same outline.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
+
+from rushlight.backends.cpu import jit
+from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.pointers import Pointer
+from rushlight.backends.cpu.codegen.values import I64, POINTER, U8, Type, Value, type_of
+from rushlight.graph.dtypes import DType
+from rushlight.planner.access import POSITIONS, Access
+
+# Every kernel is `void(parameters, task, scratch)`.
+KERNEL_TYPES = (POINTER, I64, POINTER)
+# Work is counted in rough cycles. Less than this does not repay waking another core's cache.
+PARALLEL_FROM = 8_000
+# Threads get several tasks each, so that one which falls behind can be relieved of some...
+TASKS_PER_THREAD = 4
+# ...and no task is longer than this, so that Ctrl-C is heard.
+LONGEST_TASK = 50_000_000
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A parameter that is known when compiling."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function that kernels share, and so is compiled once: `emit(k, *options)` writes it."""
+
+    emit: Callable[..., None]
+    types: tuple[Type, ...]
+    options: tuple[Hashable, ...]
+
+    def load(self) -> jit.Function:
+        return jit.function(self.emit, self.types, *self.options)
+
+
+class Operand(NamedTuple):
+    """An access as parameters. The address of `POSITIONS` is a plain number."""
+
+    address: Any
+    strides: tuple[Any, ...]
+    indexed: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, access: Access, vector_axis: int | None = None) -> Operand:
+        """Code depends on whether the stride along `vector_axis` is 0, 1 or something else."""
+        strides: list[Any] = list(access.strides)
+        if vector_axis is not None and strides[vector_axis] in (0, 1):
+            strides[vector_axis] = Fixed(strides[vector_axis])
+        return cls(access, tuple(strides), access.indexed or ())
+
+
+@dataclass
+class Launch:
+    """`tasks` independent calls of the kernel that `emit(k, parameters, task, scratch)` writes."""
+
+    emit: Callable[[KernelBuilder, Any, Value, Pointer], None]
+    parameters: tuple[Any, ...]
+    tasks: int
+    cycles: float
+    scratch_bytes: int = 0
+
+    @property
+    def routine(self) -> Routine:
+        return Routine(_emit_kernel, KERNEL_TYPES, (self.emit, _outline(self.parameters)))
+
+    def values(self) -> Iterator[int | Access | Routine]:
+        """The parameters that are passed at run time, in order."""
+        return _leaves(self.parameters)
+
+
+def task_count(cycles: float, threads: int) -> int:
+    """How many tasks to cut work into, where cutting it costs nothing."""
+    shared = 1 if cycles < PARALLEL_FROM or threads == 1 else threads
+    if shared > 1:
+        shared *= min(TASKS_PER_THREAD, max(int(cycles / (threads * PARALLEL_FROM)), 1))
+        shared = min(shared, int(2 * cycles / PARALLEL_FROM))
+    return max(shared, threads * int(cycles / LONGEST_TASK))
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b
+
+
+def round_up(a: int, multiple: int) -> int:
+    return -(-a // multiple) * multiple
+
+
+def _leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, tuple):
+        for branch in tree:
+            yield from _leaves(branch)
+    elif not isinstance(tree, Fixed):
+        yield tree
+
+
+def _rebuilt(tree: Any, change: Callable[[Any], Any]) -> Any:
+    if not isinstance(tree, tuple):
+        return change(tree)
+    branches = [_rebuilt(branch, change) for branch in tree]
+    return type(tree)(*branches) if hasattr(tree, "_fields") else tuple(branches)
+
+
+def _outline(parameters: Any) -> Any:
+    def kind_of(leaf: Any) -> Any:
+        if isinstance(leaf, Access):
+            return int if leaf.block is POSITIONS else leaf.block.dtype
+        return leaf if isinstance(leaf, Fixed) else Routine if isinstance(leaf, Routine) else int
+
+    return _rebuilt(parameters, kind_of)
+
+
+def _emit_kernel(k: KernelBuilder, emit: Callable[..., None], outline: Any) -> None:
+    table, task, scratch = k.arguments
+    words, places = Pointer(table, I64), count()
+
+    def load(kind: Any) -> Any:
+        if isinstance(kind, Fixed):
+            return kind.value
+        word = words[next(places)]
+        if isinstance(kind, DType):
+            return Pointer(word, type_of(kind))
+        return word.to(POINTER) if kind is Routine else word
+
+    emit(k, _rebuilt(outline, load), task, Pointer(scratch, U8))

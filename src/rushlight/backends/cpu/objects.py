@@ -1,0 +1,108 @@
+"""Object code for a module of IR, from the disk cache or from LLVM."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from rushlight.backends.cpu.machine import Machine
+
+# The folder has 256 parts, each of at most this many entries of a few kilobytes.
+ENTRIES_PER_PART = 128
+# Part of every key. Change it with anything below that changes the code for the same IR.
+_PIPELINE = "1"
+_DIGEST_BYTES = 32
+
+
+@dataclass
+class Counters:
+    """Where this process got its machine code."""
+
+    compiled: int = 0
+    read_from_disk: int = 0
+
+
+counters = Counters()
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("RUSHLIGHT_CACHE_DIR"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("rushlight", appauthor=False)
+
+
+def object_code(ir: str, machine: Machine) -> bytes:
+    identity = (ir, machine.cpu, machine.feature_string, llvm.llvm_version_info, _PIPELINE)
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    path = cache_directory() / "kernels" / key[:2] / key[2:]
+    # A cache that cannot be read or written costs time and nothing else.
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _checksum(key, entry[_DIGEST_BYTES:]):
+            counters.read_from_disk += 1
+            return entry[_DIGEST_BYTES:]
+    code = compile_ir(ir, machine)
+    with suppress(OSError):
+        _write(path, _checksum(key, code) + code)
+    return code
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def _write(path: Path, entry: bytes) -> None:
+    """Write by renaming, so that no process sees half an entry. The oldest ones make room."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    others = list(path.parent.iterdir())
+    if len(others) >= ENTRIES_PER_PART:
+        others.sort(key=lambda other: other.stat().st_mtime)
+        for old in others[: len(others) - ENTRIES_PER_PART * 3 // 4]:
+            old.unlink(missing_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(entry)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+@cache
+def target_machine(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=machine.feature_string, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimized(ir: str, machine: Machine) -> Any:
+    """The templates emit the vectors and loops that they want, so a few clean-ups are enough."""
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.data_layout = str(target_machine(machine).target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(
+        module,
+        llvm.create_pass_builder(target_machine(machine), llvm.create_pipeline_tuning_options(0)),
+    )
+    return module
+
+
+def compile_ir(ir: str, machine: Machine) -> bytes:
+    counters.compiled += 1
+    code: bytes = target_machine(machine).emit_object(optimized(ir, machine))
+    return code

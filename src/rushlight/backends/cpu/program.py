@@ -1,0 +1,161 @@
+"""Linking a plan: its kernels, compiled, in the table that the runner reads."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight.backends.cpu import jit, runner
+from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch, Routine, round_up
+from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.runner import Patch, Step
+from rushlight.backends.cpu.templates import contraction, rows
+from rushlight.planner import Plan
+from rushlight.planner.access import POSITIONS, Access, Block
+from rushlight.planner.kernels import ContractionKernel, Kernel, LibraryKernel, LoopKernel
+
+# The runner returns to Python after about this many cycles on each thread, a twentieth of a second.
+SLICE_CYCLES = 150_000_000
+
+TEMPLATES: dict[type[Kernel], Callable[[Any, Machine, int], Launch]] = {
+    LoopKernel: rows.schedule,
+    ContractionKernel: contraction.schedule,
+}
+
+
+@dataclass(frozen=True)
+class _Word:
+    """The address of a word of the program, which is known once the program has its memory."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Place:
+    """`*base + offset` bytes, plus `scale` times the int64 at each of the `shifts`."""
+
+    base: _Word
+    offset: int = 0
+    shifts: tuple[tuple[Place, int], ...] = ()
+
+
+Locate = Callable[[Block], Place]
+
+
+class Program:
+    """The words of a linked plan.
+
+    After the header come the *bases* that each run fills in: the arguments (an address, or a
+    number itself), the new results and the arena. Parameters, patches and steps follow.
+    """
+
+    def __init__(self, plan: Plan, machine: Machine, threads: int) -> None:
+        self._machine, self.threads = machine, threads
+        homes = (plan.memory.home(result.block) for result in plan.results)
+        self.new_results = [home for home in dict.fromkeys(homes) if home.kind == "computed"]
+        given = [*plan.arguments, *self.new_results]
+        self._words: list[int | _Word] = [0] * (runner.HEADER_WORDS + len(given) + 1)
+        self._bases = {block: _Word(at) for at, block in enumerate(given, runner.HEADER_WORDS)}
+        self._arena = Place(_Word(len(self._words) - 1))
+        self._zero, self._origin = self._append([0]), self._append([_Word(0)])
+        self._functions: list[jit.Function] = []
+        self._steps: list[Step] = []
+        # For each step, its kernel and where its parameters begin.
+        self.kernels: list[tuple[Kernel, int]] = []
+        self.counters: list[int] = []
+        self.scratch_bytes = 0
+        self.is_parallel = False
+
+        locate = self._locator(plan, self._arena, self._given)
+        for kernel in plan.kernels[: plan.memory.reversible]:
+            self._link(kernel, locate)
+        self.reversible_steps = len(self._steps)
+        for kernel in plan.kernels[plan.memory.reversible :]:
+            self._link(kernel, locate)
+
+        self._words[runner.COUNT] = self.step_count = len(self._steps)
+        self._words[runner.STEPS] = self._append([word for step in self._steps for word in step])
+        self.words = (ctypes.c_int64 * len(self._words))()
+        self.address = ctypes.addressof(self.words)
+        self.words[:] = [
+            self.address + 8 * w.index if isinstance(w, _Word) else w for w in self._words
+        ]
+        del self._words, self._steps
+
+    def _append(self, words: Sequence[int | _Word]) -> _Word:
+        self._words += words
+        return _Word(len(self._words) - len(words))
+
+    def _given(self, block: Block) -> Place:
+        base = self._bases[block]
+        return Place(self._origin, 8 * base.index) if block.kind == "number" else Place(base)
+
+    def _locator(self, plan: Plan, arena: Place, outside: Locate) -> Locate:
+        def locate(block: Block) -> Place:
+            home = plan.memory.home(block)
+            if home in plan.memory.arena_offsets:
+                return Place(arena.base, arena.offset + plan.memory.arena_offsets[home])
+            return Place(self._zero) if block is POSITIONS else outside(home)
+
+        return locate
+
+    def _place_of(self, access: Access, locate: Locate) -> Place:
+        start = locate(access.block)
+        size = 1 if access.block is POSITIONS else access.block.dtype.itemsize
+        shifts = [
+            (self._place_of(Access(shift.block, (), shift.offset), locate), shift.stride * size)
+            for shift in access.shifts
+        ]
+        return Place(start.base, start.offset + access.offset * size, (*start.shifts, *shifts))
+
+    def _parameters(
+        self, values: Sequence[int | Access | Routine], locate: Locate
+    ) -> tuple[_Word, _Word, _Word]:
+        """Add parameters and their patches. Gives where those begin, and where the patches end."""
+        first = self._append([0 if isinstance(x, Access) else self._number(x) for x in values])
+        patches = _Word(len(self._words))
+        for at, x in enumerate(values, first.index):
+            if isinstance(x, Access):
+                self._patch(_Word(at), self._place_of(x, locate))
+        return first, patches, _Word(len(self._words))
+
+    def _patch(self, word: _Word, place: Place) -> None:
+        self._append(Patch(word, place.base, place.offset, 0))
+        for source, scale in place.shifts:
+            assert not source.shifts
+            self._append(Patch(word, source.base, source.offset, scale))
+
+    def _number(self, x: int | Routine) -> int:
+        if isinstance(x, int):
+            return x
+        self._functions.append(x.load())
+        return self._functions[-1].address
+
+    def _add_step(self, kernel: Kernel, step: Step) -> None:
+        self._steps.append(step)
+        self.kernels.append((kernel, step.parameters.index))
+
+    def _link(self, kernel: Kernel, locate: Locate) -> None:
+        if isinstance(kernel, LibraryKernel):
+            parameters, *patches = self._parameters((*kernel.inputs, *kernel.outputs), locate)
+            self._add_step(kernel, Step(runner.CALL_PYTHON, parameters, 0, 0, *patches, 0, False))
+            return
+        launch = TEMPLATES[type(kernel)](kernel, self._machine, self.threads)
+        function = self._number(launch.routine)
+        parameters, *patches = self._parameters(list(launch.values()), locate)
+        self.scratch_bytes = max(self.scratch_bytes, round_up(launch.scratch_bytes + 128, 128))
+        is_parallel = self.threads > 1 and launch.tasks > 1 and launch.cycles >= PARALLEL_FROM
+        self.is_parallel |= is_parallel
+        # A long kernel is several steps, between which Ctrl-C is heard.
+        each = launch.cycles / launch.tasks / self.threads
+        most = round_up(int(SLICE_CYCLES / each) + 1, self.threads)
+        for first in range(0, launch.tasks, most):
+            tasks = min(most, launch.tasks - first)
+            self._add_step(
+                kernel,
+                Step(
+                    function, parameters, first, tasks, *patches, int(each * tasks) + 1, is_parallel
+                ),
+            )

@@ -1,0 +1,163 @@
+"""A kernel's body at one point of its loops, which every template evaluates in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.backends.cpu.codegen import casts, pointwise
+from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.pointers import Pointer, dot
+from rushlight.backends.cpu.codegen.values import I64, Int, Value, type_of
+from rushlight.backends.cpu.launch import Operand
+from rushlight.backends.reference.primitives import number_as_array
+from rushlight.graph.dtypes import DType
+from rushlight.graph.pointwise import TABLE
+from rushlight.planner.kernels import WRITES, Body, Instruction
+
+Values = dict[int, Value]
+# A body at least this long is emitted once, with masks, where the machine has cheap ones.
+_LONG_BODY = 24
+
+
+def step_cost(step: Instruction) -> int:
+    """Roughly, in instructions."""
+    if step.op in TABLE:
+        return TABLE[step.op].cost
+    return 0 if step.op == "literal" else 8 if step.op == "load" and step.args else 1
+
+
+def body_cycles(body: Body) -> float:
+    """Roughly how long one vector takes."""
+    return sum(2 if step.op in ("load", *WRITES) else step_cost(step) / 2 for step in body)
+
+
+def literal(k: KernelBuilder, number: Any, dtype: DType) -> Value:
+    if dtype.is_half:
+        with np.errstate(over="ignore"):
+            number = int(number_as_array(number, dtype).view(np.uint16))
+    return k.constant(type_of(dtype), number)
+
+
+class BodyEmitter:
+    """Evaluates steps with vectors along one axis. What does not vary along it stays scalar."""
+
+    def __init__(
+        self, k: KernelBuilder, body: Body, operands: Sequence[Operand], axis: int, lanes: int
+    ) -> None:
+        self.k, self.body, self.lanes = k, body, lanes
+        self._operands, self._axis = operands, axis
+        self._varies: list[bool] = []
+        for step in body:
+            if step.op in ("load", "position"):
+                own = not self._is_fixed(operands[int(step.detail)], 0)
+            else:
+                own = step.op in ("product", "reduce", "scan", *WRITES)
+            self._varies.append(own or any(self._varies[arg] for arg in step.args))
+
+    def _is_fixed(self, operand: Operand, *strides: int) -> bool:
+        stride = operand.strides[self._axis]
+        return isinstance(stride, int) and stride in strides
+
+    def needed(self, goals: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+        """The steps that lead from `known` to `goals`, with the writes last."""
+        wanted, known = set(goals), set(known)
+        for at in reversed(range(len(self.body))):
+            if at in wanted and at not in known:
+                wanted.update(self.body[at].args)
+        # A result may take the place of an operand, so every load must come first.
+        return sorted(wanted - known, key=lambda at: (self.body[at].op in WRITES, at))
+
+    def sweep(
+        self,
+        goals: Iterable[int],
+        index: Sequence[Int],
+        span: tuple[Int, Int],
+        known: Values | None = None,
+        provided: dict[int, Callable[[Value], Value]] | None = None,
+        finish: Callable[[Values, Value, Value | None], None] | None = None,
+    ) -> None:
+        """Evaluate `goals` for each vector in `span` of the vector axis, at `index` on the others.
+
+        Steps that are `known` have their scalar already; those `provided` are fetched by position.
+        `finish(values, position, mask)` ends each turn.
+        """
+        goals, fixed, provided = list(goals), dict(known or {}), provided or {}
+        steps = self.needed(goals, [*fixed, *provided])
+        used = {*goals, *(arg for at in steps for arg in self.body[at].args)}
+        point = list(index)
+        self.evaluate([at for at in steps if not self._varies[at]], fixed, point, 1)
+
+        def turn(position: Value, mask: Value | None) -> None:
+            values = fixed | {at: fetch(position) for at, fetch in provided.items() if at in used}
+            point[self._axis] = position
+            self.evaluate([at for at in steps if self._varies[at]], values, point, self.lanes, mask)
+            if finish is not None:
+                finish(values, position, mask)
+
+        is_dense = all(self._is_fixed(operand, 0, 1) for operand in self._operands)
+        is_long = sum(step_cost(self.body[at]) for at in steps if self._varies[at]) >= _LONG_BODY
+        once = self.k.machine.has_masks and is_dense and is_long
+        self.k.vector_loop(*span, self.lanes, turn, always_masked=once)
+
+    def evaluate(
+        self,
+        steps: Iterable[int],
+        values: Values,
+        index: Sequence[Int],
+        lanes: int,
+        mask: Value | None = None,
+    ) -> None:
+        """Add `steps` to `values`, for `lanes` elements from `index` on."""
+        for at in steps:
+            step = self.body[at]
+            args = [values[arg] for arg in step.args]
+            if step.op in ("load", "position", *WRITES):
+                values[at] = self._access(step, args, index, lanes, mask)
+            elif step.op == "literal":
+                number = float(step.detail) if step.dtype.is_float else int(step.detail)
+                values[at] = literal(self.k, number, step.dtype)
+            elif step.op == "cast":
+                values[at] = casts.convert(args[0], self.body[step.args[0]].dtype, step.dtype)
+            elif step.op == "bitcast":
+                values[at] = args[0].bits_as(type_of(step.dtype))
+            else:
+                values[at] = pointwise.apply(step.op, self.body[step.args[-1]].dtype, *args)
+
+    def _access(
+        self,
+        step: Instruction,
+        args: list[Value],
+        index: Sequence[Int],
+        lanes: int,
+        mask: Value | None,
+    ) -> Value:
+        k, operand = self.k, self._operands[int(step.detail)]
+        place, stride = operand.address + dot(index, operand.strides), operand.strides[self._axis]
+        chosen = self._chosen(operand, args[-1]) if operand.indexed else None
+        is_scattered = chosen is not None and chosen.type.lanes > 1
+        if self._is_fixed(operand, 0) and not is_scattered:
+            lanes, mask = 1, None
+        if step.op == "position":
+            position: Value = place if lanes == 1 else k.vector(I64, range(lanes)) * stride + place
+            return position
+        assert isinstance(place, Pointer)
+        if chosen is not None:
+            place += chosen + k.vector(I64, range(lanes)) * stride if is_scattered else chosen
+        if step.op == "load":
+            return place.load(lanes, mask, stride)
+        value = k.splat(args[0], lanes)
+        if step.op == "accumulate":
+            value = pointwise.apply("add", step.dtype, place.load(lanes, mask, stride), value)
+        place.store(value, mask, stride)
+        return value
+
+    def _chosen(self, operand: Operand, index: Value) -> Value:
+        """The offset of `index` along the indexed axis, which it cannot leave."""
+        k, (length, stride) = self.k, operand.indexed
+        offset: Value = (
+            k.smaller(k.larger(k.select(index < 0, index + length, index), 0), length - 1) * stride
+        )
+        return offset

@@ -1,0 +1,259 @@
+"""The map and row templates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+from rushlight.backends.cpu.codegen import pointwise
+from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.loops import each_point, nested
+from rushlight.backends.cpu.codegen.pointers import Pointer
+from rushlight.backends.cpu.codegen.values import Int, Value, type_of
+from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
+from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.templates.body import (
+    BodyEmitter,
+    Values,
+    body_cycles,
+    literal,
+    step_cost,
+)
+from rushlight.graph.dtypes import INTEGER_RANGES
+from rushlight.planner.kernels import WRITES, Body, Instruction, LoopKernel
+
+# A value that a later pass over the row needs is kept if it costs more instructions than this.
+_RECOMPUTED = 6
+# Across rows, so many running totals are kept at a time, which stay in the first-level cache.
+_TOTALS = 1024
+# Tasks that share a row meet at a multiple of this many elements, and so not within a cache line.
+_SEAM = 64
+# What starting on a row costs, in cycles.
+_ROW_CYCLES = 12
+
+
+class Parameters(NamedTuple):
+    body: Any
+    operands: tuple[Operand, ...]
+    # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
+    rows: tuple[Any, ...]
+    row_count: Any
+    rows_per_task: Any
+    columns: Any
+    columns_per_task: Any
+    inner: tuple[Any, ...]
+    # The size of each array in scratch memory.
+    array_bytes: Any
+
+
+def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
+    body, along = kernel.body, kernel.along
+    axis = len(kernel.shape if along else kernel.outer) - 1
+    accesses = kernel.operands
+    if kernel.shape[axis] == 1:
+        accesses = tuple(
+            x.with_strides((*x.strides[:axis], 1, *x.strides[axis + 1 :])) for x in accesses
+        )
+    rows, columns = (kernel.outer, 1) if along else (kernel.outer[:-1], kernel.outer[-1])
+    runs = prod(kernel.shape) // kernel.shape[axis]
+    lanes = _lanes(body, machine) if along else machine.lanes
+    cycles = runs * (ceil_div(kernel.shape[axis], lanes) * body_cycles(body) + _ROW_CYCLES)
+
+    tasks, row_count = task_count(cycles, threads), prod(rows)
+    rows_per_task = ceil_div(row_count, tasks)
+    columns_per_task = round_up(ceil_div(columns, ceil_div(tasks, row_count)), _SEAM)
+    if along:
+        arrays, length = len(_passes(body)[1]), prod(kernel.inner)
+    else:
+        arrays = sum(step.op in ("reduce", "scan") for step in body)
+        length = columns_per_task = min(columns_per_task, _TOTALS) if arrays else columns_per_task
+    array_bytes = round_up(8 * (length + machine.lanes), 64) if arrays else 0
+    parameters = Parameters(
+        Fixed(body),
+        tuple(Operand.of(access, axis) for access in accesses),
+        rows,
+        row_count,
+        rows_per_task,
+        columns,
+        columns_per_task,
+        kernel.inner,
+        array_bytes,
+    )
+    tasks = ceil_div(row_count, rows_per_task) * ceil_div(columns, columns_per_task)
+    return Launch(
+        _emit_along if along else _emit_across, parameters, tasks, cycles, arrays * array_bytes
+    )
+
+
+def _lanes(body: Body, machine: Machine) -> int:
+    """Along a row, each step of a scan or a scatter depends on the one before."""
+    in_order = any(step.op == "scan" or (step.op in WRITES and len(step.args) > 1) for step in body)
+    return 1 if in_order else machine.lanes
+
+
+def _identity(k: KernelBuilder, step: Instruction, lanes: int) -> Value:
+    """The value that `step` starts from."""
+    low, high = (
+        (-math.inf, math.inf) if step.dtype.is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
+    )
+    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
+    return k.splat(literal(k, start, step.dtype), lanes)
+
+
+def _combine(step: Instruction, total: Value, value: Value) -> Value:
+    # In this order, the check that `maximum` makes for NaN does not wait for the total.
+    return pointwise.apply(str(step.detail), step.dtype, value, total)
+
+
+def _steps(body: Body, *ops: str) -> list[int]:
+    return [at for at, step in enumerate(body) if step.op in ops]
+
+
+def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+    """Vectors hold neighbouring rows, whose running totals are arrays. A map has none."""
+    body, lanes = p.body, k.machine.lanes
+    emitter = BodyEmitter(k, body, p.operands, len(p.rows), lanes)
+    column_tasks = ceil_div(p.columns, p.columns_per_task)
+    first_row, first = (
+        task // column_tasks * p.rows_per_task,
+        task % column_tasks * p.columns_per_task,
+    )
+    span = first, k.smaller(first + p.columns_per_task, p.columns)
+    totals = {
+        at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) + -first
+        for n, at in enumerate(_steps(body, "reduce", "scan"))
+    }
+    fetch: dict[int, Callable[[Value], Value]] = {
+        at: partial(_load_at, array, lanes) for at, array in totals.items()
+    }
+
+    def add_to_totals(values: Values, position: Value, mask: Value | None) -> None:
+        for at, array in totals.items():
+            (array + position).store(
+                _combine(body[at], fetch[at](position), values[body[at].args[0]])
+            )
+
+    inner_writes = [at for at in _steps(body, *WRITES) if not body[at].per_row]
+    row_writes = [at for at in _steps(body, *WRITES) if body[at].per_row]
+    with each_point(
+        k, p.rows, first_row, k.smaller(first_row + p.rows_per_task, p.row_count)
+    ) as row:
+        for at, array in totals.items():
+            with k.loop(*span, lanes) as position:
+                (array + position).store(_identity(k, body[at], lanes))
+        with nested(k, p.inner) as inner:
+            index, summands = [*row, 0, *inner], [body[at].args[0] for at in totals]
+            if _steps(body, "scan"):
+                emitter.sweep(summands, index, span, finish=add_to_totals)
+                emitter.sweep(inner_writes, index, span, provided=fetch)
+            else:
+                emitter.sweep(summands + inner_writes, index, span, finish=add_to_totals)
+        if row_writes:
+            emitter.sweep(row_writes, [*row, 0, *[0] * len(p.inner)], span, provided=fetch)
+
+
+def _load_at(array: Pointer, lanes: int, position: Value) -> Value:
+    return (array + position).load(lanes)
+
+
+def _passes(body: Body) -> tuple[list[list[int]], dict[int, int]]:
+    """The reductions and writes of each pass over a row, and the pass that keeps each kept value."""
+    level: list[int] = []
+    for step in body:
+        level.append(max((level[arg] for arg in step.args), default=0) + (step.op == "reduce"))
+    passes: list[list[int]] = [[] for _ in range(max(level) + 1)]
+    for at, step in enumerate(body):
+        if step.op == "reduce" or (step.op in WRITES and not step.per_row):
+            passes[level[at] - (step.op == "reduce")].append(at)
+
+    first_pass: dict[int, int] = {}
+    kept: dict[int, int] = {}
+
+    def cost(at: int) -> int:
+        step = body[at]
+        return (
+            0
+            if step.per_row
+            else 1
+            if at in kept
+            else step_cost(step) + sum(costs[a] for a in step.args)
+        )
+
+    for number, goals in enumerate(passes):
+        costs: list[int] = []
+        for at in range(len(body)):
+            costs.append(cost(at))
+        wanted = {arg for goal in goals for arg in body[goal].args}
+        for at in reversed(range(len(body))):
+            if at in wanted and not body[at].per_row and at not in kept:
+                if first_pass.setdefault(at, number) < number and costs[at] > _RECOMPUTED:
+                    kept[at] = first_pass[at]
+                else:
+                    wanted.update(body[at].args)
+    return [goals for goals in passes if goals], {
+        at: sum(map(bool, passes[:number])) for at, number in kept.items()
+    }
+
+
+def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+    """Vectors hold neighbouring elements of one row, which is passed over as often as needed."""
+    body, lanes = p.body, _lanes(p.body, k.machine)
+    emitter = BodyEmitter(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes)
+    passes, kept = _passes(body)
+    arrays = {
+        at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) for n, at in enumerate(kept)
+    }
+
+    def pass_over(row: list[Value], number: int, known: Values) -> None:
+        goals = passes[number]
+        folds = [at for at in goals if body[at].op == "reduce"] + _steps(body, "scan")
+        totals = {at: k.variable(_identity(k, body[at], lanes)) for at in folds}
+        to_keep = [at for at in kept if kept[at] == number]
+        writes = [at for at in goals if at not in totals]
+        with nested(k, p.inner[:-1]) as inner:
+            start: Int = 0
+            for position, extent in zip(inner, p.inner[1:], strict=True):
+                start = (start + position) * extent
+            index = [*row, *inner, 0]
+
+            def finish(values: Values, position: Value, mask: Value | None) -> None:
+                for at in to_keep:
+                    (arrays[at] + start + position).store(k.splat(values[at], lanes))
+                for at, total in totals.items():
+                    combined = _combine(body[at], total.get(), values[body[at].args[0]])
+                    total.set(combined if mask is None else k.select(mask, combined, total.get()))
+                    if body[at].op == "scan":
+                        values[at] = combined
+                        emitter.evaluate(
+                            emitter.needed(writes, values), values, [*index[:-1], position], 1
+                        )
+
+            earlier: dict[int, Callable[[Value], Value]] = {
+                at: partial(_load_at, arrays[at] + start, lanes) for at in kept if kept[at] < number
+            }
+            wanted = (
+                [body[at].args[0] for at in folds]
+                + to_keep
+                + ([] if _steps(body, "scan") else writes)
+            )
+            emitter.sweep(wanted, index, (0, p.inner[-1]), known, earlier, finish)
+        for at, total in totals.items():
+            known[at] = k.fold_lanes(total.get(), partial(_combine, body[at]))
+
+    first_row = task * p.rows_per_task
+    with each_point(
+        k, p.rows, first_row, k.smaller(first_row + p.rows_per_task, p.row_count)
+    ) as row:
+        known: Values = {}
+        origin = [*row, *[0] * len(p.inner)]
+        for number in range(len(passes) + 1):
+            ready = set(known)
+            for at, step in enumerate(body):
+                if step.per_row and step.op != "reduce" and ready.issuperset(step.args):
+                    ready.add(at)
+            emitter.evaluate(sorted(ready - set(known)), known, origin, 1)
+            if number < len(passes):
+                pass_over(row, number, known)

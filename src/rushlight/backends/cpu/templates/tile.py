@@ -1,0 +1,165 @@
+"""The register tile that every contraction runs on, and the packing that feeds it.
+
+Both are routines of their own, so they are compiled once and not for each epilogue.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.pointers import Pointer
+from rushlight.backends.cpu.codegen.values import I64, POINTER, Type, Value
+from rushlight.backends.cpu.launch import Routine, ceil_div
+from rushlight.backends.cpu.machine import Machine
+
+# Each row of the left operand takes a general register, and x86-64 has no more to spare.
+_MAX_ROWS = 10
+
+
+class Tile(NamedTuple):
+    """`rows` by `vectors * lanes` sums of type `element`."""
+
+    element: Type
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def best_for(cls, element: Type, rows: int, columns: int, machine: Machine) -> Tile:
+        lanes = machine.vector_bytes * 8 // element.bits
+        needed = ceil_div(columns, lanes)
+        spare = 1 if machine.has_fma else 2
+
+        def tallest(vectors: int) -> Tile:
+            most = min((machine.registers - vectors - spare) // vectors, _MAX_ROWS)
+            return cls(element, most // 2 * 2, vectors, lanes)
+
+        def cycles(tile: Tile) -> float:
+            heights = [
+                (tile.rows, rows // tile.rows),
+                (tile.shortened(rows).rows, rows % tile.rows > 0),
+            ]
+            widths = [
+                (tile.vectors, needed // tile.vectors),
+                (needed % tile.vectors, needed % tile.vectors > 0),
+            ]
+            return sum(
+                m * n * _step_cycles(height, width) for height, m in heights for width, n in widths
+            )
+
+        return min(map(tallest, range(machine.registers // 8, 0, -1)), key=cycles)
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def shortened(self, rows: int) -> Tile:
+        """The tile for the last of `rows`. Only even heights exist, which halves their number."""
+        return self._replace(rows=((rows - 1) % self.rows + 2) // 2 * 2)
+
+    def narrowed(self, columns: int) -> Tile:
+        """The tile for the last of `columns`."""
+        return self._replace(vectors=(columns - 1) % self.columns // self.lanes + 1)
+
+    @property
+    def routine(self) -> Routine:
+        return Routine(
+            _emit_tile, (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64), (self,)
+        )
+
+    def packer(self, *, transposes: bool) -> Routine:
+        emit = _emit_transposing_pack if transposes else _emit_pack
+        return Routine(emit, (POINTER, I64, I64, I64, POINTER, I64), (self.element, self.lanes))
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    """Two multiply-adds and two loads a cycle, with a latency of four. Loads are never quite free."""
+    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 20
+
+
+def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
+    """Multiply some rows by a panel, keeping all of the tile's sums in registers.
+
+    Each row is `runs` stretches of `length` elements, `left_step` apart, that begin at `starts`.
+    With `adds`, the sums are added to what `result` holds.
+    """
+    rows, starts, runs, length, left_step, panel, panel_step, result, result_step, adds = (
+        k.arguments
+    )
+    left = [Pointer(Pointer(rows, POINTER)[i], tile.element) for i in range(tile.rows)]
+    zero = k.constant(tile.element.times(tile.lanes), 0)
+    sums = {(i, j): k.variable(zero) for i in range(tile.rows) for j in range(tile.vectors)}
+
+    right = k.variable(panel)
+    with k.loop(runs) as run:
+        offset = k.variable(Pointer(starts, I64)[run])
+        with k.loop(length):
+            line = Pointer(right.get(), tile.element)
+            columns = [(line + j * tile.lanes).load(tile.lanes) for j in range(tile.vectors)]
+            for i, row in enumerate(left):
+                factor = k.splat(row[offset.get()], tile.lanes)
+                for j, column in enumerate(columns):
+                    sums[i, j].set(k.fma(factor, column, sums[i, j].get()))
+            right.set((line + panel_step).address)
+            offset.set(offset.get() + left_step)
+
+    places = {
+        (i, j): Pointer(result, tile.element) + result_step * i + j * tile.lanes for i, j in sums
+    }
+    with k.when(adds.differs(0)):
+        for at, total in sums.items():
+            total.set(total.get() + places[at].load(tile.lanes))
+    for at, total in sums.items():
+        places[at].store(total.get())
+
+
+def _emit_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
+    """Copy a matrix, whose rows are contiguous and `step` apart, into panels of `width` columns."""
+    source, step, depth, columns, panels, width = k.arguments
+    with k.loop(depth) as row, k.loop(0, columns, width) as first:
+        read = Pointer(source, element) + (row * step + first)
+        written = Pointer(panels, element) + (first * depth + row * width)
+        k.vector_loop(
+            0,
+            k.smaller(width, columns - first),
+            lanes,
+            lambda at, mask: (written + at).store((read + at).load(lanes, mask)),
+        )
+
+
+def _emit_transposing_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
+    """The same for a matrix whose columns are contiguous and `step` apart, a square at a time."""
+    source, step, depth, columns, panels, width = k.arguments
+    with (
+        k.loop(0, columns, width) as first,
+        k.loop(first, k.smaller(first + width, columns), lanes) as column,
+    ):
+        # Past the last column, the last is repeated; nothing reads those sums.
+        reads = [
+            Pointer(source, element) + k.smaller(column + j, columns - 1) * step
+            for j in range(lanes)
+        ]
+        written = Pointer(panels, element) + (first * depth + column - first)
+        whole = depth & -lanes
+        with k.loop(0, whole, lanes) as row:
+            square = transposed(k, [(read + row).load(lanes) for read in reads])
+            for i, line in enumerate(square):
+                (written + (row + i) * width).store(line)
+        with k.loop(whole, depth) as row:
+            (written + row * width).store(k.gather_lanes([read[row] for read in reads]))
+
+
+def transposed(k: KernelBuilder, square: list[Value]) -> list[Value]:
+    """Interleaving the two halves `log2(n)` times transposes `n` vectors of `n` lanes."""
+    n = len(square)
+    halves = [
+        [lane for i in range(start, start + n // 2) for lane in (i, i + n)] for start in (0, n // 2)
+    ]
+    for _ in range(n.bit_length() - 1):
+        square = [
+            k.shuffle(square[i], square[i + n // 2], picks)
+            for i in range(n // 2)
+            for picks in halves
+        ]
+    return square

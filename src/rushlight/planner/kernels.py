@@ -1,0 +1,216 @@
+"""Kernels as back ends receive them: what to compute, over which loops, on which memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar, NamedTuple
+
+from rushlight.graph.dtypes import DType
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import Shape, Strides
+from rushlight.planner.access import Access
+
+
+class Instruction(NamedTuple):
+    """One step of a kernel's body. `args` are the positions of earlier steps.
+
+    | `op`               | `args`       | `detail`        | meaning                                  |
+    |--------------------|--------------|-----------------|------------------------------------------|
+    | a pointwise name   | operands     |                 | that row of the table                    |
+    | `cast`, `bitcast`  | value        |                 | conversion to `dtype`                    |
+    | `literal`          |              | its `repr`      | a constant                               |
+    | `load`             | (index)      | operand         | an element, or with an index a gather    |
+    | `position`         |              | operand         | the element's offset itself, as int64    |
+    | `product`          |              |                 | the contraction's sum                    |
+    | `reduce`, `scan`   | value        | pointwise name  | combined over the inner loops, in `dtype` |
+    | `store`            | value, (index) | operand       | a write, or with an index a scatter      |
+    | `accumulate`       | value, index | operand         | a scatter that adds                      |
+
+    Indices count from the end when negative, and are then clamped.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    detail: int | str = 0
+    # Whether it is done once for each row, outside the inner loops.
+    per_row: bool = False
+
+
+Body = tuple[Instruction, ...]
+WRITES = ("store", "accumulate")
+
+
+@dataclass(eq=False, kw_only=True)
+class Kernel:
+    kind: ClassVar[str]
+
+    # The nodes of the job's graph that it works on, and the primitives that it holds.
+    nodes: tuple[Node, ...] = ()
+    operations: tuple[str, ...] = ()
+    # Why its consumers are not part of it.
+    reason: str = ""
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        raise NotImplementedError
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        raise NotImplementedError
+
+    @property
+    def may_raise(self) -> bool:
+        return False
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @property
+    def bytes_moved(self) -> int:
+        """The bytes that it reads and writes, counting each once."""
+        return sum(block.nbytes for block in {x.block for x in (*self.reads, *self.writes)})
+
+
+@dataclass(eq=False)
+class BodyKernel(Kernel):
+    """A kernel that runs `body` at each point of `shape`, over which `operands` have strides."""
+
+    body: Body
+    operands: tuple[Access, ...]
+
+    def _operands_of(self, *ops: str) -> tuple[Access, ...]:
+        return tuple(self.operands[int(step.detail)] for step in self.body if step.op in ops)
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return self._operands_of("load", "position")
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return self._operands_of(*WRITES)
+
+    @property
+    def flops(self) -> int:
+        free = ("literal", "load", "position", "product", "store")
+        return prod(self.shape) * sum(not (step.op in free or step.per_row) for step in self.body)
+
+    @property
+    def bytes_moved(self) -> int:
+        touched: dict[object, int] = {}
+        for access in self._operands_of("load", *WRITES):
+            count = prod(self.shape) if access.indexed else access.footprint(self.shape)
+            total = touched.get(access.block, 0) + count * access.block.dtype.itemsize
+            touched[access.block] = min(total, access.block.nbytes)
+        return sum(touched.values())
+
+
+@dataclass(eq=False)
+class LoopKernel(BodyKernel):
+    """For each *row* (a point of `outer`), passes over `inner` that combine its elements.
+
+    Rows are independent. With no inner loops this is a map. Vectors run along the last inner
+    loop if `along`, and otherwise across rows, on the last outer loop. `outer` is never empty.
+    """
+
+    outer: Shape
+    inner: Shape
+    along: bool
+    is_copy: bool = False
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return "row" if self.inner else "map"
+
+    @property
+    def shape(self) -> Shape:
+        return self.outer + self.inner
+
+
+@dataclass(frozen=True)
+class Product:
+    """`sum over depth of left * right` at each point of a loop space that ends with the columns.
+
+    `left` is the same for all columns. `right` is a matrix for each batch: its rows, the flattened
+    `depth`, are `right_step` apart, and either that or the stride of its columns is 1.
+    """
+
+    left: Access
+    right: Access
+    depth: Shape
+    left_steps: Strides
+    right_step: int
+
+
+@dataclass(eq=False)
+class ContractionKernel(BodyKernel):
+    """A product over `(*batch, *rows, columns)`, with `body` as its epilogue.
+
+    `right` is the same for all rows. Neither `batch` nor `rows` is empty.
+    """
+
+    kind = "contraction"
+
+    product: Product
+    batch: Shape
+    rows: Shape
+    columns: int
+
+    @property
+    def shape(self) -> Shape:
+        return (*self.batch, *self.rows, self.columns)
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (self.product.left, self.product.right, *super().reads)
+
+    @property
+    def flops(self) -> int:
+        return super().flops + 2 * prod(self.shape) * prod(self.product.depth)
+
+    @property
+    def bytes_moved(self) -> int:
+        depth = prod(self.product.depth)
+        operands = (self.product.left, self.product.right)
+        visited = (
+            min(x.footprint(self.shape) * depth, x.block.size) * x.block.dtype.itemsize
+            for x in operands
+        )
+        return super().bytes_moved + sum(visited)
+
+
+@dataclass(eq=False)
+class NodeKernel(Kernel):
+    """A kernel that computes one `node`. Each access has the shape of its input or result."""
+
+    node: Node
+    inputs: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape or (self.node.inputs[0].shape if self.node.inputs else ())
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return self.inputs
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return self.outputs
+
+
+class LibraryKernel(NodeKernel):
+    """A node that NumPy computes."""
+
+    kind = "library"
+
+    @property
+    def may_raise(self) -> bool:
+        return True

@@ -1,0 +1,128 @@
+"""The planner's passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rushlight.graph.dtypes import DType
+from rushlight.graph.modes import grad_enabled, setting
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import Shape, Strides, dense_strides
+from rushlight.planner import rules as rules
+from rushlight.planner.access import Access, Block, memory_order
+from rushlight.planner.assembling import assemble
+from rushlight.planner.expressions import plain_access
+from rushlight.planner.fusion import Group, fuse
+from rushlight.planner.job import Job
+from rushlight.planner.kernels import Kernel
+from rushlight.planner.lowering import Lowering, blocks_needed
+from rushlight.planner.memory import Memory, assign_memory
+from rushlight.planner.scheduling import schedule
+from rushlight.planner.simplify import simplify
+from rushlight.planner.stages import Looped, Stage
+from rushlight.planner.target import Target
+
+
+@dataclass(frozen=True)
+class Result:
+    """One output of a plan: all of `block`, seen with `layout`."""
+
+    block: Block
+    layout: tuple[Shape, DType, Strides]
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernels: list[Kernel]
+    arguments: list[Block]
+    results: list[Result]
+    memory: Memory
+
+    @property
+    def arena_bytes(self) -> int:
+        """The memory for temporaries."""
+        return self.memory.arena_bytes
+
+    @property
+    def peak_bytes(self) -> int:
+        """All that a run needs beyond its arguments: the arena and the new results."""
+        homes = {self.memory.home(result.block) for result in self.results}
+        return self.arena_bytes + sum(home.nbytes for home in homes if home.kind == "computed")
+
+
+def plan(job: Job, target: Target) -> Plan:
+    """How to run `job` on `target`. It depends on nothing else, so runs repeat."""
+    with setting(grad_enabled, False):
+        graph, origins = simplify(job.graph, target)
+        lowering = Lowering(job, graph, target)
+        results = _results(lowering, job, graph.outputs)
+    result_blocks = {result.block for result in results}
+    overwritable = {lowering.arguments[index] for index in job.donated} - result_blocks
+    stages = _live(lowering.stages, result_blocks)
+
+    readers: dict[Block, list[Stage]] = {}
+    for stage in stages:
+        offsets = stage.target.shifts if isinstance(stage, Looped) else ()
+        blocks = [block for access in stage.reads for block in blocks_needed(access)]
+        for block in (*blocks, *(shift.block for shift in offsets)):
+            readers.setdefault(block, []).append(stage)
+
+    def is_needed(block: Block, group: Group) -> bool:
+        if block in result_blocks or len(lowering.writers[block]) > 1:
+            return True
+        return any(reader not in group.members for reader in readers.get(block, ()))
+
+    positions = {stage: position for position, stage in enumerate(stages)}
+    groups = schedule(fuse(stages, target, overwritable), overwritable, result_blocks)
+    kernels = [assemble(group, positions.__getitem__, is_needed, target) for group in groups]
+    for kernel in kernels:
+        kernel.nodes = tuple(dict.fromkeys(origins.get(node, node) for node in kernel.nodes))
+    kernels, memory = assign_memory(kernels, overwritable, result_blocks)
+    return Plan(kernels, lowering.arguments, results, memory)
+
+
+def _results(lowering: Lowering, job: Job, outputs: Sequence[Node]) -> list[Result]:
+    """A block for each output. Two share one only if they have the same layout too."""
+    owners = {
+        block: Result(block, (node.shape, node.dtype, strides))
+        for block, node, strides in zip(
+            lowering.arguments, job.graph.arguments, job.strides, strict=True
+        )
+        if strides is not None
+    }
+
+    def result_in(access: Access, node: Node) -> Result:
+        strides = dense_strides(node.shape, memory_order(node.shape, access.strides))
+        return Result(access.block, (node.shape, node.dtype, strides))
+
+    results = []
+    for node in outputs:
+        recipe = lowering.recipes[node]
+        access = plain_access(recipe)
+        result = result_in(access, node) if access and access.is_whole(node.shape) else None
+        if job.fresh_outputs:
+            is_usable = (
+                result
+                and result.block not in owners
+                and result.layout[2] == dense_strides(node.shape)
+            )
+        else:
+            is_usable = result and owners.get(result.block, result) == result
+        if not is_usable:
+            order = tuple(range(node.ndim)) if job.fresh_outputs else None
+            lowering.begin((node,))
+            result = result_in(lowering.store(recipe, node.shape, order), node)
+        assert result is not None
+        owners[result.block] = result
+        results.append(result)
+    return results
+
+
+def _live(stages: Sequence[Stage], results: set[Block]) -> list[Stage]:
+    """The stages that the results need."""
+    live = {stage for stage in stages if not results.isdisjoint(stage.writes)}
+    for stage in reversed(stages):
+        if stage in live:
+            live.update(stage.needs)
+    return [stage for stage in stages if stage in live]

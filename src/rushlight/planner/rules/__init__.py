@@ -1,0 +1,5 @@
+"""How each kind of primitive becomes recipes and stages. Importing a module registers its rules."""
+
+from rushlight.planner.rules import assembly, contraction, elements, reduction
+
+__all__ = ["assembly", "contraction", "elements", "reduction"]

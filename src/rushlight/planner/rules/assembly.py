@@ -1,0 +1,141 @@
+"""Primitives whose result is written in pieces, each of which can join its producer's kernel."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import product
+
+from rushlight.graph import pointwise, windows
+from rushlight.graph.dtypes import widened
+from rushlight.graph.indexing import Scatter
+from rushlight.graph.movement import Concat, Pad, SliceUpdate
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import Axes, with_extent
+from rushlight.planner.access import Access
+from rushlight.planner.expressions import (
+    Apply,
+    Expression,
+    Literal,
+    Load,
+    converted,
+    moved,
+    plain_access,
+)
+from rushlight.planner.lowering import Lowering, rule
+from rushlight.planner.rules.elements import selector
+from rushlight.planner.rules.reduction import runs_along
+from rushlight.planner.stages import Fold, Map
+
+
+def _order_of(lowering: Lowering, x: Node) -> Axes:
+    return lowering.order_for(lowering.recipes[x], x.shape)
+
+
+@rule(Concat)
+def _concat(lowering: Lowering, op: Concat, node: Node) -> Expression:
+    largest = max(node.inputs, key=lambda piece: piece.size)
+    result = lowering.allocate(node.shape, node.dtype, _order_of(lowering, largest))
+    start = 0
+    for piece in node.inputs:
+        place = result.at(with_extent((0,) * node.ndim, op.axis, start))
+        lowering.write(lowering.recipes[piece], piece.shape, place)
+        start += piece.shape[op.axis]
+    return Load(result)
+
+
+@rule(Pad)
+def _pad(lowering: Lowering, op: Pad, node: Node) -> Expression:
+    (x,) = node.inputs
+    order = _order_of(lowering, x)
+    result = lowering.allocate(node.shape, node.dtype, order)
+    fill = Literal(op.fill, node.dtype)
+    # Peel the border off axis by axis; `inside` and `shape` are what is left.
+    inside, shape = result, node.shape
+    for axis in order:
+        (before, after), stride = op.widths[axis], result.strides[axis]
+        far_side = (before + x.shape[axis]) * stride
+        if before == after:
+            both = inside.with_strides((far_side, *inside.strides))
+            lowering.write(fill, (2, *with_extent(shape, axis, before)), both)
+        else:
+            lowering.write(fill, with_extent(shape, axis, before), inside)
+            lowering.write(
+                fill, with_extent(shape, axis, after), inside.with_strides(inside.strides, far_side)
+            )
+        inside = inside.with_strides(inside.strides, before * stride)
+        shape = with_extent(shape, axis, x.shape[axis])
+    lowering.write(lowering.recipes[x], x.shape, inside)
+    return Load(result)
+
+
+def _writable_copy(lowering: Lowering, x: Expression, node: Node) -> Access:
+    """A new block that holds `x`. Assigning memory drops the copy if nothing else needs `x`."""
+    original = plain_access(x)
+    if original is None or not original.is_whole(node.shape):
+        return lowering.store(x, node.shape)
+    result = Access(lowering.allocate(node.shape, x.dtype).block, original.strides)
+    lowering.emit(Map(node.shape, result, x, is_copy=True, alone="it is about to be written to"))
+    return result
+
+
+def _apart_from(lowering: Lowering, x: Node, base: Node) -> None:
+    """Store `x` if it reads `base`, which can then be overwritten while `x` is being read."""
+    blocks = {access.block for access in lowering.recipes[base].accesses if any(access.strides)}
+    if any(access.block in blocks for access in lowering.recipes[x].accesses):
+        saved = lowering.store(lowering.recipes[x], x.shape, alone="it is read before a write")
+        lowering.recipes[x] = Load(saved)
+
+
+@rule(SliceUpdate)
+def _slice_update(lowering: Lowering, op: SliceUpdate, node: Node) -> Expression:
+    x, update, *starts = node.inputs
+    select = selector(lowering, op.region, x, starts)
+    _apart_from(lowering, update, x)
+    result = _writable_copy(lowering, lowering.recipes[x], node)
+    earlier = tuple(lowering.writers[result.block])
+    lowering.write(lowering.recipes[update], update.shape, select(result), after=earlier)
+    return Load(result)
+
+
+@rule(Scatter)
+def _scatter(lowering: Lowering, op: Scatter, node: Node) -> Expression:
+    x, indices, updates = node.inputs
+    if updates.size == 0:
+        return lowering.recipes[x]
+    _apart_from(lowering, updates, x)
+    _apart_from(lowering, indices, x)
+    dtype = widened(node.dtype) if op.mode == "add" else node.dtype
+    index = lowering.stretched(indices, updates.shape)
+    value = converted(lowering.recipes[updates], dtype)
+    result = _writable_copy(lowering, converted(lowering.recipes[x], dtype), node)
+    indexed = (node.shape[op.axis], result.strides[op.axis])
+    target = replace(result, strides=with_extent(result.strides, op.axis, 0), indexed=indexed)
+    combine = pointwise.add if op.mode == "add" else None
+    along = runs_along(value, updates.shape, (op.axis,))
+    stage = Fold(updates.shape, target, value, "scatter", (op.axis,), combine, along, index)
+    lowering.emit(stage, after=tuple(lowering.writers[result.block]))
+    return converted(Load(result), node.dtype)
+
+
+@rule(windows.Fold)
+def _fold(lowering: Lowering, op: windows.Fold, node: Node) -> Expression:
+    (x,) = node.inputs
+    size, stride, dilation = op.windows.size, op.windows.stride, op.windows.dilation
+    order = tuple(axis for axis in _order_of(lowering, x) if axis < node.ndim)
+    # So many neighbouring taps of every window can be written at once without meeting.
+    disjoint = [(step - 1) // gap + 1 for step, gap in zip(stride, dilation, strict=True)]
+    rounds = list(product(*(range(0, n, many) for n, many in zip(size, disjoint, strict=True))))
+    dtype = node.dtype if len(rounds) == 1 else widened(node.dtype)
+    result = lowering.allocate(node.shape, dtype, order)
+    if len(rounds) > 1 or x.size != node.size:
+        lowering.write(Literal(0, dtype), node.shape, result)
+    every = result.with_strides(op.windows.strides(node.shape, result.strides))
+    for first in rounds:
+        taps = (min(many, n - at) for many, n, at in zip(disjoint, size, first, strict=True))
+        shape, starts = (*x.shape[: node.ndim], *taps), (*(0,) * node.ndim, *first)
+        value = converted(moved(lowering.recipes[x], lambda a: a.at(starts)), dtype)  # noqa: B023
+        if any(first):
+            value = Apply(pointwise.add, dtype, Load(every.at(starts)), value)
+        earlier = tuple(lowering.writers.get(result.block, ())[-1:])
+        lowering.write(value, shape, every.at(starts), after=earlier)
+    return converted(Load(result), node.dtype)
