@@ -131,7 +131,9 @@ class Categorical(Distribution):
             self.logits = wrap(given - special.logsumexp(wrap(given), -1, keepdims=True)._node)
             self.probs = wrap(pw.exp(self.logits._node))
         else:
-            self.probs = wrap(given / Sum((given.ndim - 1,))(given))
+            # A row of negative weights must not pass for a positive one.
+            magnitudes = pw.where(pw.less(given, 0), -given, given)
+            self.probs = wrap(given / Sum((given.ndim - 1,))(magnitudes))
             self.logits = wrap(pw.log(self.probs._node))
 
     def sample(self, size: Size = (), *, generator: Generator = default_generator) -> Tensor:

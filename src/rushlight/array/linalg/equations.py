@@ -32,9 +32,9 @@ class SlogdetResult(NamedTuple):
 
 
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """The `x` with `x1 @ x == x2`: `(..., n, n), (..., n, k) -> (..., n, k)`, or for a vector `(n,)`.
+    """The `x` with `x1 @ x == x2`: `(..., n, n), (..., n, k) -> (..., n, k)`.
 
-    A singular matrix raises `LinAlgError`.
+    `x2` may also be one vector. A singular matrix raises `LinAlgError`.
 
     >>> rl.linalg.solve(rl.tensor([[2.0, 0.0], [0.0, 4.0]]), rl.tensor([1.0, 1.0])).tolist()
     [0.5, 0.25]

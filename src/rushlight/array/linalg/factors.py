@@ -50,7 +50,7 @@ def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRR
 
 
 def eigh(x: Tensor, /) -> EigResult:
-    """Ascending eigenvalues, and eigenvectors as columns, from a Hermitian matrix's lower triangle."""
+    """Ascending eigenvalues and column eigenvectors, from a Hermitian matrix's lower triangle."""
     a, dtype = stack_of("eigh", x, square=True)
     return EigResult(*settled(Eigh().results(a), dtype))
 

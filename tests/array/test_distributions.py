@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import rushlight as rl
+from rushlight.array.distributions import Bernoulli, Categorical, Normal
+from rushlight.array.random import Generator
+
+
+def test_normal_matches_scipy(device, rng):
+    loc, scale, value = rng.normal(size=3), rng.uniform(0.5, 2, (2, 1)), rng.normal(size=(4, 1, 3))
+    ours, oracle = Normal(rl.tensor(loc), rl.tensor(scale)), stats.norm(loc, scale)
+    assert_allclose(ours.log_prob(rl.tensor(value)).numpy(), oracle.logpdf(value), strict=True)
+    assert_allclose(ours.entropy().numpy(), np.broadcast_to(oracle.entropy(), (2, 3)), strict=True)
+
+
+@pytest.mark.parametrize("by", ["probs", "logits"])
+def test_bernoulli_matches_scipy_up_to_certainty(by, device):
+    probs, value = np.array([0, 0.2, 0.5, 1]), np.array([[0], [1]])
+    ours = Bernoulli(**{by: rl.tensor(probs if by == "probs" else special.logit(probs))})
+    assert_allclose(ours.log_prob(rl.tensor(value)).numpy(), stats.bernoulli(probs).logpmf(value))
+    assert_allclose(ours.entropy().numpy(), stats.bernoulli(probs).entropy())
+
+
+def test_bernoulli_logits_keep_their_digits_and_their_slope(device):
+    logits = rl.tensor([-200.0, 0.0, 30.0], requires_grad=True)
+    log_prob = Bernoulli(logits=logits).log_prob(1)
+    log_prob.backward()
+    assert_allclose(log_prob.numpy(), special.log_expit([-200, 0, 30]), rtol=1e-6)
+    assert_allclose(logits.grad.numpy(), special.expit([200, 0, -30]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("by", ["probs", "logits"])
+def test_categorical_normalises_and_ignores_impossible_classes(by, device):
+    weights = rl.tensor(np.array([[1.0, 0, 3], [2, 2, 4]]))
+    given = (weights if by == "probs" else rl.log(weights)).requires_grad_()
+    ours = Categorical(**{by: given})
+    labels = rl.tensor([[2, 0], [0, 2]])
+    assert_allclose(ours.log_prob(labels).numpy(), np.log([[0.75, 0.25], [0.25, 0.5]]))
+    assert_allclose(ours.entropy().numpy(), stats.entropy(weights.numpy(), axis=1))
+    (ours.entropy() + ours.log_prob(labels)).backward()
+    assert np.isfinite(given.grad.numpy()).all()
+
+
+def test_samples_have_the_right_shapes_and_means(device):
+    p = rl.tensor([0.1, 0.7], requires_grad=True)
+    for distribution in (Normal(p, 0.5), Bernoulli(p), Categorical(rl.stack([1 - p, p], axis=1))):
+        draws = distribution.sample((100, 50), generator=Generator(0))
+        assert draws.shape == (100, 50, 2) and not draws.requires_grad
+        assert_allclose(draws.numpy().mean((0, 1)), p.numpy(), atol=0.03)
+        assert distribution.sample().shape == (2,)
+    assert Normal(p, 0.5).rsample().requires_grad
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda: Normal(0.0, 0.0), ValueError),
+        (lambda: Normal(rl.ones(2), rl.ones(3)), ValueError),
+        (lambda: Bernoulli(1.5), ValueError),
+        (lambda: Bernoulli(0.5, 0.0), TypeError),
+        (lambda: Categorical(rl.tensor(1.0)), ValueError),
+        (lambda: Categorical(rl.ones(3)).log_prob(rl.tensor(3)), IndexError),
+        (lambda: Categorical(rl.ones(3)).log_prob(rl.tensor(-1)), IndexError),
+        (lambda: Categorical(rl.ones(3)).log_prob(rl.tensor(1.0)), IndexError),
+        (lambda: Categorical(-rl.ones(3)).sample(), ValueError),
+    ],
+)
+def test_bad_arguments_raise_at_the_call(call, error):
+    with pytest.raises(error):
+        call()

@@ -1,0 +1,248 @@
+"""The ways of running a program. Each raises `MismatchError` if Rushlight and the model differ."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import rushlight as rl
+from tests.programs import model
+from tests.programs.bounds import UnfitError, need
+from tests.programs.model import Value
+from tests.programs.samples import is_float, sample
+from tests.programs.writer import REJECTIONS, Style
+
+# The step of a finite difference, and the relative error that it should leave in float64.
+STEP, TOLERANCE = 1e-5, 1e-5
+BATCH = 3
+
+
+class MismatchError(AssertionError):
+    pass
+
+
+class Program:
+    """Lines that get their data from `draw` and hand their results to `check`."""
+
+    def __init__(self, lines):
+        self.lines = lines
+        self.code = compile("\n".join(lines), "<program>", "exec")
+        self.draws = [eval(f"({text})") for text in re.findall(r"= draw\((.*)\)", "\n".join(lines))]
+
+    def inputs(self, variant=0):
+        return [sample(seed + variant, *rest) for seed, *rest in self.draws]
+
+    def run(self, library, inputs, check):
+        supply = iter(inputs)
+        exec(self.code, {"rl": library, "draw": lambda *_: next(supply), "check": check})
+
+    def expected(self, arrays):
+        results = []
+        try:
+            with np.errstate(all="ignore"):
+                self.run(model, map(Value.exactly, arrays), lambda x: results.append(x.copy()))
+        except (*REJECTIONS, NameError) as error:
+            raise UnfitError from error
+        return results
+
+    def function(self, *tensors):
+        results = []
+        self.run(rl, tensors, lambda x: results.append(x.copy()))
+        return results
+
+
+def compare(got, expected):
+    for number, (array, bounds) in enumerate(zip(got, expected, strict=True)):
+        if (array.shape, array.dtype) != (bounds.shape, bounds.dtype):
+            raise MismatchError(
+                f"type: check {number} gave {array.dtype}{array.shape}, "
+                f"not {bounds.dtype}{bounds.shape}"
+            )
+        with np.errstate(invalid="ignore"):
+            wrong = np.argwhere(~bounds.admits(array))
+        if len(wrong):
+            at = tuple(wrong[0].tolist())
+            raise MismatchError(
+                f"value: check {number} has {len(wrong)} of {array.size} wrong; at {at} it gave "
+                f"{array[at]}, not between {bounds.low[at]} and {bounds.high[at]}"
+            )
+
+
+def values(program):
+    """Run it line by line. Every snapshot is compared at the end, so later writes must spare it."""
+    expected, got = program.expected(program.inputs()), []
+    program.run(rl, map(rl.tensor, program.inputs()), lambda x: got.append(x.numpy()))
+    compare(got, expected)
+
+
+def _variants(program, count):
+    """Sets of inputs that the model can follow, with the results for each."""
+    found = [(program.inputs(), program.expected(program.inputs()))]
+    for variant in range(1, count):
+        try:
+            found.append((program.inputs(variant), program.expected(program.inputs(variant))))
+        except UnfitError:
+            found.append(found[0])
+    return found
+
+
+def compiled(program):
+    """Trace it once and replay it on other data. All the results are read at the end."""
+    function, variants = rl.compile(program.function), _variants(program, BATCH)
+    results = [function(*map(rl.tensor, arrays)) for arrays, _ in variants]
+    for got, (_, expected) in zip(results, variants, strict=True):
+        compare([x.numpy() for x in got], expected)
+
+
+def batched(program):
+    """Map it over a first or a last axis of some inputs, and share the others."""
+    need(program.draws)
+    axes = [(0, -1, None)[seed % 3] for seed, *_ in program.draws]
+    axes[0] = axes[0] or 0
+    shared = program.inputs()
+    examples = [
+        [old if axis is None else new for axis, old, new in zip(axes, shared, arrays, strict=True)]
+        for arrays in map(program.inputs, range(BATCH))
+    ]
+    expected = [program.expected(arrays) for arrays in examples]
+    inputs = [
+        rl.tensor(column[0] if axis is None else np.stack(column, axis))
+        for axis, column in zip(axes, zip(*examples, strict=True), strict=True)
+    ]
+    results = [x.numpy() for x in rl.vmap(program.function, in_axes=tuple(axes))(*inputs)]
+    for position, bounds in enumerate(expected):
+        compare([array[position, ...] for array in results], bounds)
+
+
+class Perturbation:
+    """A program as a function of its float inputs alone, and a random direction to move them in."""
+
+    def __init__(self, program):
+        self.program, self.arrays = program, program.inputs()
+        self.moving = [i for i, array in enumerate(self.arrays) if is_float(array.dtype)]
+        self.point = [self.arrays[i] for i in self.moving]
+        self.expected = program.expected(self.arrays)
+        self.smooth = [i for i, x in enumerate(self.expected) if is_float(x.dtype)]
+        need(self.moving and self.smooth)
+        rng = np.random.default_rng(0)
+        self.direction = [np.asarray(rng.normal(size=x.shape)) for x in self.point]
+        self.weights = [np.asarray(rng.normal(size=self.expected[i].shape)) for i in self.smooth]
+
+    def merged(self, moved, convert):
+        given = dict(zip(self.moving, moved, strict=True))
+        return [given[i] if i in given else convert(x) for i, x in enumerate(self.arrays)]
+
+    def outputs(self, *tensors):
+        results = self.program.function(*self.merged(tensors, rl.tensor))
+        return [results[i] for i in self.smooth]
+
+    def loss(self, outputs):
+        return sum(rl.sum(y * rl.tensor(w)) for y, w in zip(outputs, self.weights, strict=True))
+
+    def modelled(self, *arrays):
+        results = self.program.expected(self.merged(arrays, np.asarray))
+        return [results[i].middle for i in self.smooth]
+
+    def slopes(self, function):
+        """The derivative of each result of `function`. A kink nearby makes a program unfit."""
+
+        def at(step):
+            return function(
+                *(x + step * d for x, d in zip(self.point, self.direction, strict=True))
+            )
+
+        slopes = []
+        for far_back, back, here, ahead, far_ahead in zip(
+            *(at(k * STEP) for k in range(-2, 3)), strict=True
+        ):
+            need(np.isfinite([far_back, back, here, ahead, far_ahead]).all())
+            forward = (4 * ahead - 3 * here - far_ahead) / (2 * STEP)
+            backward = (3 * here - 4 * back + far_back) / (2 * STEP)
+            need((np.abs(forward - backward) <= TOLERANCE / 4 * _scale(forward)).all())
+            slopes.append((ahead - back) / (2 * STEP))
+        return slopes
+
+
+def _scale(x):
+    return 1 + np.abs(x).max(initial=0)
+
+
+def _compare_slopes(got, slopes):
+    for number, (tensor, slope) in enumerate(zip(got, slopes, strict=True)):
+        array = tensor.numpy()
+        if array.shape != slope.shape:
+            raise MismatchError(f"type: derivative {number} is {array.shape}, not {slope.shape}")
+        error = np.abs(array - slope).max(initial=0)
+        if not error <= TOLERANCE * _scale(slope):
+            raise MismatchError(f"derivative: number {number} is off by {error} in {_scale(slope)}")
+
+
+def _check_backward(moved, leaves, outputs):
+    slopes, loss = moved.slopes(moved.modelled), moved.loss(outputs)
+    if loss.requires_grad:
+        loss.backward()
+    rl.materialize(*(x.grad for x in leaves if x.grad is not None))
+    pairs = zip(leaves, moved.direction, strict=True)
+    got = sum((x.grad.numpy() * d).sum() for x, d in pairs if x.grad is not None)
+    terms = np.concat([np.ravel(s * w) for s, w in zip(slopes, moved.weights, strict=True)])
+    if not abs(got - terms.sum()) <= TOLERANCE * (1 + np.abs(terms).sum()):
+        raise MismatchError(f"derivative: backward gave {got}, not {terms.sum()}")
+    compare([y.numpy() for y in outputs], [moved.expected[i] for i in moved.smooth])
+
+
+def gradient(program):
+    """`backward`, after whatever the program stored or dropped, against finite differences."""
+    moved = Perturbation(program)
+    leaves = [rl.tensor(x, requires_grad=True) for x in moved.point]
+    _check_backward(moved, leaves, moved.outputs(*leaves))
+
+
+def compiled_gradient(program):
+    """`backward` through the compiled program."""
+    moved = Perturbation(program)
+    leaves = [rl.tensor(x, requires_grad=True) for x in moved.point]
+    _check_backward(moved, leaves, rl.compile(moved.outputs)(*leaves))
+
+
+def tangent(program):
+    """`jvp` against finite differences, element by element."""
+    moved = Perturbation(program)
+    slopes = moved.slopes(moved.modelled)
+    point, direction = (tuple(map(rl.tensor, arrays)) for arrays in (moved.point, moved.direction))
+    _compare_slopes(rl.jvp(moved.outputs, point, direction)[1], slopes)
+
+
+def curvature(program):
+    """`grad` of `grad`, against finite differences of the first gradient."""
+    moved = Perturbation(program)
+    moved.slopes(moved.modelled)
+    first = rl.grad(lambda tensors: moved.loss(moved.outputs(*tensors)))
+    slopes = moved.slopes(lambda *xs: [g.numpy() for g in first([rl.tensor(x) for x in xs])])
+
+    def along(tensors):
+        pairs = zip(first(tensors), moved.direction, strict=True)
+        return sum(rl.sum(g * rl.tensor(d)) for g, d in pairs)
+
+    _compare_slopes(rl.grad(along)([rl.tensor(x) for x in moved.point]), slopes)
+
+
+@dataclass(frozen=True)
+class Trial:
+    run: Callable
+    style: Style
+    share: int  # Of a mixed run.
+
+
+TRIALS = {
+    trial.run.__name__: trial
+    for trial in (
+        Trial(values, Style.ANY, 12),
+        Trial(gradient, Style.SMOOTH, 3),
+        Trial(compiled, Style.PURE, 1),
+        Trial(batched, Style.PURE, 1),
+        Trial(compiled_gradient, Style.SMOOTH, 1),
+        Trial(tangent, Style.SMOOTH, 1),
+        Trial(curvature, Style.SMOOTH, 1),
+    )
+}
