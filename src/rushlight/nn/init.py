@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from rushlight.array import api as rl
 from rushlight.array import linalg, special
+from rushlight.array.arguments import require_choice
 from rushlight.array.random import Generator, default_generator
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import float64, widened
 from rushlight.graph.errors import ShapeError
-from rushlight.nn.functional.arguments import require_choice
 from rushlight.nn.parameter import settle
 
 __all__ = [
@@ -140,7 +140,7 @@ def xavier_normal_(tensor: T, gain: float = 1.0, generator: Generator | None = N
 
 def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     fans = _fans(tensor)
-    require_choice("Kaiming initialisation", "mode", mode, fans)
+    require_choice("Kaiming initialisation", "mode", mode, tuple(fans))
     return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode])
 
 

@@ -300,8 +300,8 @@ class Module:
         shown = []
         for name, argument in inspect.signature(type(self).__init__).parameters.items():
             value = vars(self).get(name, argument.default)
-            if self._roles.get(name) == "parameter":
-                value = value is not None if isinstance(argument.default, bool) else ...
+            if isinstance(argument.default, bool) and isinstance(value, Tensor | None):
+                value = value is not None  # The flag `bias` is kept as the parameter `bias`.
             if isinstance(value, int | float | str | tuple | None):
                 each = value if isinstance(value, tuple) and value else (value,)
                 if any(item != argument.default for item in each if not isinstance(item, Tensor)):

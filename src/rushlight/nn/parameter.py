@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Self
 
 from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
@@ -23,7 +23,7 @@ def deferred_init() -> AbstractContextManager[None]:
     leaves alone come out as they would have without it.
 
     >>> with rl.nn.deferred_init():
-    ...     layer = rl.nn.Linear(100_000, 100_000)
+    ...     layer = rl.nn.Linear(4096, 4096)
     >>> layer.weight.is_materialized
     False
     """
@@ -42,8 +42,6 @@ class Parameter(Tensor):
     It starts with the values of `data` and shares no later write with it.
     """
 
-    __slots__ = ()
-
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
         if not isinstance(data, Tensor):
             raise DTypeError(
@@ -56,12 +54,6 @@ class Parameter(Tensor):
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         pass
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (Tensor._of(detach(self._node)), self.requires_grad)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return type(self)(self, self.requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

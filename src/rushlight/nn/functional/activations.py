@@ -6,11 +6,12 @@ import math
 
 from rushlight.array import api as rl
 from rushlight.array import neural, special
+from rushlight.array.arguments import require_choice
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import normalize_axis
-from rushlight.nn.functional.arguments import formula, require_choice, require_floats
+from rushlight.nn.functional.arguments import formula, require_floats
 
 # The cubic coefficient of the tanh form of GELU, from Hendrycks and Gimpel.
 _GELU_CUBIC = 0.044715

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -70,13 +70,6 @@ def require_shape(operation: str, shape: tuple[int, ...], **tensors: Tensor | No
     for name, x in tensors.items():
         if x is not None and x.shape != shape:
             raise ShapeError(f"{operation} needs a {name} of shape {shape}", got={"shape": x.shape})
-
-
-def require_choice(operation: str, name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise ValueError(
-            f"{operation} takes one of {', '.join(map(repr, choices))} as {name}; got {value!r}"
-        )
 
 
 def require_probability(operation: str, name: str, value: float) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from rushlight.array import api as rl
 from rushlight.array import neural, random
+from rushlight.array.arguments import require_choice
 from rushlight.array.bounds import check_indices
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import int64
 from rushlight.graph.errors import IndexingError, ShapeError
 from rushlight.nn.functional.arguments import (
-    require_choice,
     require_floats,
     require_integers,
     require_probability,
@@ -118,7 +118,7 @@ def pad(
     [[0, 1, 2], [0, 0, 0]]
     """
     require_tensor("pad", "input", input)
-    require_choice("pad", "mode", mode, PAD_MODES)
+    require_choice("pad", "mode", mode, tuple(PAD_MODES))
     if value and mode != "constant":
         raise ValueError(f"pad takes a value only in mode 'constant'; got mode {mode!r}")
     widths = [(0, 0)] * (input.ndim - len(pad) // 2)

@@ -9,6 +9,7 @@ from math import prod
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.arguments import require_choice
 from rushlight.array.neural import Padding
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import int64, widened
@@ -18,7 +19,6 @@ from rushlight.nn.functional.arguments import (
     PerAxis,
     is_batched,
     per_axis,
-    require_choice,
     require_floats,
     require_shape,
 )

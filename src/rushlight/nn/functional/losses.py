@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import broadcast_shapes
 from rushlight.nn.functional.activations import log_sigmoids
 from rushlight.nn.functional.arguments import (
     formula,
-    require_choice,
     require_floats,
     require_integers,
     require_probability,

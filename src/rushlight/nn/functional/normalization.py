@@ -142,7 +142,7 @@ def _running_statistics(
         x.reshape(-1) if across_batch else x.mean(axis=0).reshape(-1)
         for x in neural.moments(input, axes)
     )
-    counter = () if batches is None else (batches + 1,)
+    counter = [] if batches is None else [batches + 1]
     share = 1 / counter[0].astype(input.dtype) if momentum is None else momentum
     return (
         running_mean * (1 - share) + mean * share,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import ShapeError
@@ -18,7 +19,6 @@ from rushlight.graph.shapes import with_extent
 from rushlight.nn.functional.arguments import (
     PerAxis,
     per_axis,
-    require_choice,
     require_floats,
     require_tensor,
 )
@@ -56,7 +56,7 @@ def interpolate(
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
     require_tensor("interpolate", "input", input)
-    require_choice("interpolate", "mode", mode, _RANKS)
+    require_choice("interpolate", "mode", mode, tuple(_RANKS))
     lengths = input.shape[2:]
     if len(lengths) not in _RANKS[mode] or 0 in lengths:
         raise ShapeError(
@@ -124,7 +124,7 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, shift: float) -> Ten
 def _filter(distance: NDArray[Any], cubic: float | None) -> NDArray[Any]:
     d = np.abs(distance)
     if cubic is None:
-        return np.maximum(1 - d, 0)
+        return np.where(d < 1, 1 - d, 0)
     near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
     return np.where(d < 1, near, np.where(d < 2, far, 0))
 

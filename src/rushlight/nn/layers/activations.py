@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from rushlight.array.arguments import require_choice
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.nn import functional as F
-from rushlight.nn.functional.arguments import require_choice
 from rushlight.nn.init import constant_
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank

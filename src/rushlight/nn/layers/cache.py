@@ -43,9 +43,11 @@ class KeyValueCache(Module):
         self.batch_size, self.num_heads = batch_size, num_heads
         self.capacity, self.head_dim = capacity, head_dim
         for name in ("keys", "values"):
-            empty = rl.zeros((batch_size, num_heads, capacity, head_dim), dtype, device=device)
+            empty = rl.zeros(
+                (batch_size, num_heads, capacity, head_dim), dtype=dtype, device=device
+            )
             self.register_buffer(name, empty, persistent=False)
-        self.register_buffer("position", rl.zeros((), int64, device=device), persistent=False)
+        self.register_buffer("position", rl.zeros((), dtype=int64, device=device), persistent=False)
 
     def reset(self) -> None:
         """Forget every token."""

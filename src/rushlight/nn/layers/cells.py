@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.array import api as rl
+from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import Shape
 from rushlight.nn import functional as F
 from rushlight.nn import init
-from rushlight.nn.functional.arguments import require_choice, require_floats
+from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
 
@@ -62,7 +63,7 @@ _ELMAN_RULES = {"tanh": Rule(1, _tanh, additive=True), "relu": Rule(1, _relu, ad
 
 
 def elman_rule(nonlinearity: str) -> Rule:
-    require_choice("RNN", "nonlinearity", nonlinearity, _ELMAN_RULES)
+    require_choice("RNN", "nonlinearity", nonlinearity, tuple(_ELMAN_RULES))
     return _ELMAN_RULES[nonlinearity]
 
 

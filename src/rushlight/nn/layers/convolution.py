@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import ShapeError
@@ -14,7 +15,6 @@ from rushlight.nn.functional.arguments import (
     PerAxis,
     is_batched,
     per_axis,
-    require_choice,
     require_tensor,
 )
 from rushlight.nn.functional.convolution import (

@@ -8,12 +8,12 @@ from math import inf
 from typing import Any, ClassVar
 
 from rushlight.array import api as rl
+from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, float32
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.containers import ModuleList
-from rushlight.nn.functional.arguments import require_choice
 from rushlight.nn.functional.attention import causal_mask
 from rushlight.nn.layers.attention import MultiheadAttention
 from rushlight.nn.layers.basic import Dropout, Linear
@@ -46,7 +46,7 @@ class _Block(Module):
     ) -> None:
         super().__init__()
         if isinstance(activation, str):
-            require_choice(type(self).__name__, "activation", activation, _ACTIVATIONS)
+            require_choice(type(self).__name__, "activation", activation, tuple(_ACTIVATIONS))
             activation = _ACTIVATIONS[activation]
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
 
@@ -177,7 +177,8 @@ class TransformerEncoder(_Stack):
         norm: Module | None = None,
         enable_nested_tensor: bool = False,
     ) -> None:
-        require_choice("TransformerEncoder", "enable_nested_tensor", enable_nested_tensor, [False])
+        if enable_nested_tensor:
+            raise ValueError("there are no nested tensors; leave enable_nested_tensor false")
         super().__init__(encoder_layer, num_layers, norm)
 
     def forward(
