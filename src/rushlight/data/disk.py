@@ -1,0 +1,119 @@
+"""Data sets that are kept in a file, so that costly preparation is done once.
+
+The file is an SQLite database with one row for each item: its structure as JSON, and the bytes of
+its arrays. Reading it runs no code.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rushlight.array.tensor import Tensor
+from rushlight.data.collate import as_tensors, stack_items
+from rushlight.data.datasets import Dataset, Indices, position
+from rushlight.data.files import DataError, Location, MissingDataError, reading
+from rushlight.graph.dtypes import as_dtype
+from rushlight.graph.errors import DTypeError
+
+FORMAT_VERSION = 1
+
+
+def save_dataset(dataset: Iterable[Any], path: Location) -> DiskDataset:
+    """Write every item to `path`, which is replaced only once all are written.
+
+    Items nest tuples, lists and dicts around tensors, arrays, numbers, strings and `None`.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        with closing(sqlite3.connect(partial)) as database, database:
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            database.execute("CREATE TABLE items (id INTEGER PRIMARY KEY, structure, arrays)")
+            database.executemany("INSERT INTO items VALUES (?, ?, ?)", _rows(dataset))
+        os.replace(partial, path)
+    return DiskDataset(path)
+
+
+def _rows(dataset: Iterable[Any]) -> Iterator[tuple[int, str, bytearray]]:
+    for number, item in enumerate(dataset):
+        arrays = bytearray()
+        yield number, json.dumps(_encode(item, arrays)), arrays
+
+
+def _encode(item: Any, arrays: bytearray) -> Any:
+    if isinstance(item, Tensor):
+        item = item.detach().numpy()
+    if isinstance(item, np.ndarray | np.generic) and not isinstance(item, str):
+        dtype, offset = as_dtype(item.dtype), len(arrays)
+        arrays += item.astype(dtype.numpy).tobytes()
+        return {"array": [dtype.numpy.name, item.shape, offset]}
+    if isinstance(item, Mapping):
+        return {"dict": [[_encode(x, arrays) for x in pair] for pair in item.items()]}
+    if isinstance(item, tuple):
+        return {"tuple": [_encode(x, arrays) for x in item]}
+    if isinstance(item, list):
+        return [_encode(x, arrays) for x in item]
+    if not isinstance(item, int | float | str | None):
+        raise DTypeError(f"save_dataset cannot store a {type(item).__name__}")
+    return item
+
+
+def _decode(structure: Any, arrays: bytes) -> Any:
+    match structure:
+        case {"array": [name, shape, offset]}:
+            return np.frombuffer(arrays, np.dtype(name), prod(shape), offset).reshape(shape)
+        case {"dict": pairs}:
+            return dict(_decode(pairs, arrays))
+        case {"tuple": fields}:
+            return tuple(_decode(fields, arrays))
+        case list():
+            return [_decode(x, arrays) for x in structure]
+    return structure
+
+
+class DiskDataset(Dataset):
+    """The items that `save_dataset` wrote to `path`, read when they are asked for."""
+
+    def __init__(self, path: Location) -> None:
+        self.path = Path(path).resolve()
+        if not self.path.is_file():
+            raise MissingDataError(f"there is no data set {self.path}")
+        with self._opened() as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version != FORMAT_VERSION:
+                raise DataError(f"{self.path} has format version {version}, not {FORMAT_VERSION}")
+            (last,) = database.execute("SELECT max(id) FROM items").fetchone()
+        self._length: int = 0 if last is None else last + 1
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        # A connection for each use is cheap, and safe across threads and forks.
+        address = f"{self.path.as_uri()}?mode=ro"
+        with reading(self.path), closing(sqlite3.connect(address, uri=True)) as database:
+            yield database
+
+    def _read(self, indices: Iterable[int]) -> list[Any]:
+        query = "SELECT structure, arrays FROM items WHERE id = ?"
+        with self._opened() as database:
+            rows = [database.execute(query, [position(i, len(self))]).fetchone() for i in indices]
+        return [_decode(json.loads(structure), arrays) for structure, arrays in rows]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        return as_tensors(self._read([index])[0])
+
+    def gather(self, indices: Indices) -> Any:
+        return stack_items(self._read(indices))
