@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
 from rushlight.array.operands import common_device, wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.calls import Call
+from rushlight.graph.dtypes import DType
+from rushlight.graph.errors import TraceError
 from rushlight.graph.functions import Graph
 from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting, watcher
-from rushlight.graph.node import LIVE
-from rushlight.graph.sources import argument
+from rushlight.graph.node import LIVE, now
+from rushlight.graph.shapes import Shape
+from rushlight.graph.sources import DATA, argument
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,23 +32,23 @@ def fused(function: Function) -> Function:
     gradient computes its intermediates again, so it should contain no matmul.
     """
 
+    name = function.__name__.strip("_")
+
     @lru_cache(_SIGNATURES)
-    def record(signature: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Call, bool]:
-        stand_ins, given = [], []
-        with setting(active_trace, Trace(function.__name__)), setting(watcher, None):
-            for kind, detail in signature:
-                if kind is Tensor:
-                    stand_ins.append(argument(*detail))
-                    if stand_ins[-1].dtype.is_inexact:
-                        stand_ins[-1].history = LIVE
-                given.append(wrap(stand_ins[-1]) if kind is Tensor else detail)
-            common_device(function.__name__, *stand_ins)
+    def recorded(signature: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Call, bool]:
+        is_single = False
+
+        def flat(*tensors: Tensor) -> Sequence[Tensor]:
+            nonlocal is_single
+            remaining = iter(tensors)
+            given = [next(remaining) if kind is Tensor else detail for kind, detail in signature]
             split = len(given) - len(names)
-            with setting(grad_enabled, True):
-                results = function(*given[:split], **dict(zip(names, given[split:], strict=True)))
-                single = isinstance(results, Tensor)
-                outputs = tuple(x._node for x in ((results,) if single else results))
-        return Call(Graph(tuple(stand_ins), outputs), function.__name__.strip("_")), single
+            results = function(*given[:split], **dict(zip(names, given[split:], strict=True)))
+            is_single = isinstance(results, Tensor)
+            return (results,) if is_single else tuple(results)
+
+        graph = record(name, flat, [detail for kind, detail in signature if kind is Tensor])
+        return Call(graph, name), is_single
 
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
@@ -57,8 +60,42 @@ def fused(function: Function) -> Function:
                 signature.append((Tensor, (node.shape, node.dtype, node.device)))
             else:
                 signature.append((type(x), x))
-        op, single = record(tuple(signature), tuple(options))
+        op, single = recorded(tuple(signature), tuple(options))
         results = op.results(*nodes)
         return wrap(results[0]) if single else tuple(map(wrap, results))
 
     return cast(Function, call)
+
+
+class _Pure(Trace):
+    """Refuses what a recording that is used again could not repeat."""
+
+    def __init__(self, transform: str) -> None:
+        super().__init__(transform)
+        self.start = now()
+
+    def before_write(self, cell: Any) -> None:
+        if cell.node.serial <= self.start:
+            raise TraceError(f"{self.transform} may not write to a tensor from outside")
+
+    def reserve_random(self, generator: Any, count: int, device: str = "cpu") -> None:
+        raise TraceError(f"{self.transform} may not draw random numbers", hint="Pass them in.")
+
+
+def record(
+    name: str, function: Callable[..., Sequence[Tensor]], types: Sequence[tuple[Shape, DType, str]]
+) -> Graph:
+    """The graph of a pure function of tensors of `types`, with those that are floats tracked."""
+    trace = _Pure(name)
+    arguments = tuple(argument(*declared) for declared in types)
+    common_device(name, *arguments)
+    for x in arguments:
+        x.history = LIVE if x.dtype.is_inexact else None
+    with setting(active_trace, trace), setting(watcher, None), setting(grad_enabled, True):
+        tensors = [wrap(x) for x in arguments]
+        graph = Graph(arguments, tuple(y._node for y in function(*tensors)))
+    if any(x._node is not given for x, given in zip(tensors, arguments, strict=True)):
+        raise TraceError(f"{name} may not write to its arguments", hint="Write to a .copy().")
+    if any(node.serial <= trace.start or node.op is DATA for node in graph.nodes):
+        raise TraceError(f"{name} uses data that is not among its arguments", hint="Pass it in.")
+    return graph

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import prod
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rushlight.graph.dtypes import DType
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides
 from rushlight.planner.access import Access
+
+if TYPE_CHECKING:
+    from rushlight.planner.planning import Plan
 
 
 class Instruction(NamedTuple):
@@ -214,3 +217,57 @@ class LibraryKernel(NodeKernel):
     @property
     def may_raise(self) -> bool:
         return True
+
+
+class AttentionKernel(NodeKernel):
+    """Attention or its gradient. Queries, gradients and results are contiguous on their last axis,
+    and the numbers for each row along the rows. A mask has the rank of the scores."""
+
+    kind = "attention"
+
+    @property
+    def flops(self) -> int:
+        q, k, v = self.node.inputs[:3]
+        scores, d, e = prod(q.shape[:-1]) * k.shape[-2], q.shape[-1], v.shape[-1]
+        return 2 * scores * (d + e if self.node.op.name == "attention" else 3 * d + 2 * e)
+
+
+class Moving(NamedTuple):
+    """Where a value is in turn 0 of a loop, and how many elements further on in each later one."""
+
+    access: Access
+    step: int
+
+
+@dataclass(eq=False)
+class RecurrenceKernel(Kernel):
+    """Runs `body` for `length` turns, with its arguments and results bound to outer memory."""
+
+    kind = "recurrence"
+
+    body: Plan
+    length: int
+    arguments: tuple[Moving, ...]
+    results: tuple[Moving, ...]
+    # Memory for the body's temporaries.
+    arena: Access
+
+    @property
+    def shape(self) -> Shape:
+        return (self.length,)
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(x.access for x in self.arguments)
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (*(x.access for x in self.results), self.arena)
+
+    @property
+    def may_raise(self) -> bool:
+        return any(kernel.may_raise for kernel in self.body.kernels)
+
+    @property
+    def flops(self) -> int:
+        return self.length * sum(kernel.flops for kernel in self.body.kernels)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from rushlight.graph.attention import Blocked
 from rushlight.graph.contractions import Contract, Matmul, matmul
 from rushlight.graph.functions import Composite, Graph
 from rushlight.graph.movement import Permute, permute, reshape, transpose
@@ -19,7 +20,7 @@ _RECOMPUTED = (Fusion.POINTWISE, Fusion.VIEW)
 
 def simplify(graph: Graph, target: Target) -> tuple[Graph, dict[Node, Node]]:
     """An equivalent graph on the same arguments, and the node of `graph` behind each new one."""
-    merger = _Merger(graph.arguments)
+    merger = _Merger(graph.arguments, target)
     outputs = merger.inline(graph, graph.arguments, None)
     return Graph(graph.arguments, tuple(outputs)), merger.origins
 
@@ -31,7 +32,8 @@ class _Merger:
     arithmetic then does that arithmetic again, which is cheaper than storing every step of it.
     """
 
-    def __init__(self, arguments: Sequence[Node]) -> None:
+    def __init__(self, arguments: Sequence[Node], target: Target) -> None:
+        self._target = target
         self.origins: dict[Node, Node] = {}
         # Nodes that compute the same value have the same number.
         self._numbers: dict[Node, int] = {x: number for number, x in enumerate(arguments)}
@@ -51,7 +53,9 @@ class _Merger:
                 copies[node] = bundles[node.inputs[0]][node.op.index]
             elif _is_transparent(node):
                 copies[node] = copies[node.inputs[0]]
-            elif isinstance(node.op, Composite) and node.op.fusion is Fusion.COMPOSITE:
+            elif node.op.fusion is Fusion.COMPOSITE or (
+                isinstance(node.op, Blocked) and not self._target.has_attention
+            ):
                 sources = [copies[x] for x in node.inputs]
                 results = self.inline(expansion(node), sources, origin or node)
                 if isinstance(node.op, MultiPrimitive):

@@ -18,6 +18,13 @@ RECIPE_COST = 8
 _FREE = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW)
 
 
+def own_cost(node: Node) -> int:
+    """Roughly the instructions for each element of `node`, given its inputs."""
+    if isinstance(node.op, Elementwise):
+        return node.op.cost
+    return 0 if node.op.fusion in _FREE and not node.op.starts_history else RECIPE_COST + 1
+
+
 def worth_storing(capture: Capture) -> list[int]:
     """The positions in `capture.nodes` of the roots, and of held values that are costly or
     that read memory which the plan may overwrite."""
@@ -31,11 +38,7 @@ def worth_storing(capture: Capture) -> list[int]:
     cost = dict.fromkeys(capture.donated, too_costly)
     stored = []
     for position, node in enumerate(capture.nodes):
-        if isinstance(node.op, Elementwise):
-            own = node.op.cost
-        else:
-            own = 0 if node.op.fusion in _FREE and not node.op.starts_history else too_costly
-        total = own + sum(cost.get(source, 0) for source in node.inputs)
+        total = own_cost(node) + sum(cost.get(source, 0) for source in node.inputs)
         if node in capture.roots or (node in held and total > RECIPE_COST):
             stored.append(position)
         else:

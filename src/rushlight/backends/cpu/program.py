@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +11,23 @@ from rushlight.backends.cpu import jit, runner
 from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch, Routine, round_up
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.runner import Patch, Step
-from rushlight.backends.cpu.templates import contraction, rows
+from rushlight.backends.cpu.templates import attention, contraction, rows
 from rushlight.planner import Plan
 from rushlight.planner.access import POSITIONS, Access, Block
-from rushlight.planner.kernels import ContractionKernel, Kernel, LibraryKernel, LoopKernel
+from rushlight.planner.kernels import (
+    AttentionKernel,
+    ContractionKernel,
+    Kernel,
+    LibraryKernel,
+    LoopKernel,
+    RecurrenceKernel,
+)
 
 # The runner returns to Python after about this many cycles on each thread, a twentieth of a second.
 SLICE_CYCLES = 150_000_000
 
 TEMPLATES: dict[type[Kernel], Callable[[Any, Machine, int], Launch]] = {
+    AttentionKernel: attention.schedule,
     LoopKernel: rows.schedule,
     ContractionKernel: contraction.schedule,
 }
@@ -115,17 +123,23 @@ class Program:
     ) -> tuple[_Word, _Word, _Word]:
         """Add parameters and their patches. Gives where those begin, and where the patches end."""
         first = self._append([0 if isinstance(x, Access) else self._number(x) for x in values])
-        patches = _Word(len(self._words))
-        for at, x in enumerate(values, first.index):
-            if isinstance(x, Access):
-                self._patch(_Word(at), self._place_of(x, locate))
-        return first, patches, _Word(len(self._words))
+        patches = [
+            word
+            for at, x in enumerate(values, first.index)
+            if isinstance(x, Access)
+            for patch in self._patches(_Word(at), self._place_of(x, locate))
+            for word in patch
+        ]
+        return first, self._append(patches), _Word(len(self._words))
 
-    def _patch(self, word: _Word, place: Place) -> None:
-        self._append(Patch(word, place.base, place.offset, 0))
+    def _patches(self, word: _Word, place: Place) -> Iterator[Patch]:
+        yield Patch(word, place.base, place.offset, 0)
         for source, scale in place.shifts:
-            assert not source.shifts
-            self._append(Patch(word, source.base, source.offset, scale))
+            if source.shifts:
+                # The offset itself moves, as in a recurrence, so its address comes first.
+                yield from self._patches(address := self._append([0]), source)
+                source = Place(address)
+            yield Patch(word, source.base, source.offset, scale)
 
     def _number(self, x: int | Routine) -> int:
         if isinstance(x, int):
@@ -141,6 +155,9 @@ class Program:
         if isinstance(kernel, LibraryKernel):
             parameters, *patches = self._parameters((*kernel.inputs, *kernel.outputs), locate)
             self._add_step(kernel, Step(runner.CALL_PYTHON, parameters, 0, 0, *patches, 0, False))
+            return
+        if isinstance(kernel, RecurrenceKernel):
+            self._link_loop(kernel, locate)
             return
         launch = TEMPLATES[type(kernel)](kernel, self._machine, self.threads)
         function = self._number(launch.routine)
@@ -159,3 +176,20 @@ class Program:
                     function, parameters, first, tasks, *patches, int(each * tasks) + 1, is_parallel
                 ),
             )
+
+    def _link_loop(self, loop: RecurrenceKernel, locate: Locate) -> None:
+        body, counter, first = loop.body, self._append([0]), len(self._steps)
+        self.counters.append(counter.index)
+        homes = (body.memory.home(result.block) for result in body.results)
+        bound = dict(zip((*body.arguments, *homes), (*loop.arguments, *loop.results), strict=True))
+
+        def outside(block: Block) -> Place:
+            access, step = bound[block]
+            start = self._place_of(access, locate)
+            turn = Place(self._origin, 8 * counter.index), step * block.dtype.itemsize
+            return Place(start.base, start.offset, (*start.shifts, turn)) if step else start
+
+        inside = self._locator(body, self._place_of(loop.arena, locate), outside)
+        for kernel in body.kernels:
+            self._link(kernel, inside)
+        self._add_step(loop, Step(runner.REPEAT, counter, first, loop.length, 0, 0, 1, False))

@@ -18,6 +18,7 @@ from rushlight.graph.identities import Identity
 from rushlight.graph.indexing import Gather, Scatter
 from rushlight.graph.node import Node
 from rushlight.graph.primitive import Library, MultiPrimitive, Pick, Primitive
+from rushlight.graph.recurrence import Recurrence
 from rushlight.graph.shapes import with_extent
 from rushlight.graph.sources import Constant, Iota, Scalar, argument
 from rushlight.graph.windows import Fold, Windows
@@ -272,3 +273,18 @@ def _convolution(op: Convolution, node: Node, x: Array, w: Array) -> Any:
         seen = x[(..., *(slice(i * gap, i * gap + n * step, step) for i, gap, n, step in walks))]
         result += w[(..., *tap)] @ seen.reshape(*seen.shape[:3], result.shape[-1])
     return result.reshape(node.shape)
+
+
+@compute.register
+def _recurrence(op: Recurrence, node: Node, *inputs: Array) -> list[Array]:
+    carries, sequences, constants = op.split(inputs)
+    results = [np.empty(shape, dtype.numpy) for shape, dtype in op.result_types(*node.inputs)]
+    steps = range(len(sequences[0]))
+    for states, initial in zip(results, carries, strict=False):
+        states[-op.reverse] = initial
+    for t in reversed(steps) if op.reverse else steps:
+        before = [states[t + op.reverse, ...] for states in results[: op.carries]]
+        values = interpret(op.step, [*before, *(x[t, ...] for x in sequences), *constants])
+        for at, (result, value) in enumerate(zip(results, values, strict=True)):
+            result[t + (at < op.carries and not op.reverse)] = value
+    return results

@@ -1,0 +1,75 @@
+"""Primitives that have kernels of their own."""
+
+from __future__ import annotations
+
+from rushlight.graph.attention import Attention, Blocked, extras_of
+from rushlight.graph.dtypes import uint8
+from rushlight.graph.node import Node
+from rushlight.graph.recurrence import Recurrence
+from rushlight.planner.access import Access, memory_order
+from rushlight.planner.expressions import Expression, Load
+from rushlight.planner.job import Job
+from rushlight.planner.kernels import AttentionKernel, Moving, RecurrenceKernel
+from rushlight.planner.lowering import Lowering, rule
+from rushlight.planner.stages import Ready
+
+
+@rule(Blocked)
+def _attention(lowering: Lowering, op: Blocked, node: Node) -> Expression | list[Expression]:
+    rank = node.inputs[0].ndim
+
+    def contiguous(x: Node, axis: int) -> Access:
+        access = lowering.stored(x)
+        if x.shape[axis] == 1 or access.strides[axis] == 1:
+            return access
+        return lowering.store(Load(access), x.shape, tuple(range(rank)))
+
+    def laid_out_like(access: Access, x: Node, shape: tuple[int, ...]) -> Access:
+        # Heads that were split off a wider axis can then be merged again without a copy.
+        order = [axis for axis in memory_order(x.shape, access.strides) if axis != rank - 1]
+        return lowering.allocate(shape, x.dtype, (*order, rank - 1))
+
+    q, k, v, *others = node.inputs
+    extras = [x for x in extras_of(op.settings, others) if x is not None]
+    inputs = [contiguous(q, -1), lowering.stored(k), lowering.stored(v)]
+    shapes = [shape for shape, _ in op.result_types(*node.inputs)]
+    if isinstance(op, Attention):
+        outputs = [laid_out_like(inputs[0], q, shapes[0]), *lowering.results_of(node)[1:]]
+    else:
+        outputs = [laid_out_like(*alike) for alike in zip(inputs, (q, k, v), shapes, strict=True)]
+        inputs += [contiguous(others[0], -1), *map(lowering.stored, others[1:4])]
+    inputs += map(lowering.stored, extras)
+    return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
+
+
+@rule(Recurrence)
+def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expression]:
+    from rushlight.planner.planning import plan
+
+    initial, sequences, constants = op.split(node.inputs)
+    length, results = sequences[0].shape[0], lowering.results_of(node)
+    states = results[: op.carries]
+
+    def slices(access: Access, ahead: int = 0) -> Moving:
+        """Slice `t + ahead` in step `t`."""
+        step, first = access.strides[0], (length - 1 if op.reverse else 0) + ahead
+        return Moving(
+            access.with_strides(access.strides[1:], first * step), -step if op.reverse else step
+        )
+
+    before = [slices(access, op.reverse) for access in states]
+    after = [slices(access, not op.reverse) for access in states]
+    for x, start in zip(initial, before, strict=True):
+        lowering.write(lowering.recipes[x], x.shape, start.access)
+    if length:
+        arguments = (
+            *before,
+            *(slices(lowering.stored(x)) for x in sequences),
+            *(Moving(lowering.stored(x), 0) for x in constants),
+        )
+        strides = tuple(x.access.strides for x in arguments)
+        body = plan(Job(op.step, strides, fresh_outputs=True), lowering.target)
+        outputs = (*after, *map(slices, results[op.carries :]))
+        arena = lowering.allocate((body.arena_bytes,), uint8)
+        lowering.emit(Ready(RecurrenceKernel(body, length, arguments, outputs, arena)))
+    return [Load(access) for access in results]
