@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
+from contextvars import ContextVar
 from typing import Any, Self
 from weakref import ref
 
@@ -19,6 +20,9 @@ from rushlight.graph.pointwise import cast
 from rushlight.graph.reverse import gradients
 from rushlight.graph.sources import constant, stored
 from rushlight.runtime.pending import deferred
+
+# What is to run at the end of the `backward` in progress.
+_queued: ContextVar[list[Callable[[], None]] | None] = ContextVar("queued", default=None)
 
 
 class set_grad_enabled(ContextDecorator):  # noqa: N801
@@ -103,7 +107,9 @@ def grad_tensor(cell: Cell) -> Tensor | None:
     """The gradient that `cell` has, without telling the trace."""
     grad = cell.grad
     if isinstance(grad, Buffer):
-        grad = cell.grad = wrap(stored(grad, cell.node.device))
+        grad.holders[:] = [holder for holder in grad.holders if holder() is not cell]
+        grad = cell.grad = wrap(node := stored(grad, cell.node.device))
+        node.serial = node.oldest = 0  # The value is older than any trace that is running.
     return grad
 
 
@@ -114,7 +120,8 @@ def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
 
 
 def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
-    with setting(grad_enabled, create_graph), deferred():
+    queued: list[Callable[[], None]] = []
+    with setting(grad_enabled, create_graph), deferred(), setting(_queued, queued):
         found = _reverse(*_seeded([output], [gradient]))
         waiting = {leaf: Holder(grad) for leaf, grad in found.items()}
         totals = []
@@ -132,6 +139,17 @@ def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bo
     for cell, _ in totals:
         if isinstance(cell.grad, Tensor):
             cell.grad._bound_pending_work()
+    for callback in queued:
+        callback()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """From a gradient hook: run `callback` once, when this `backward` has filled every `.grad`.
+
+    Outside a `backward` it does nothing.
+    """
+    if (queued := _queued.get()) is not None and callback not in queued:
+        queued.append(callback)
 
 
 def _reverse(

@@ -23,7 +23,7 @@ from rushlight.graph.sources import argument
 
 
 class Uninterned(type(Primitive)):  # type: ignore[misc]
-    """For primitives that hold whole graphs, which their makers cache and should be able to free."""
+    """For primitives that hold whole graphs, which only their makers should keep alive."""
 
     __call__ = type.__call__
 

@@ -10,7 +10,7 @@ from rushlight.graph.functions import Graph
 from rushlight.graph.node import Node, ancestors
 from rushlight.graph.primitive import Pick, Primitive
 from rushlight.graph.shapes import Shape
-from rushlight.graph.sources import ARGUMENT, Constant, Iota
+from rushlight.graph.sources import ARGUMENT, SCALAR, Constant, Iota, constant
 
 # A node without its value: its primitive, its inputs by number, and its type and history.
 Row = tuple[Primitive, tuple[int, ...], Shape, DType, str, str | None]
@@ -38,7 +38,7 @@ def cut(
 ) -> tuple[Outline, list[Node]]:
     """The part behind `outputs` that `is_inside`, and the nodes that are its arguments.
 
-    Those are `first`, followed by whatever else it reads.
+    Those are `first`, followed by whatever else it reads. A number inside becomes a constant.
     """
     given = set(first)
     inside = ancestors(outputs, lambda node: node not in given and is_inside(node))
@@ -47,17 +47,10 @@ def cut(
     arguments = [x for x in dict.fromkeys(read) if x not in members]
     numbers = {node: number for number, node in enumerate((*arguments, *inside))}
     rows: list[Row] = [(ARGUMENT, (), x.shape, x.dtype, x.device, x.history) for x in arguments]
-    rows += [
-        (
-            x.op,
-            tuple([numbers[source] for source in x.inputs]),
-            x.shape,
-            x.dtype,
-            x.device,
-            x.history,
-        )
-        for x in inside
-    ]
+    for x in inside:
+        op = constant(x.data, x.dtype, x.device).op if x.op is SCALAR else x.op
+        inputs = tuple([numbers[source] for source in x.inputs])
+        rows.append((op, inputs, x.shape, x.dtype, x.device, x.history))
     return Outline(tuple(rows), len(arguments), tuple([numbers[y] for y in outputs])), arguments
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from rushlight.graph.modes import active_trace
 from rushlight.graph.movement import Transfer
 from rushlight.graph.node import LIVE, Buffer, Node
 from rushlight.graph.primitive import MultiPrimitive, Pick
+from rushlight.planner.job import Job
 from rushlight.runtime.capture import Capture
 from rushlight.runtime.devices import backend
 from rushlight.runtime.retention import make_job, worth_storing
@@ -38,10 +40,15 @@ class _Entry:
     # For each node that it stores: its position, and for a bundle its number of results.
     outputs: list[tuple[int, int | None]]
     node_count: int
+    job: Job
     last_run: int = 0
 
 
 counters = Counters()
+# Shown the nodes that are about to be computed, and the job whose graph begins with their copies.
+plan_watcher: ContextVar[Callable[[list[Node], Job], None] | None] = ContextVar(
+    "plan_watcher", default=None
+)
 _plans: dict[tuple[Any, ...], _Entry] = {}
 
 
@@ -104,6 +111,8 @@ def _run(capture: Capture) -> None:
         entry = _prepare(capture)
     counters.plans_run = entry.last_run = counters.plans_run + 1
     nodes, outputs = capture.nodes, entry.outputs
+    if (watch := plan_watcher.get()) is not None:
+        watch(nodes, entry.job)
 
     def commit(buffers: Sequence[Buffer]) -> None:
         results = iter(buffers)
@@ -133,7 +142,8 @@ def _share_with_readers(node: Node) -> None:
 
 def _prepare(capture: Capture) -> _Entry:
     stored = worth_storing(capture)
-    executable = backend(capture.nodes[0].device).prepare(make_job(capture, stored))
+    job = make_job(capture, stored)
+    executable = backend(capture.nodes[0].device).prepare(job)
     outputs = []
     for position in stored:
         node = capture.nodes[position]
@@ -145,7 +155,7 @@ def _prepare(capture: Capture) -> _Entry:
         or sum(entry.node_count for entry in _plans.values()) > MAX_PLANNED_NODES
     ):
         del _plans[min(_plans.items(), key=lambda item: item[1].last_run)[0]]
-    entry = _plans[capture.key] = _Entry(executable, outputs, len(capture.nodes))
+    entry = _plans[capture.key] = _Entry(executable, outputs, len(capture.nodes), job)
     return entry
 
 

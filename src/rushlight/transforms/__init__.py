@@ -1,16 +1,25 @@
 """Functions of functions: derivatives, batching, compilation, and ways to see inside."""
 
+from rushlight.transforms.compilation.compiled import RetraceWarning, compile
 from rushlight.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from rushlight.transforms.inspection.anomaly import detect_anomaly
+from rushlight.transforms.inspection.explanation import explain
+from rushlight.transforms.inspection.profiling import profile
 from rushlight.transforms.rules import checkpoint, custom_gradient
 from rushlight.transforms.vectorization import vmap
 
 __all__ = [
+    "RetraceWarning",
     "checkpoint",
+    "compile",
     "custom_gradient",
+    "detect_anomaly",
+    "explain",
     "grad",
     "hessian",
     "jacobian",
     "jvp",
+    "profile",
     "value_and_grad",
     "vjp",
     "vmap",

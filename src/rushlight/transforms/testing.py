@@ -47,7 +47,7 @@ def gradcheck(
     for place in places:
         if leaves[place].dtype not in (rl.float64, rl.complex128):
             raise DTypeError(
-                f"gradcheck needs float64 or complex128, but input {place} is {leaves[place].dtype}",
+                f"gradcheck needs 64-bit floats, but input {place} is {leaves[place].dtype}",
                 hint="Finite differences are too coarse in fewer bits.",
             )
 

@@ -1,0 +1,174 @@
+"""The arguments of one call: the key that its traces go under, and the tensors that they read."""
+
+from __future__ import annotations
+
+import reprlib
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.array.api import asarray
+from rushlight.array.cell import Cell
+from rushlight.array.tensor import Tensor
+from rushlight.array.views import Step, View
+from rushlight.graph.identities import copy
+from rushlight.graph.modes import grad_enabled, setting
+from rushlight.graph.node import Node
+from rushlight.graph.shapes import Shape, Strides
+from rushlight.runtime.devices import get_default_device
+from rushlight.transforms.compilation.facts import PLAIN
+from rushlight.transforms.trees import Structure, flatten, unflatten
+
+# Whether gradients are enabled, the default device, the nesting, and an entry for each leaf.
+Key = tuple[Any, ...]
+
+_ONLY_TENSORS = frozenset({Tensor})
+
+
+class Arguments:
+    """`cells` are those of the tensors that show a whole one. The other tensors are `views`."""
+
+    __slots__ = ("args", "cells", "key", "kwargs", "leaves", "views")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.cells: list[Cell] = []
+        self.views: list[Tensor] = []
+        structure: Structure = None
+        leaves: Any = args
+        if kwargs or not _ONLY_TENSORS.issuperset(map(type, args)):
+            leaves, structure = flatten((args, kwargs))
+        self.leaves = leaves
+        key: list[Any] = [grad_enabled.get(), get_default_device(), structure]
+        for position, x in enumerate(leaves):
+            if isinstance(x, np.ndarray):
+                x = leaves[position] = asarray(x)
+            if not isinstance(x, Tensor):
+                key.append(_entry(x))
+                continue
+            node, view = x._cell.node, x._view
+            if view is None or not view.steps:
+                self.cells.append(x._cell)
+                key.append((Tensor, node.shape, node.dtype, node.device, node.history, False))
+            else:
+                self.views.append(x)
+                key.append((Tensor, view.shape, node.dtype, node.device, node.history, True))
+        self.key: Key = tuple(key)
+
+    def for_tracing(self) -> Given:
+        """What to call the function with. Each view reads one node, so a trace can tell it."""
+        originals, structure = flatten((self.args, self.kwargs))
+        nodes = [_marker(x) for x in self.views]
+        marked = map(_reading, self.views, nodes)
+        leaves = [next(marked) if _is_view(x) else x for x in self.leaves]
+        is_copied = any(x is not y for x, y in zip(leaves, originals, strict=True))
+        args, kwargs = unflatten(structure, leaves) if is_copied else (self.args, self.kwargs)
+        return Given(args, kwargs, nodes, leaves, structure, is_copied)
+
+
+class Given(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    view_nodes: list[Node]
+    leaves: list[Any]
+    structure: Structure
+    # Whether the lists and dicts among the arguments are copies of the caller's.
+    is_copied: bool
+
+    def was_changed(self) -> bool:
+        """Whether the function has added to or replaced something in a list or dict."""
+        leaves, structure = flatten((self.args, self.kwargs))
+        pairs = zip(leaves, self.leaves, strict=False)
+        return structure != self.structure or any(x is not y for x, y in pairs)
+
+
+def _is_view(x: object) -> bool:
+    return isinstance(x, Tensor) and x._view is not None and bool(x._view.steps)
+
+
+def _entry(x: Any) -> tuple[Any, ...]:
+    if isinstance(x, float | complex | np.inexact | slice):
+        return type(x), repr(x)
+    if isinstance(x, PLAIN):
+        return type(x), x
+    if isinstance(x, MethodType):
+        return object, _Identity(x.__self__), x.__func__
+    return object, _Identity(x)
+
+
+class _Identity:
+    """An object as a key, whatever its own idea of equality."""
+
+    __slots__ = ("obj",)
+
+    def __init__(self, obj: object) -> None:
+        self.obj = obj
+
+    def __hash__(self) -> int:
+        return id(self.obj)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.obj is self.obj
+
+
+@dataclass(frozen=True, eq=False)
+class _Marked:
+    """All the steps of `view` as one, which reads `node` for as long as its base is `base`."""
+
+    view: View
+    base: Node
+    node: Node
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    def read(self, source: Node) -> Node:
+        return self.node if source is self.base else self.view.read(source)
+
+    def write(self, source: Node, value: Node) -> Node:
+        return self.view.write(source, value)
+
+    def strides(self, strides: Strides) -> Strides:
+        return self.view.strides
+
+    def then(self, later: Step) -> None:
+        return None
+
+
+def _marker(x: Tensor) -> Node:
+    with setting(grad_enabled, True):
+        return copy(x._node)
+
+
+def _reading(x: Tensor, node: Node) -> Tensor:
+    view = x._full_view()
+    step: Any = _Marked(view, x._cell.node, node)
+    return Tensor._on(x._cell, View((step,), view.shape, view.strides))
+
+
+def difference(old: Key, new: Key) -> str:
+    """How two keys differ, in words."""
+    if old[0] != new[0]:
+        return f"gradients were {'enabled' if new[0] else 'disabled'}"
+    if old[1] != new[1]:
+        return f"the default device changed to {new[1]}"
+    if old[2] == new[2] and len(old) == len(new):
+        for position, (before, after) in enumerate(zip(old[3:], new[3:], strict=True)):
+            if before != after:
+                if before[0] is after[0] is object:
+                    return f"argument {position} is another object"
+                return f"argument {position} changed from {_words(before)} to {_words(after)}"
+    return "the arguments are nested or named differently"
+
+
+def _words(entry: tuple[Any, ...]) -> str:
+    if entry[0] is object:
+        return f"a {type(entry[1].obj).__name__}"
+    if entry[0] is not Tensor:
+        return reprlib.repr(entry[1]) if entry[0] is str else str(entry[1])
+    _, shape, dtype, device, history, is_view = entry
+    notes = " (a view)" * is_view + " (requires gradients)" * (history is not None)
+    return f"{dtype}{list(shape)} on {device}{notes}"

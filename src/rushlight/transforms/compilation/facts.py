@@ -1,0 +1,181 @@
+"""Facts about Python state: noted before a trace, checked before each replay."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable, Iterable
+from enum import Enum
+from itertools import chain, repeat
+from operator import is_
+from types import EllipsisType, MethodType, NoneType
+from typing import Any
+
+import numpy as np
+
+from rushlight.graph.dtypes import DType
+
+MISSING: Any = object()
+# Values that cannot change, and so are compared by value.
+PLAIN = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    NoneType,
+    EllipsisType,
+    Enum,
+    DType,
+    np.generic,
+)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether a trace cannot tell the two apart. So `1` is not `1.0`, and NaN is NaN."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, float | complex | np.inexact):
+        return repr(a) == repr(b)
+    return isinstance(a, (*PLAIN, frozenset, MethodType)) and bool(a == b)
+
+
+class Fact:
+    """What was `seen` at `key` of some `place`, which the user knows as `label`."""
+
+    __slots__ = ("key", "label", "place", "seen")
+
+    def __init__(self, label: str, place: Any, key: Any = None) -> None:
+        self.label, self.place, self.key = label, place, key
+        self.seen = self.read()
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def holds(self) -> bool:
+        return same(self.seen, self.read())
+
+    def restore(self) -> None:
+        """Make it true again, where that is possible."""
+
+    def change(self) -> str:
+        old, new = self.seen, self.read()
+        if isinstance(old, PLAIN) and isinstance(new, PLAIN):
+            return f"{self.label} changed from {reprlib.repr(old)} to {reprlib.repr(new)}"
+        return f"{self.label} changed"
+
+
+class Entry(Fact):
+    """An item of a dict, such as a global or an object's attribute."""
+
+    __slots__ = ()
+
+    def read(self) -> Any:
+        return dict.get(self.place, self.key, MISSING)
+
+    def restore(self) -> None:
+        if self.seen is MISSING:
+            self.place.pop(self.key, None)
+        else:
+            self.place[self.key] = self.seen
+
+
+class Attribute(Fact):
+    """An attribute that is in no dict of its own: a slot, a class's, or a closure's variable."""
+
+    __slots__ = ()
+
+    def read(self) -> Any:
+        try:
+            return getattr(self.place, self.key, MISSING)
+        except ValueError:  # A variable that has no value yet.
+            return MISSING
+
+    def restore(self) -> None:
+        if self.seen is MISSING:
+            delattr(self.place, self.key)
+        else:
+            setattr(self.place, self.key, self.seen)
+
+
+class Keys(Fact):
+    """Which keys a dict has. With an `Entry` for each, it is enough to count them."""
+
+    __slots__ = ()
+
+    def read(self) -> Any:
+        return tuple(self.place)
+
+    def restore(self) -> None:
+        for key in self.place.keys() - set(self.seen):
+            del self.place[key]
+
+
+class Items(Fact):
+    """The contents of a list, deque or set."""
+
+    __slots__ = ()
+
+    def read(self) -> Any:
+        return tuple(self.place)
+
+    def restore(self) -> None:
+        self.place.clear()
+        (self.place.update if isinstance(self.place, set) else self.place.extend)(self.seen)
+
+
+class Computed(Fact):
+    """The result of a function, compared with `==`."""
+
+    __slots__ = ()
+    place: Callable[[], object]
+
+    def read(self) -> Any:
+        return self.place()
+
+    def holds(self) -> bool:
+        return bool(self.place() == self.seen)
+
+
+class Guards:
+    """Facts, laid out so that the usual case is settled without a Python loop over them."""
+
+    def __init__(self, facts: Iterable[Fact]) -> None:
+        self._facts = list({(type(x), id(x.place), x.key): x for x in facts}.values())
+        entries, attributes, keys, items, self._computed = (
+            [fact for fact in self._facts if type(fact) is kind]
+            for kind in (Entry, Attribute, Keys, Items, Computed)
+        )
+        self._dicts, self._keys = [x.place for x in entries], [x.key for x in entries]
+        self._objects, self._names = [x.place for x in attributes], [x.key for x in attributes]
+        self._sequences = [x.place for x in items]
+        self._sized = [x.place for x in (*keys, *items)]
+        self._sizes = [len(x.seen) for x in (*keys, *items)]
+        self._expected = [x.seen for x in (*entries, *attributes)]
+        self._expected += chain.from_iterable(x.seen for x in items)
+
+    def _values(self) -> Iterable[Any]:
+        return chain(
+            map(dict.get, self._dicts, self._keys, repeat(MISSING)),
+            map(getattr, self._objects, self._names, repeat(MISSING)),
+            *self._sequences,
+        )
+
+    def broken(self) -> Fact | None:
+        """The first fact that is no longer true."""
+        try:
+            sizes = list(map(len, self._sized))
+            is_identical = sizes == self._sizes and all(map(is_, self._values(), self._expected))
+        except ValueError:  # A variable of a closure has no value.
+            return next((fact for fact in self._facts if not fact.holds()), None)
+        for fact in self._computed if is_identical else self._facts:
+            if not fact.holds():
+                return fact
+        if not is_identical:
+            self._expected = list(self._values())  # Equal values, in other objects.
+        return None

@@ -1,0 +1,178 @@
+"""Running a function while noting all that it does, so that it can be undone or let stand.
+
+The function gets the caller's own tensors. Nothing is evaluated, so they lose no value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rushlight.array.autograd import grad_tensor
+from rushlight.array.cell import Aliases, Cell
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType, Number, uint64
+from rushlight.graph.errors import TraceError, user_line
+from rushlight.graph.modes import Trace
+from rushlight.graph.movement import View
+from rushlight.graph.node import LIVE, Node, ancestors, now
+from rushlight.graph.reverse import release
+from rushlight.graph.sources import scalar
+from rushlight.transforms.compilation.facts import Computed
+from rushlight.transforms.compilation.reach import Reach
+
+
+class Before(NamedTuple):
+    """A cell as the trace found it."""
+
+    node: Node
+    is_variable: bool
+    aliases: Aliases | None
+
+
+@dataclass
+class Draws:
+    """All the counters that a trace takes from one generator, which start at `first`."""
+
+    generator: Any
+    key: Node
+    first: Node
+    count: int = 0
+
+
+class Recorder(Trace):
+    """Nodes no newer than `start` are the inputs, and so are the cells that hold them."""
+
+    def __init__(self, reach: Reach) -> None:
+        super().__init__("compile")
+        self.reach, self.start = reach, now()
+        # Each node that became a tensor's value, and the line that made it.
+        self.lines: dict[Node, str] = {}
+        self.before: dict[Cell, Before] = {}
+        # The cells that the function wrote, and the line of the last write to each.
+        self.written: dict[Cell, str] = {}
+        self._used_directly: set[Cell] = set()
+        self._overwritten_leaves: dict[Node, str] = {}
+        self.grads_before: dict[Cell, Tensor | None] = {}
+        self.grads_read: list[Cell] = []  # Before they were assigned.
+        self.numbers: dict[Node, Callable[[], Number]] = {}
+        self.draws: dict[int, Draws] = {}
+        # Why the trace, although right, says nothing about another call.
+        self.obstacle: str | None = None
+
+    def see(self, node: Node) -> None:
+        self.lines.setdefault(node, user_line())
+
+    def _is_older(self, cell: Cell) -> bool:
+        return cell in self.before or cell.node.serial <= self.start
+
+    def _remember(self, cell: Cell) -> None:
+        if cell not in self.before and cell.node.serial <= self.start:
+            self.before[cell] = Before(cell.node, cell.is_variable, cell.aliases)
+
+    def before_change(self, cell: Cell) -> None:
+        self._remember(cell)
+        self._used_directly.add(cell)
+
+    def before_write(self, cell: Cell) -> None:
+        self._remember(cell)
+        line = user_line()
+        if cell in self.before:
+            self.written[cell] = line
+        if cell.is_variable and cell.node.history is LIVE:
+            self._release(cell.node, line)
+
+    def _release(self, leaf: Node, line: str) -> None:
+        """End the history downstream of `leaf`, but for now only within the trace."""
+        self._overwritten_leaves[leaf] = line
+        reached, seen = [leaf], {leaf}
+        for node in reached:
+            if node.serial > self.start:
+                node.history = line
+            for reader in node.live_readers():
+                if isinstance(reader, Node) and reader.history is LIVE and reader not in seen:
+                    seen.add(reader)
+                    reached.append(reader)
+
+    def before_grad(self, cell: Cell, *, writing: bool) -> None:
+        if cell not in self.grads_before and self._is_older(cell):
+            self.grads_before[cell] = grad_tensor(cell)
+            if not writing:
+                self.grads_read.append(cell)
+
+    def before_reverse(self, outputs: Collection[Node], targets: Collection[Node]) -> None:
+        oldest = min((target.serial for target in targets), default=0)
+        for node in ancestors(outputs, lambda node: node.tracked and node.serial >= oldest):
+            cell = holder_of(node)
+            if cell is not None and cell.grad_hooks:
+                self.reach.add(tuple(cell.grad_hooks))
+            if node.serial > self.start or node.op.starts_history:
+                continue
+            is_last = node in targets and node.serial == oldest
+            if not is_last and (cell is not None or not isinstance(node.op, View)):
+                self.obstacle = "it differentiates through a history that began outside it"
+
+    def before_seed(self) -> None:
+        raise TraceError(
+            f"{user_line()} makes or seeds a random generator inside compile",
+            hint="Do that outside. Each replay draws new numbers from the same generator.",
+        )
+
+    def guard(self, getter: Callable[[], object]) -> None:
+        owner = getattr(getter, "__self__", None)
+        label = "a guarded value" if owner is None else f"the setup of {type(owner).__name__}"
+        self.reach.facts.append((Computed(label, getter), None))
+
+    def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
+        self.reach.add(obj, except_for)
+
+    def number(self, getter: Callable[[], Number], dtype: DType, device: str) -> Node:
+        node = scalar(getter(), dtype, device)
+        self.numbers[node] = getter
+        return node
+
+    def reserve_random(self, generator: Any, count: int, device: str = "cpu") -> tuple[Node, Node]:
+        draws = self.draws.get(id(generator))
+        if draws is None:
+            key, first = scalar(0, uint64, device), scalar(0, uint64, device)
+            draws = self.draws[id(generator)] = Draws(generator, key, first)
+        first = draws.first + draws.count
+        draws.count += count
+        return draws.key, first
+
+    def reserve_draws(self) -> None:
+        """Take the counters, now that it is known how many are needed."""
+        for draws in self.draws.values():
+            draws.key.data, draws.first.data = draws.generator._advance(draws.count)
+
+    def targets(self) -> list[Cell]:
+        """The cells to write in a replay. Their aliases follow by themselves."""
+        groups = [before.aliases for before in self.before.values() if before.aliases is not None]
+        hidden = {group.whole for group in groups}
+        return [
+            cell
+            for cell in self.written
+            if cell not in hidden
+            and (self.before[cell].aliases is None or cell in self._used_directly)
+        ]
+
+    def undo(self) -> None:
+        """Give every tensor its value, tracking and gradient from before the trace."""
+        for cell, (node, is_variable, aliases) in self.before.items():
+            if cell.node is not node:
+                node.readers[:] = [weak for weak in node.readers if weak() is not cell]
+                cell.hold(node)
+            node.superseded, cell.is_variable, cell.aliases = False, is_variable, aliases
+        for cell, grad in self.grads_before.items():
+            cell.grad = grad
+
+    def let_stand(self) -> None:
+        """Make the writes final."""
+        for leaf, line in self._overwritten_leaves.items():
+            release(leaf, line)
+
+
+def holder_of(node: Node) -> Cell | None:
+    """The cell that holds `node` now. There is at most one."""
+    return next((x for x in node.live_readers() if isinstance(x, Cell)), None)

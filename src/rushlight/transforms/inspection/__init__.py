@@ -1,0 +1,1 @@
+"""Seeing inside: what a plan holds, where its time goes, and where a NaN begins."""

@@ -1,0 +1,137 @@
+"""`explain`: the plan that would compute some tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from html import escape
+
+from rushlight.array.laziness import stored_node
+from rushlight.array.operands import common_device
+from rushlight.array.tensor import Tensor
+from rushlight.backends.host import format_bytes
+from rushlight.graph.errors import DeviceError
+from rushlight.graph.movement import Transfer
+from rushlight.graph.node import Node
+from rushlight.graph.primitive import MultiPrimitive
+from rushlight.planner import Job, Plan, plan
+from rushlight.planner.kernels import Kernel
+from rushlight.runtime.capture import Capture
+from rushlight.runtime.devices import backend
+from rushlight.runtime.evaluation import guard, refuse_in_trace
+from rushlight.runtime.retention import make_job, worth_storing
+from rushlight.transforms.inspection.drawing import Box, draw
+from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
+
+_HEADER = ("#", "kind", "loops", "operations", "flops", "bytes", "ends because")
+_NUMERIC = ("#", "flops", "bytes")
+_COLOURS = {"map": "#dbeafe", "row": "#dcfce7", "contraction": "#fde7c8", "library": "#f3e0f7"}
+_VALUE_COLOUR, _OTHER_COLOUR = "#f6f6f6", "#fef9c3"
+
+
+class Explanation:
+    """A plan's `kernels` in the order that they run, and the memory that it needs.
+
+    `arena_bytes` holds the temporaries, and `peak_bytes` adds the new results to that.
+    """
+
+    def __init__(self, planned: tuple[Job, Plan] | None, names: Mapping[int, str]) -> None:
+        self._planned, self._names = planned, names
+        self.kernels: list[Kernel] = planned[1].kernels if planned else []
+        self.arena_bytes: int = planned[1].arena_bytes if planned else 0
+        self.peak_bytes: int = planned[1].peak_bytes if planned else 0
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                *(str(number), kernel.kind, extents(kernel.shape), summary(kernel.operations)),
+                *(f"{kernel.flops:,}", format_bytes(kernel.bytes_moved), kernel.reason),
+            )
+            for number, kernel in enumerate(self.kernels)
+        ]
+
+    def _total(self) -> str:
+        peak, arena = format_bytes(self.peak_bytes), format_bytes(self.arena_bytes)
+        return f"{counted(len(self.kernels), 'kernel')}, peak memory {peak} ({arena} temporary)"
+
+    def __repr__(self) -> str:
+        if not self.kernels:
+            return "0 kernels: there is nothing to compute"
+        return f"{as_text(_HEADER, self._rows(), _NUMERIC)}\n{self._total()}"
+
+    def _repr_html_(self) -> str:
+        table = as_html(_HEADER, self._rows(), _NUMERIC)
+        return f'{table}<p>{escape(self._total())}</p><div style="overflow:auto">{self.svg()}</div>'
+
+    def svg(self) -> str:
+        """A drawing of the kernels, the stored values that they read and those that they store."""
+        if self._planned is None:
+            return draw([])
+        job, planned = self._planned
+        makers = {
+            block: [Box([_type(node)], _VALUE_COLOUR, "a stored value")]
+            for block, node in zip(planned.arguments, job.graph.arguments, strict=True)
+            if block.kind != "number"
+        }
+        boxes = [box for (box,) in makers.values()]
+        for number, kernel in enumerate(self.kernels):
+            sources = dict.fromkeys(x for read in kernel.reads for x in makers.get(read.block, ()))
+            lines = [f"{number}  {kernel.kind} {extents(kernel.shape)}", summary(kernel.operations)]
+            colour = _COLOURS.get(kernel.kind, _OTHER_COLOUR)
+            boxes.append(Box(lines, colour, kernel.reason, list(sources)))
+            for write in kernel.writes:
+                makers.setdefault(write.block, []).append(boxes[-1])
+        for position, (result, node) in enumerate(
+            zip(planned.results, job.graph.outputs, strict=True)
+        ):
+            lines = [self._names.get(position, "also stored"), _type(node)]
+            boxes.append(
+                Box(
+                    lines,
+                    _VALUE_COLOUR,
+                    "a result",
+                    list(dict.fromkeys(makers.get(result.block, ()))),
+                )
+            )
+        used = {source for box in boxes for source in box.sources}
+        return draw([box for box in boxes if box.sources or box in used])
+
+
+def _type(node: Node) -> str:
+    return f"{node.dtype}{list(node.shape)}"
+
+
+def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
+    """What `materialize(*tensors)` would do. It runs nothing, and compiles nothing.
+
+    The result prints as a table, and a notebook also draws it, with the names of `named`.
+
+    >>> x = rl.tensor([1.0, 2.0])
+    >>> len(rl.explain(rl.exp(x * 2 + 1)).kernels)
+    1
+    """
+    refuse_in_trace()
+    labels = [*(f"result {position}" for position in range(len(tensors))), *named]
+    roots = dict(zip(map(stored_node, (*tensors, *named.values())), labels, strict=True))
+    device = common_device("explain", *roots)
+    with guard.lock:
+        pending = [node for node in roots if node.data is None]
+        if not pending:
+            return Explanation(None, {})
+        capture = Capture(pending)
+        if any(isinstance(node.op, Transfer) for node in capture.nodes):
+            raise DeviceError(
+                "explain shows one plan, but this work is on several devices",
+                hint="Materialize the tensor that was moved, and explain what follows.",
+            )
+        stored = worth_storing(capture)
+        job = make_job(capture, stored)
+        names, position = {}, 0
+        for node in (capture.nodes[at] for at in stored):
+            if node in roots:
+                names[position] = roots[node]
+            op = node.op
+            position += len(op.result_types(*node.inputs)) if isinstance(op, MultiPrimitive) else 1
+    # A back end that does not plan is explained as the CPU would run it.
+    target = backend(device).target or backend("cpu").target
+    assert target is not None
+    return Explanation((job, plan(job, target)), names)

@@ -1,0 +1,184 @@
+"""`profile`: the time that each kernel takes, and the line that it came from."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+from rushlight.backends.protocol import kernel_timer
+from rushlight.graph.modes import setting, watcher
+from rushlight.graph.node import Node
+from rushlight.graph.primitive import Fusion
+from rushlight.graph.shapes import Shape
+from rushlight.planner import Job
+from rushlight.planner.kernels import Kernel
+from rushlight.runtime.evaluation import plan_watcher
+from rushlight.transforms.inspection.lines import LineRecorder, source_lines
+from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
+
+_HEADER = ("ms", "%", "calls", "GFLOP/s", "GB/s", "kind", "loops", "operations", "source")
+_NUMERIC = _HEADER[:5]
+# The slowest few dozen are all that anyone reads. `Profile.kernels` has the rest.
+_ROWS_SHOWN = 40
+# A kernel goes under the line of its last operation that does arithmetic on whole rows, if any.
+_MINOR = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW, Fusion.POINTWISE)
+
+
+@dataclass
+class KernelTime:
+    """All the runs of one kernel. `flops` and `bytes_moved` are those of one run."""
+
+    kind: str
+    shape: Shape
+    operations: tuple[str, ...]
+    # As `file:line`. It is empty for work that was recorded before the profile began.
+    source: str
+    flops: int
+    bytes_moved: int
+    calls: int = 0
+    seconds: float = 0.0
+
+    @property
+    def gflops(self) -> float:
+        """Billions of operations a second."""
+        return self.flops * self.calls / self.seconds / 1e9 if self.seconds else 0.0
+
+    @property
+    def gbytes(self) -> float:
+        """Billions of bytes a second, counting each byte that is read or written once."""
+        return self.bytes_moved * self.calls / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile:
+    """The kernels that ran in a `profile` block. `wall_seconds` is the time of the whole block."""
+
+    def __init__(self) -> None:
+        self.wall_seconds = 0.0
+        self._start = time.perf_counter()
+        self._times: dict[tuple[Kernel, str], KernelTime] = {}
+        self._runs: list[tuple[KernelTime, float, float]] = []
+
+    @property
+    def kernels(self) -> list[KernelTime]:
+        """The slowest first."""
+        return sorted(self._times.values(), key=lambda entry: -entry.seconds)
+
+    @property
+    def seconds(self) -> float:
+        """The time in kernels."""
+        return sum(entry.seconds for entry in self._times.values())
+
+    def _add(self, kernel: Kernel, start: float, seconds: float) -> None:
+        known = [node for node in kernel.nodes if node in source_lines]
+        main = max(known, key=lambda x: (x.op.fusion not in _MINOR, x.serial), default=None)
+        source = "" if main is None else source_lines[main]
+        entry = self._times.get((kernel, source))
+        if entry is None:
+            entry = self._times[kernel, source] = KernelTime(
+                kernel.kind,
+                kernel.shape,
+                kernel.operations,
+                source,
+                kernel.flops,
+                kernel.bytes_moved,
+            )
+        entry.calls += 1
+        entry.seconds += seconds
+        self._runs.append((entry, start, seconds))
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write each run of each kernel to a JSON file that Perfetto and Chrome can show."""
+        events = [
+            {
+                "name": f"{entry.kind}: {summary(entry.operations)}",
+                "cat": entry.kind,
+                "ph": "X",
+                "ts": (start - self._start) * 1e6,
+                "dur": seconds * 1e6,
+                "pid": 0,
+                "tid": 0,
+                "args": {"source": entry.source, "loops": entry.shape, "flops": entry.flops},
+            }
+            for entry, start, seconds in self._runs
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        total = self.seconds or 1
+        return [
+            (
+                *(f"{x.seconds * 1e3:.3f}", f"{x.seconds / total:.0%}", str(x.calls)),
+                *(f"{x.gflops:.1f}", f"{x.gbytes:.1f}", x.kind, extents(x.shape)),
+                *(summary(x.operations), os.path.basename(x.source)),
+            )
+            for x in self.kernels[:_ROWS_SHOWN]
+        ]
+
+    def _total(self) -> str:
+        shown = f"; the slowest {_ROWS_SHOWN} are shown" * (len(self._times) > _ROWS_SHOWN)
+        return (
+            f"{counted(len(self._times), 'kernel')} took {self.seconds * 1e3:.3f} ms "
+            f"of {self.wall_seconds * 1e3:.3f} ms{shown}"
+        )
+
+    def __repr__(self) -> str:
+        return f"{as_text(_HEADER, self._rows(), _NUMERIC)}\n{self._total()}"
+
+    def _repr_html_(self) -> str:
+        return f"{as_html(_HEADER, self._rows(), _NUMERIC)}<p>{escape(self._total())}</p>"
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Time each kernel that this thread runs in the block. Work that is left pending does not run.
+
+    >>> x = rl.tensor([1.0, 2.0])
+    >>> with rl.profile() as p:
+    ...     y = (x * 2).materialize()
+    >>> [kernel.calls for kernel in p.kernels]
+    [1]
+    """
+    result, outer = Profile(), kernel_timer.get()
+
+    def timer(kernel: Kernel, start: float, seconds: float) -> None:
+        result._add(kernel, start, seconds)
+        if outer is not None:
+            outer(kernel, start, seconds)
+
+    watch = watcher.get()
+    # A debugging mode stays in charge, so that compiled functions still show it their operations.
+    recorder = LineRecorder() if watch is None or isinstance(watch, LineRecorder) else _both(watch)
+    try:
+        with (
+            setting(kernel_timer, timer),
+            setting(watcher, recorder),
+            setting(plan_watcher, _copy_lines),
+        ):
+            yield result
+    finally:
+        result.wall_seconds = time.perf_counter() - result._start
+
+
+def _both(watch: Callable[[Node], None]) -> Callable[[Node], None]:
+    record = LineRecorder()
+
+    def both(node: Node) -> None:
+        record(node)
+        watch(node)
+
+    return both
+
+
+def _copy_lines(nodes: list[Node], job: Job) -> None:
+    """A cached plan serves many lines of a program, so its graph is labelled anew for each run."""
+    for node, copy in zip(nodes, job.graph.nodes, strict=False):
+        if (line := source_lines.get(node)) is not None:
+            source_lines[copy] = line
+        else:
+            source_lines.pop(copy, None)
