@@ -14,10 +14,10 @@ from rushlight.array.autograd import no_grad as no_grad
 from rushlight.array.autograd import set_grad_enabled as set_grad_enabled
 from rushlight.array.creation import *
 from rushlight.array.datatypes import *
+from rushlight.array.dlpack import *
 from rushlight.array.elementwise import *
 from rushlight.array.fused import fused as fused
 from rushlight.array.indexing import *
-from rushlight.array.interop import *
 from rushlight.array.laziness import eager as eager
 from rushlight.array.laziness import materialize as materialize
 from rushlight.array.manipulation import *

@@ -127,6 +127,11 @@ def _new(operation: str, value: Node, shape: Shape, requires_grad: bool) -> Tens
 def _filled(
     operation: str, number: int, shape: ShapeLike, dtype: Any, device: str | None, flag: bool
 ) -> Tensor:
+    if isinstance(dtype, int):
+        raise DTypeError(
+            f"{operation} takes its shape as one tuple",
+            hint=f"Use rl.{operation}(({shape}, {dtype})).",
+        )
     value = constant(number, _dtype(dtype, float32), devices.resolve(device))
     return _new(operation, value, as_shape(operation, shape), flag)
 
@@ -149,22 +154,25 @@ def fill_node(operation: str, value: Any, dtype: DType, device: str) -> Node:
     return number_node(operation, number, dtype, device)
 
 
+@spelled
 def zeros(
-    shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Zeros, float32 by default."""
     return _filled("zeros", 0, shape, dtype, device, requires_grad)
 
 
+@spelled
 def ones(
-    shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Ones, float32 by default."""
     return _filled("ones", 1, shape, dtype, device, requires_grad)
 
 
+@spelled
 def empty(
-    shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor that is meant to be written. Until then it holds zeros."""
     return _filled("empty", 0, shape, dtype, device, requires_grad)
@@ -173,14 +181,14 @@ def empty(
 def full(
     shape: ShapeLike,
     fill_value: Operand,
-    *,
     dtype: Any = None,
+    *,
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """`fill_value` everywhere, by default in the dtype that it would have as a tensor."""
     if dtype is None:
-        dtype = getattr(fill_value, "dtype", type(fill_value))
+        dtype = DEFAULTS.get(type(fill_value)) or asarray(fill_value).dtype
     if device is None and isinstance(fill_value, Tensor):
         device = fill_value.device
     value = fill_node("full", fill_value, as_dtype(dtype), devices.resolve(device))
@@ -188,21 +196,21 @@ def full(
 
 
 def zeros_like(
-    x: Operand, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Zeros with the shape, dtype and device of `x`."""
     return _filled("zeros_like", 0, *_like("zeros_like", x, dtype, device), requires_grad)
 
 
 def ones_like(
-    x: Operand, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
     return _filled("ones_like", 1, *_like("ones_like", x, dtype, device), requires_grad)
 
 
 def empty_like(
-    x: Operand, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+    x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """`empty` with the shape, dtype and device of `x`."""
     return _filled("empty_like", 0, *_like("empty_like", x, dtype, device), requires_grad)
@@ -212,8 +220,8 @@ def full_like(
     x: Operand,
     /,
     fill_value: Operand,
-    *,
     dtype: Any = None,
+    *,
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:

@@ -11,7 +11,7 @@ from rushlight.array.datatypes import finfo
 from rushlight.array.operands import Operand, as_number, node_of, number_node, promoted, wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import INTEGER_RANGES, Number, bool_, float32, float64, widened
+from rushlight.graph.dtypes import INTEGER_RANGES, Number, bool_, float32, float64, uint64, widened
 from rushlight.graph.movement import broadcast, zeros
 from rushlight.graph.node import Node
 from rushlight.graph.pointwise import cast
@@ -78,6 +78,8 @@ def _comparison(name: str, formula: Formula, doc: str) -> Binary:
         except OverflowError:
             # A number outside an integer dtype compares with all of it as an infinity would.
             a, b = promoted(name, *(_beyond_range(x) for x in (x1, x2)))
+        if a.dtype is float64 and all(_holds_integers(x) for x in (x1, x2)):
+            a, b = _signed_and_unsigned(node_of(name, x1), node_of(name, x2))
         return wrap(formula(a, b))
 
     return _named(function, name, doc)
@@ -86,6 +88,18 @@ def _comparison(name: str, formula: Formula, doc: str) -> Binary:
 def _beyond_range(x: Operand) -> Operand:
     number = as_number(x)
     return (math.inf if number > 0 else -math.inf) if isinstance(number, int) else x
+
+
+def _holds_integers(x: Operand) -> bool:
+    return isinstance(x, Tensor) and x.dtype.is_integer
+
+
+def _signed_and_unsigned(a: Node, b: Node) -> tuple[Node, Node]:
+    """Stand-ins that compare as a signed integer and a uint64 do, which float64 would round."""
+    if a.dtype is uint64:
+        return _signed_and_unsigned(b, a)[::-1]
+    negative = pw.less(a, 0)
+    return pw.where(negative, 0, cast(a, uint64)), pw.where(negative, 1, b)
 
 
 def _logical(name: str, op: pw.Pointwise, doc: str) -> Binary:
@@ -114,6 +128,13 @@ def _is_finite(x: Node) -> Node:
     if x.dtype.is_complex:
         return _is_finite(pw.real(x)) & _is_finite(pw.imag(x))
     return pw.less(pw.absolute(x), math.inf) if x.dtype.is_float else _everywhere(True, x)
+
+
+def _exp_minus_one(x: Node) -> Node:
+    if not x.dtype.is_complex:
+        return pw.expm1(x)
+    # NumPy's complex `expm1` lacks the special values of its `exp`.
+    return pw.where(_is_finite(x) & pw.not_equal(x, 0), pw.expm1(x), pw.exp(x) - 1)
 
 
 def _log_add_exp(a: Node, b: Node) -> Node:
@@ -192,7 +213,7 @@ signbit: Unary = _floating(pw.signbit, "Whether the sign bit is set, as it is in
 
 sqrt: Unary = _floating(pw.sqrt, "The square root.")
 exp: Unary = _floating(pw.exp, "`e ** x`.")
-expm1: Unary = _floating(pw.expm1, "`exp(x) - 1`, accurate near 0.")
+expm1: Unary = _unary("expm1", _exp_minus_one, "`exp(x) - 1`, accurate near 0.", inexact=True)
 log: Unary = _floating(pw.log, "The natural logarithm.")
 log1p: Unary = _floating(pw.log1p, "`log(1 + x)`, accurate near 0.")
 log2: Unary = _floating(pw.log2, "The logarithm to base 2.")

@@ -1,14 +1,14 @@
-"""Tensors as Python numbers, NumPy arrays, DLPack capsules and pickles."""
+"""Tensors as Python numbers, NumPy arrays and pickles."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.array.creation import asarray
 from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, as_dtype, bfloat16
@@ -18,10 +18,7 @@ from rushlight.graph.modes import grad_enabled
 from rushlight.runtime import devices
 from rushlight.runtime.exchange import upload
 
-__all__ = ["from_dlpack"]
-
-# DLPack's code for main memory, and the number of that device.
-HOST = (1, 0)
+_NEED_NO_VALUES = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type)
 
 
 def item(x: Tensor, wanted: str = "item") -> Any:
@@ -43,7 +40,7 @@ def index(x: Tensor) -> int:
     return int(item(x))
 
 
-def _untracked_values(x: Tensor, operation: str) -> NDArray[Any]:
+def untracked_values(x: Tensor, operation: str) -> NDArray[Any]:
     if x.requires_grad and grad_enabled.get():
         raise GradientError(
             f"{operation} would lose this tensor's gradient unseen",
@@ -53,40 +50,22 @@ def _untracked_values(x: Tensor, operation: str) -> NDArray[Any]:
 
 
 def to_array(x: Tensor, dtype: Any, copy: bool | None) -> NDArray[Any]:
-    return np.array(_untracked_values(x, "conversion to NumPy"), dtype, copy=copy)
+    return np.array(untracked_values(x, "conversion to NumPy"), dtype, copy=copy)
 
 
 def call_numpy(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
     """A NumPy function on the values of its tensor arguments."""
 
     def plain(given: Any) -> Any:
-        if type(given) in (list, tuple):
-            return type(given)(map(plain, given))
-        return to_array(given, None, None) if isinstance(given, Tensor) else given
+        if isinstance(given, list | tuple | deque):
+            return (tuple if isinstance(given, tuple) else list)(map(plain, given))
+        if not isinstance(given, Tensor):
+            return given
+        if function in _NEED_NO_VALUES:
+            return np.broadcast_to(np.zeros((), given.dtype.numpy), given.shape)
+        return to_array(given, None, None)
 
     return function(*plain(args), **{name: plain(value) for name, value in options.items()})
-
-
-def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
-    if x.dtype is bfloat16:
-        raise BufferError("bfloat16 cannot be exported through DLPack. Use astype(rl.float32).")
-    if copy is False and not devices.backend(x.device).is_host:
-        raise BufferError(f"a tensor on {x.device} is exported as a copy in main memory")
-    values = _untracked_values(x, "export through DLPack")
-    # Ours is the copy, so that it is also writable and in C order, which every consumer takes.
-    array = values if copy is False else np.array(values, order="C")
-    return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
-
-
-def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor with the values of another library's array.
-
-    They are copied, unless `copy=False` promises that nobody will write to them again.
-    """
-    if isinstance(x, Tensor):
-        return asarray(x.detach(), device=device, copy=copy is not False)
-    array = np.from_dlpack(x, device="cpu", copy=False if copy is False else None)
-    return asarray(array, device=device, copy=copy)
 
 
 def reduce_for_pickle(x: Tensor) -> tuple[Any, ...]:

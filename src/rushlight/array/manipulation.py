@@ -196,6 +196,16 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in tensors)
 
 
+class _ReadOnly(Broadcasting):
+    def write(self, source: Node, value: Node) -> Node:
+        raise ValueError(".real and .imag are read-only. Assign to the whole tensor instead.")
+
+
+def read_only(part: Tensor) -> Tensor:
+    """A complex tensor's part is no view of it, so a write must raise rather than be lost."""
+    return selected(part, _ReadOnly(part.shape, part.shape))
+
+
 def _pieces(operation: str, arrays: Sequence[Operand] | Tensor) -> list[Node]:
     if not isinstance(arrays, Sequence | Tensor):
         raise DTypeError(f"{operation} needs a list or tuple, not {type(arrays).__name__}")

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rushlight.array.operands import Operand, node_of, promoted, wrap
-from rushlight.array.sorting import sorting_order
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import bool_, widened
 from rushlight.graph.identities import detached
 from rushlight.graph.indexing import Gather
 from rushlight.graph.movement import reshape, zeros
-from rushlight.graph.ordering import SearchSorted
+from rushlight.graph.ordering import SearchSorted, Sort
 from rushlight.runtime.exchange import read, upload
 
 __all__ = ["isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
@@ -81,7 +80,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
         found = zeros(wanted.shape, wanted, bool_)
     else:
         row, flat = reshape(among, (among.size,)), reshape(wanted, (wanted.size,))
-        row = Gather(0)(row, sorting_order(row, 0))
+        row = Sort(0, False)(row)
         nearest = Gather(0)(row, pw.minimum(SearchSorted("left")(row, flat), row.size - 1))
         found = reshape(pw.equal(nearest, flat), wanted.shape)
     return wrap(~found if invert else found)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.array.arguments import AxisLike, as_integer, require_choice, require_real
-from rushlight.array.creation import asarray
+from rushlight.array.creation import fill_node
 from rushlight.array.indexing import flattened_unless
 from rushlight.array.operands import Operand, node_of, wrap
 from rushlight.array.spellings import spelled
@@ -21,12 +21,15 @@ from rushlight.graph.identities import InRange
 from rushlight.graph.indexing import Gather
 from rushlight.graph.movement import narrow, permute, reshape
 from rushlight.graph.node import Node
-from rushlight.graph.ordering import Argsort
+from rushlight.graph.ordering import Argsort, Sort
 from rushlight.graph.pointwise import cast
 from rushlight.graph.shapes import collapsed, normalize_axis
 from rushlight.graph.sources import scalar
 
 __all__ = ["argsort", "median", "quantile", "sort", "topk"]
+
+# The methods of `quantile` that pick one element, by how they round its rank.
+_RANKS = {"lower": pw.floor, "higher": pw.ceil, "nearest": pw.rint}
 
 
 class TopK(NamedTuple):
@@ -34,7 +37,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def sorting_order(x: Node, axis: int, descending: bool = False, count: int | None = None) -> Node:
+def _order(x: Node, axis: int, descending: bool = False, count: int | None = None) -> Node:
     length = x.shape[axis]
     return InRange(length)(Argsort(axis, bool(descending), length if count is None else count)(x))
 
@@ -45,7 +48,7 @@ def argsort(
 ) -> Tensor:
     """The indices that sort `x` along `axis`. The sort is stable even if that is not asked for."""
     node, axis = flattened_unless("argsort", require_real("argsort", node_of("argsort", x)), axis)
-    return wrap(sorting_order(node, axis, descending))
+    return wrap(_order(node, axis, descending))
 
 
 @spelled
@@ -58,7 +61,7 @@ def sort(
     [3, 2, 1]
     """
     node, axis = flattened_unless("sort", require_real("sort", node_of("sort", x)), axis)
-    return wrap(Gather(axis)(node, sorting_order(node, axis, descending)))
+    return wrap(Sort(axis, bool(descending))(node))
 
 
 @spelled
@@ -76,7 +79,7 @@ def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True, sorted: bo
             "topk needs k between 0 and the length of the axis",
             got={"k": k, "shape": node.shape, "axis": axis},
         )
-    indices = wrap(sorting_order(node, axis, largest, k))
+    indices = wrap(_order(node, axis, largest, k))
     return TopK(wrap(Gather(axis)(node, indices._node)), indices)
 
 
@@ -92,13 +95,12 @@ def _quantile(
         raise ShapeError(
             f"{operation} needs at least one element", got={"shape": node.shape, "axis": axis}
         )
-    columns = reshape(permute(node, (*axes, *kept)), (count, prod(lengths)))
-    order = sorting_order(columns, 0)
+    columns = Sort(0, False)(reshape(permute(node, (*axes, *kept)), (count, prod(lengths))))
 
     def at(ranks: Node) -> Node:
-        return cast(Gather(0)(columns, Gather(0)(order, cast(ranks, int64))), widened(dtype))
+        return cast(Gather(0)(columns, cast(ranks, int64)), widened(dtype))
 
-    fractions = asarray(q, float64, device=node.device)._node
+    fractions = fill_node(operation, q, float64, node.device)
     rank = reshape(fractions, (fractions.size, 1)) * scalar(count - 1.0, float64, node.device)
     if method in _RANKS:
         result = at(_RANKS[method](rank))
@@ -113,13 +115,10 @@ def _quantile(
         # Rounding must not move a value that lies between equal ends.
         result = pw.where(pw.equal(low, high) & pw.not_equal(result, low), low, result)
     if node.dtype.is_float:
-        largest = cast(Gather(0)(columns, narrow(order, 0, count - 1, 1)), result.dtype)
+        largest = cast(narrow(columns, 0, count - 1, 1), result.dtype)
         result = pw.where(pw.not_equal(largest, largest), largest, result)
     shape = collapsed(node.shape, axes) if keepdims else lengths
     return wrap(reshape(cast(result, dtype), fractions.shape + shape))
-
-
-_RANKS = {"lower": pw.floor, "higher": pw.ceil, "nearest": pw.rint}
 
 
 @spelled

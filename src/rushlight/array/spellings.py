@@ -13,6 +13,7 @@ KEYWORDS = {
     "dim": "axis=",
     "dims": "axis=",
     "keepdim": "keepdims=",
+    "ddof": "correction=",
     "unbiased": "correction=1 (or 0)",
     "start_dim": "start_axis=",
     "end_dim": "end_axis=",
@@ -106,7 +107,7 @@ METHODS = {
     "sub": "x - y",
     "sub_": "x -= y",
     "t": "x.T",
-    "transpose": "x.swapaxes(a, b)",
+    "transpose": "x.swapaxes(a, b) or rl.permute_dims(x, axes)",
     "type": "x.astype(dtype)",
     "type_as": "x.astype(y.dtype)",
     "unbind": "rl.unstack(x, axis=axis)",
@@ -145,8 +146,9 @@ FUNCTIONS = {
     "randperm": "rl.random.permutation(n)",
 }
 
-# Methods that exist here, but whose PyTorch call would mean something else and so raises.
+# Names that exist here, but whose PyTorch call does not fit or would mean something else.
 CALLS = {
+    **{name: f"rl.{name}((a, b, c))" for name in ("empty", "ones", "zeros")},
     "max": "x.max(axis=axis) and x.argmax(axis); for two tensors, rl.maximum(x, y)",
     "min": "x.min(axis=axis) and x.argmin(axis); for two tensors, rl.minimum(x, y)",
     "median": "x.median(axis=axis), which averages the middle two and gives no indices",
@@ -157,10 +159,29 @@ CALLS = {
 }
 
 
+# NumPy's older names for functions of the array standard.
+NUMPY = {
+    **{f"arc{name}": f"rl.a{name}" for name in ("sin", "cos", "tan", "tan2")},
+    **{f"arc{name}": f"rl.a{name}" for name in ("sinh", "cosh", "tanh")},
+    "absolute": "rl.abs",
+    "conjugate": "rl.conj",
+    "hstack": "rl.concat",
+    "invert": "rl.bitwise_invert",
+    "left_shift": "rl.bitwise_left_shift",
+    "mod": "rl.remainder",
+    "ndarray": "rl.Tensor",
+    "percentile": "rl.quantile",
+    "power": "rl.pow",
+    "ravel": "rl.flatten",
+    "right_shift": "rl.bitwise_right_shift",
+    "vstack": "rl.concat or rl.stack",
+}
+
+
 def missing_function(name: str) -> AttributeError:
     """The error for `rl.name`."""
     message = f"module 'rushlight' has no attribute {name!r}"
-    replacement = FUNCTIONS.get(name) or METHODS.get(name)
+    replacement = FUNCTIONS.get(name) or METHODS.get(name) or NUMPY.get(name)
     return AttributeError(f"{message}. Use {replacement}." if replacement else message)
 
 

@@ -16,7 +16,7 @@ from rushlight.array.tensor import Tensor
 from rushlight.array.views import Selection, Step
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import bool_
-from rushlight.graph.errors import IndexingError, ShapeError
+from rushlight.graph.errors import IndexingError, ShapeError, TraceError
 from rushlight.graph.identities import detached
 from rushlight.graph.indexing import Gather, Scatter
 from rushlight.graph.modes import active_trace, grad_enabled
@@ -113,6 +113,10 @@ def _bounds(part: slice, length: int) -> tuple[int, int, int]:
         return part.indices(length)
     except TypeError:
         raise TypeError(f"slice bounds must be integers or None; got {part}") from None
+    except TraceError as error:
+        raise TraceError(
+            f"{error} For a slice that starts at a tensor, use rl.dynamic_slice."
+        ) from None
 
 
 def _position(index: int, axis: int, length: int) -> int:

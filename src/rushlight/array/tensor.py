@@ -68,13 +68,13 @@ class Tensor(Handle):
 
     @property
     def real(self) -> Tensor:
-        """The real part, as a new tensor."""
-        return elementwise.real(self)
+        """The real part. That of a complex tensor is read-only."""
+        return manipulation.read_only(elementwise.real(self)) if self.dtype.is_complex else self
 
     @property
     def imag(self) -> Tensor:
-        """The imaginary part, as a new tensor."""
-        return elementwise.imag(self)
+        """The imaginary part, which is read-only."""
+        return manipulation.read_only(elementwise.imag(self))
 
     # Laziness and reading.
 
@@ -389,10 +389,10 @@ class Tensor(Handle):
         copy: bool | None = None,
     ) -> Any:
         """A capsule with a copy of the values; with `copy=False`, with a read-only snapshot."""
-        return interop.to_dlpack(self, stream, max_version, dl_device, copy)
+        return dlpack.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return interop.HOST
+        return dlpack.HOST
 
 
 for _name in spellings.METHODS:
@@ -403,6 +403,7 @@ from rushlight.array import (  # noqa: E402
     autograd,
     creation,
     datatypes,
+    dlpack,
     elementwise,
     indexing,
     inspection,

@@ -1,4 +1,4 @@
-"""Library calls that find where elements belong in sorted order. NaN is the largest value."""
+"""Library calls that sort, and that search what is sorted. NaN is the largest value."""
 
 from __future__ import annotations
 
@@ -8,11 +8,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.graph.dtypes import as_dtype, int64, widened
+from rushlight.graph.indexing import Scatter
+from rushlight.graph.movement import zeros
 from rushlight.graph.node import Node
-from rushlight.graph.primitive import Library, ResultType, primitive
+from rushlight.graph.primitive import Gradients, Library, ResultType, Saves, primitive
 from rushlight.graph.shapes import with_extent
 
 Array = NDArray[Any]
+
+# Up to this length, a run's number and a position fit in one int64 together.
+_PACKABLE_LENGTH = 1 << 31
+
+
+@primitive
+class Sort(Library):
+    """The elements in order along `axis`. It is many times quicker than finding that order."""
+
+    axis: int
+    descending: bool
+    saves = Saves.INPUTS
+
+    def result_type(self, x: Node) -> ResultType:
+        return x.shape, x.dtype
+
+    def compute(self, x: Array) -> Array:
+        x = _comparable(x)
+        # Only the two zeros are equal and yet different, so only they need a stable sort.
+        stable = x.dtype.kind == "f" and bool(np.signbit(x[x == 0]).any())
+        if not self.descending:
+            return np.sort(x, self.axis, stable=stable)
+        return np.flip(np.sort(np.flip(x, self.axis), self.axis, stable=stable), self.axis)
+
+    def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
+        order = Argsort(self.axis, self.descending, x.shape[self.axis])(x)
+        return (Scatter(self.axis, "add")(zeros(x.shape, grad), order, grad),)
+
+    def batched(self, x: Node) -> Node:
+        return Sort(self.axis + 1, self.descending)(x)
 
 
 @primitive
@@ -37,8 +69,8 @@ class Argsort(Library):
 
     def _order(self, rows: Array) -> Array:
         if not self.descending:
-            return np.argsort(rows, stable=True)
-        backwards = np.argsort(rows[..., ::-1], stable=True)[..., ::-1]
+            return _stable_order(rows)
+        backwards = _stable_order(rows[..., ::-1])[..., ::-1]
         return np.asarray(rows.shape[-1] - 1 - backwards)
 
     def _choose(self, rows: Array) -> Array:
@@ -75,6 +107,22 @@ class SearchSorted(Library):
 
     def batched(self, rows: Node, values: Node) -> Node:
         return self(rows, values)
+
+
+def _stable_order(rows: Array) -> Array:
+    """NumPy vectorises only its unstable sorts, so use one, then order each run of ties."""
+    length = rows.shape[-1]
+    if rows.itemsize <= 2 or not 1 < length <= _PACKABLE_LENGTH:
+        return np.argsort(rows, stable=True)
+    order: Array = np.argsort(rows)
+    ranked = np.take_along_axis(rows, order, -1)
+    earlier, later = ranked[..., :-1], ranked[..., 1:]
+    starts_run = (earlier != later) & (earlier == earlier)
+    if not starts_run.all():
+        order[..., 1:] += np.cumsum(starts_run, -1) * length
+        order.sort()
+        order %= length
+    return order
 
 
 def _comparable(x: Array) -> Array:
