@@ -1,0 +1,1 @@
+"""Speed beside PyTorch, JAX and ONNX Runtime. Run `python -m benchmarks --help`."""

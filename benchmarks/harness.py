@@ -1,0 +1,125 @@
+"""Timing workloads fairly: a process for each library, taking turns, on the same inputs."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+OURS = "rushlight"
+# Results may differ by this fraction of their largest element, for the order of their sums.
+AGREEMENT = 2e-3
+
+
+def _serve(library, threads, pipe):
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    module = importlib.import_module(f"benchmarks.libraries.{library}")
+    module.set_threads(threads)
+    pipe.send(module.VERSION)
+    runs = {}
+    while True:
+        request, *details = pipe.recv()
+        if request == "prepare":
+            kind, arrays, options, wanted = details
+            runs.clear()
+            results = {}
+            for variant, prepare in getattr(module, kind, lambda *_, **__: ())(arrays, **options):
+                if not wanted or f"{library} {variant}" in wanted:
+                    runs[variant], results[variant] = prepare()
+            pipe.send(results)
+        else:
+            variant, seconds = details
+            _times(runs[variant], seconds / 4)
+            pipe.send(_times(runs[variant], seconds))
+
+
+def _times(run, seconds):
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+class Worker:
+    """A library's process. It is stopped between requests, because idle thread pools spin."""
+
+    def __init__(self, library, threads):
+        self.library = library
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(library, threads, theirs))
+        self._process.start()
+        theirs.close()
+        self.version = self._pipe.recv()
+
+    def ask(self, *request):
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._pipe.send(request)
+        answer = self._pipe.recv()
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return answer
+
+    def close(self):
+        self._process.kill()
+        self._process.join()
+
+
+@contextmanager
+def workers_for(libraries, threads):
+    workers = []
+    try:
+        for library in libraries:
+            workers.append(Worker(library, threads))
+        yield workers
+    finally:
+        for worker in workers:
+            worker.close()
+
+
+@dataclass
+class Timing:
+    """The median seconds of each variant, named as `library variant`."""
+
+    ours: dict[str, float]
+    peers: dict[str, float]
+
+    @property
+    def fastest_peer(self):
+        return min(self.peers, key=self.peers.get)
+
+    @property
+    def speed_up(self):
+        return min(self.peers.values()) / min(self.ours.values())
+
+
+def measure(workload, workers, rounds, seconds):
+    arrays, results = workload.arrays(np.random.default_rng(0)), {}
+    for worker in workers:
+        wanted = () if worker.library == OURS else workload.against
+        prepared = worker.ask("prepare", workload.kind, arrays, workload.options, wanted)
+        results.update({(worker, variant): result for variant, result in prepared.items()})
+    expected = next(reversed(results.values()))
+    for (worker, variant), result in results.items():
+        error = np.abs(result - expected).max() / np.abs(expected).max()
+        if result.shape != expected.shape or not error <= workload.options.get(
+            "agreement", AGREEMENT
+        ):
+            raise SystemExit(f"{workload.name}: {worker.library} {variant} is off by {error:.2g}")
+
+    times = {contestant: [] for contestant in results}
+    for _ in range(rounds):
+        for worker, variant in times:
+            times[worker, variant] += worker.ask("time", variant, seconds)
+    timing = Timing({}, {})
+    for (worker, variant), found in times.items():
+        side = timing.ours if worker.library == OURS else timing.peers
+        side[f"{worker.library} {variant}"] = statistics.median(found)
+    return timing

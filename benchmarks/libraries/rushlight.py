@@ -1,0 +1,71 @@
+from itertools import cycle
+
+import numpy as np
+
+import rushlight as rl
+from benchmarks import networks
+from rushlight import nn
+from rushlight.nn import functional as F
+
+VERSION = rl.__version__
+set_threads = rl.set_num_threads
+
+
+def _variants(function, *arrays):
+    def prepare(function):
+        inputs = [rl.tensor(array) for array in arrays]
+
+        def run():
+            return function(*inputs).materialize()
+
+        return run, run().numpy()
+
+    yield "plain", lambda: prepare(function)
+
+
+def chain(arrays):
+    return _variants(lambda x: x * 2 + 1 - 3, arrays["x"])
+
+
+def softmax(arrays):
+    return _variants(lambda x: F.softmax(x, axis=-1), arrays["x"])
+
+
+def norm_gelu(arrays):
+    return _variants(lambda x, w, b: F.gelu(F.layer_norm(x, w.shape, w, b)), *arrays.values())
+
+
+def matmul(arrays, transposed):
+    def product(a, b):
+        return (a.mT if "a" in transposed else a) @ (b.mT if "b" in transposed else b)
+
+    return _variants(product, arrays["a"], arrays["b"])
+
+
+def trainer(arrays, *, compiled, **network):
+    """A function that takes the next training step and gives its loss."""
+    model = networks.build(nn, **network)
+    model.load_state_dict({name: rl.tensor(arrays[name]) for name in model.state_dict()})
+    optimizer = rl.optim.Adam(model.parameters())
+    batches = cycle(
+        [(rl.tensor(x), rl.tensor(y)) for x, y in zip(arrays["x"], arrays["y"], strict=True)]
+    )
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    step = rl.compile(step) if compiled else step
+    return lambda: step(*next(batches)).item()
+
+
+def training(arrays, **network):
+    def prepare(compiled):
+        run = trainer(arrays, compiled=compiled, **network)
+        return run, np.array([run() for _ in range(3)])
+
+    yield "plain", lambda: prepare(False)
+    yield "compiled", lambda: prepare(True)
