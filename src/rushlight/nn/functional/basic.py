@@ -121,6 +121,8 @@ def pad(
     require_choice("pad", "mode", mode, tuple(PAD_MODES))
     if value and mode != "constant":
         raise ValueError(f"pad takes a value only in mode 'constant'; got mode {mode!r}")
+    if mode == "circular" and min(pad, default=0) < 0:
+        raise ValueError(f"pad cannot crop in mode 'circular'; got {tuple(pad)}")
     widths = [(0, 0)] * (input.ndim - len(pad) // 2)
     widths += reversed(list(zip(pad[::2], pad[1::2], strict=False)))
     fits = len(pad) % 2 == 0 and len(widths) == input.ndim

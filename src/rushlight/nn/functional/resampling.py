@@ -76,6 +76,9 @@ def interpolate(
         return input
 
     require_floats("interpolate", input)
+    if mode != "bicubic" or antialias:
+        # As in PyTorch, a factor too close to 1 to change a length leaves that axis as it is.
+        steps = [1 if a == b else step for a, b, step in zip(lengths, counts, steps, strict=True)]
     x = input.astype(widened(input.dtype), copy=False)
     for axis, (count, step) in enumerate(zip(counts, steps, strict=True), 2):
         taps = _taps(x.shape[axis], count, step, mode == "bicubic", bool(align_corners), antialias)
