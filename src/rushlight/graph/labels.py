@@ -6,7 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from rushlight.graph.dtypes import int64
 from rushlight.graph.indexing import CheckRange
+from rushlight.graph.node import Node
+from rushlight.graph.pointwise import cast, not_equal
 from rushlight.graph.primitive import primitive
 
 
@@ -18,6 +21,9 @@ class CheckLabels(CheckRange):
     """
 
     ignored: int
+
+    def violations(self, indices: Node) -> Node:
+        return super().violations(indices) & not_equal(cast(indices, int64), self.ignored)
 
     def compute(self, indices: NDArray[Any]) -> NDArray[Any]:
         super().compute(indices[indices != self.ignored])

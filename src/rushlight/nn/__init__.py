@@ -23,6 +23,7 @@ from rushlight.nn.layers.activations import (
     SwiGLU,
     Tanh,
 )
+from rushlight.nn.layers.attention import MultiheadAttention
 from rushlight.nn.layers.basic import (
     Dropout,
     Dropout2d,
@@ -79,9 +80,18 @@ from rushlight.nn.layers.pooling import (
     MaxPool2d,
 )
 from rushlight.nn.layers.positions import RotaryPositions, SinusoidalPositions
+from rushlight.nn.layers.recurrent import GRU, LSTM, RNN
+from rushlight.nn.layers.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from rushlight.nn.module import Module
 from rushlight.nn.overview import summary
 from rushlight.nn.parameter import Parameter, deferred_init
+from rushlight.nn.quantized import quantize
 from rushlight.nn.state import StateError
 from rushlight.nn.stateless import functional_call
 
@@ -89,6 +99,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
@@ -138,6 +151,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parameter",
@@ -157,6 +171,11 @@ __all__ = [
     "StateError",
     "SwiGLU",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Unfold",
     "Upsample",
@@ -164,5 +183,6 @@ __all__ = [
     "functional",
     "functional_call",
     "init",
+    "quantize",
     "summary",
 ]

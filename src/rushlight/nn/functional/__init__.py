@@ -21,6 +21,7 @@ from rushlight.nn.functional.activations import (
     swiglu,
     tanh,
 )
+from rushlight.nn.functional.attention import scaled_dot_product_attention
 from rushlight.nn.functional.basic import dropout, dropout2d, embedding, linear, one_hot, pad
 from rushlight.nn.functional.convolution import (
     conv1d,
@@ -116,6 +117,7 @@ __all__ = [
     "relu6",
     "rms_norm",
     "rotary_positions",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "sinusoidal_positions",
