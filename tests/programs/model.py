@@ -13,88 +13,19 @@ import rushlight
 from tests.programs.bounds import (
     FLOAT32,
     FLOAT64,
-    INT64,
-    Bounds,
     convert,
     either_zero,
     monotone,
     multilinear,
     need,
-    promote,
     rounded,
 )
 from tests.programs.samples import DTYPES, is_float
+from tests.programs.value import Value, as_value, promoted
+from tests.programs.value import astype as astype
 
 # How far a transcendental function may be from the true value. NumPy's float64 has its own 4.
 ULPS = {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 8}
-
-
-class Value(Bounds):
-    """A tensor of the model."""
-
-    def view_by(self, function):
-        """A view where NumPy gives one, and otherwise a copy."""
-        low, high = function(self.low), function(self.high)
-        return Value(low, high) if isinstance(low, np.ndarray) else Value.between(low, high)
-
-    def copy_by(self, function):
-        return Value.between(function(self.low), function(self.high))
-
-    def copy(self):
-        return self.copy_by(np.array)
-
-    def detach(self):
-        return Value(self.low, self.high)
-
-    def materialize(self):
-        return self
-
-    cache = materialize
-
-    def __getitem__(self, key):
-        key, advanced = _index(key)
-        return (self.copy_by if advanced else self.view_by)(lambda x: x[key])
-
-    def __setitem__(self, key, value):
-        key, (target, value) = _index(key)[0], _promoted(self, value)
-        need(target.dtype == self.dtype)
-        self.low[key], self.high[key] = value.low.copy(), value.high.copy()
-
-    def __neg__(self):
-        return negative(self)
-
-    def __invert__(self):
-        return bitwise_invert(self)
-
-
-def _index(key):
-    parts = key if isinstance(key, tuple) else (key,)
-    advanced = builtins.any(isinstance(part, Value | list) for part in parts)
-    return tuple(part.known if isinstance(part, Value) else part for part in parts), advanced
-
-
-def astype(x, dtype):
-    if dtype.kind == "b" and not x.is_exact:
-        need(((x.low > 0) | (x.high < 0) | (x.low == x.high) | (x.low != x.low)).all())
-    return Value.between(*rounded(x.low, x.high, dtype))
-
-
-def _promoted(*operands, inexact=False):
-    dtype = functools.reduce(promote, [x.dtype for x in operands if isinstance(x, Value)])
-    numbers = {type(x) for x in operands}
-    if (inexact or float in numbers) and not is_float(dtype):
-        dtype = FLOAT32
-    elif int in numbers and dtype.kind == "b":
-        dtype = INT64
-    return [_as(x, dtype) for x in operands]
-
-
-def _as(x, dtype):
-    if isinstance(x, Value):
-        return x if x.dtype == dtype else astype(x, dtype)
-    if is_float(dtype):
-        return Value.between(*convert(np.array(float(x)), dtype))
-    return Value.exactly(np.array(x, dtype))
 
 
 def _in_arithmetic(function):
@@ -112,7 +43,7 @@ def _in_arithmetic(function):
 
 def _pointwise(function, kinds="fiu", *, inexact=False, ordered=True, any_zero=False):
     def call(*operands):
-        operands = _promoted(*operands, inexact=inexact)
+        operands = promoted(*operands, inexact=inexact)
         need(("f" if is_float(operands[0].dtype) else operands[0].dtype.kind) in kinds)
         need(ordered or builtins.all(x.is_exact for x in operands))
         bounds = monotone(_in_arithmetic(function), *operands)
@@ -125,7 +56,7 @@ def _transcendental(name, function, *, ordered=False):
     """Near NumPy's value, and with the very bits that Rushlight gives when nothing is fused."""
 
     def call(*operands):
-        operands = _promoted(*operands, inexact=True)
+        operands = promoted(*operands, inexact=True)
         dtype, exact = operands[0].dtype, builtins.all(x.is_exact for x in operands)
         need(exact or ordered)
         low, high = monotone(lambda *xs: function(*(x.astype(FLOAT64) for x in xs)), *operands)
@@ -220,7 +151,7 @@ def clip(x, low, high):
 
 
 def where(condition, a, b):
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     return Value.between(
         *(np.where(condition.known, *ends) for ends in ((a.low, b.low), (a.high, b.high)))
     )
@@ -243,7 +174,7 @@ pad = _copying(np.pad)
 
 def _joining(function):
     def call(pieces, axis):
-        pieces = _promoted(*pieces)
+        pieces = promoted(*pieces)
         return Value.between(
             function([x.low for x in pieces], axis=axis),
             function([x.high for x in pieces], axis=axis),
@@ -275,8 +206,22 @@ def index_add(x, axis, indices, values):
     return Value.between(*multilinear(added, [concat([x, values], axis)], indices.size + 1))
 
 
+def scatter(x, axis, indices, values):
+    need(x.dtype == values.dtype)
+    result = x.copy()
+    np.put_along_axis(result.low, indices.known, values.low, axis)
+    np.put_along_axis(result.high, indices.known, values.high, axis)
+    return result
+
+
+def dynamic_slice(x, start, length, axis):
+    first = int(start.known)
+    need(0 <= first <= x.shape[axis] - length)
+    return x[(*[slice(None)] * (axis % x.ndim), slice(first, first + length))]
+
+
 def full(shape, value, dtype):
-    return _as(value, dtype).copy_by(lambda x: np.broadcast_to(x, shape))
+    return as_value(value, dtype).copy_by(lambda x: np.broadcast_to(x, shape))
 
 
 def arange(stop):
@@ -292,7 +237,11 @@ def _count(x, axis):
 
 
 def _accumulated(x):
-    return x if is_float(x.dtype) else _as(x, DTYPES["uint64" if x.dtype.kind == "u" else "int64"])
+    return (
+        x
+        if is_float(x.dtype)
+        else as_value(x, DTYPES["uint64" if x.dtype.kind == "u" else "int64"])
+    )
 
 
 def _summing(function):
@@ -355,14 +304,18 @@ argmax, argmin, any, all = map(_deciding, (np.argmax, np.argmin, np.any, np.all)
 argsort = _deciding(functools.partial(np.argsort, stable=True))
 
 
+def topk(x, k, axis):
+    return [take(flip(sort(x, axis=axis), axis), arange(k), axis)]
+
+
 def matmul(a, b):
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     need(a.dtype.kind != "b" and a.ndim)
     return Value.between(*multilinear(np.matmul, [a, b], a.shape[-1]))
 
 
 def einsum(subscripts, *operands):
-    operands = _promoted(*operands)
+    operands = promoted(*operands)
     dtype = operands[0].dtype
     if is_float(dtype):
         # Partial results are rounded, so their range must be safe in any order.
@@ -394,5 +347,6 @@ for _name, _function in _OPERATORS.items():
     setattr(Value, f"__{_name}__", lambda a, b, function=_function: function(a, b))
     setattr(Value, f"__r{_name}__", lambda a, b, function=_function: function(b, a))
     setattr(Value, f"__i{_name}__", _in_place(_function))
+Value.__neg__, Value.__invert__ = negative, bitwise_invert
 
 globals().update(DTYPES)

@@ -2,24 +2,37 @@
 
 import re
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 import rushlight as rl
-from tests.programs import model
+from tests.programs import layers, model
 from tests.programs.bounds import UnfitError, need
-from tests.programs.model import Value
 from tests.programs.samples import is_float, sample
+from tests.programs.value import Value
 from tests.programs.writer import REJECTIONS, Style
 
 # The step of a finite difference, and the relative error that it should leave in float64.
 STEP, TOLERANCE = 1e-5, 1e-5
+# The error of a float32 gradient, relative to its largest element.
+SINGLE_TOLERANCE = 2e-3
 BATCH = 3
 
 
 class MismatchError(AssertionError):
     pass
+
+
+@contextmanager
+def default_device(device):
+    before = rl.get_default_device()
+    rl.set_default_device(device)
+    try:
+        yield
+    finally:
+        rl.set_default_device(before)
 
 
 class Program:
@@ -34,8 +47,9 @@ class Program:
         return [sample(seed + variant, *rest) for seed, *rest in self.draws]
 
     def run(self, library, inputs, check):
-        supply = iter(inputs)
-        exec(self.code, {"rl": library, "draw": lambda *_: next(supply), "check": check})
+        supply, functional = iter(inputs), layers if library is model else rl.nn.functional
+        names = {"rl": library, "F": functional, "draw": lambda *_: next(supply), "check": check}
+        exec(self.code, names)
 
     def expected(self, arrays):
         results = []
@@ -138,7 +152,8 @@ class Perturbation:
         return [results[i] for i in self.smooth]
 
     def loss(self, outputs):
-        return sum(rl.sum(y * rl.tensor(w)) for y, w in zip(outputs, self.weights, strict=True))
+        pairs = zip(outputs, self.weights, strict=True)
+        return sum(rl.sum(y * rl.tensor(w, dtype=y.dtype)) for y, w in pairs)
 
     def modelled(self, *arrays):
         results = self.program.expected(self.merged(arrays, np.asarray))
@@ -168,13 +183,13 @@ def _scale(x):
     return 1 + np.abs(x).max(initial=0)
 
 
-def _compare_slopes(got, slopes):
+def _compare_slopes(got, slopes, tolerance=TOLERANCE):
     for number, (tensor, slope) in enumerate(zip(got, slopes, strict=True)):
         array = tensor.numpy()
         if array.shape != slope.shape:
             raise MismatchError(f"type: derivative {number} is {array.shape}, not {slope.shape}")
         error = np.abs(array - slope).max(initial=0)
-        if not error <= TOLERANCE * _scale(slope):
+        if not error <= tolerance * _scale(slope):
             raise MismatchError(f"derivative: number {number} is off by {error} in {_scale(slope)}")
 
 
@@ -196,6 +211,23 @@ def gradient(program):
     moved = Perturbation(program)
     leaves = [rl.tensor(x, requires_grad=True) for x in moved.point]
     _check_backward(moved, leaves, moved.outputs(*leaves))
+
+
+def single_gradient(program):
+    """Each element of a float32 gradient, against the reference back end's in float64."""
+    moved = Perturbation(program)
+    moved.slopes(moved.modelled)
+
+    def gradients(dtype):
+        moved.program = Program([line.replace("float64", dtype.name) for line in program.lines])
+        inputs = [rl.tensor(x, dtype=dtype) for x in moved.point]
+        found = rl.grad(lambda tensors: moved.loss(moved.outputs(*tensors)))(inputs)
+        rl.materialize(*found)
+        return found
+
+    with default_device("reference"):
+        expected = [g.numpy() for g in gradients(rl.float64)]
+    _compare_slopes(gradients(rl.float32), expected, SINGLE_TOLERANCE)
 
 
 def compiled_gradient(program):
@@ -237,8 +269,9 @@ class Trial:
 TRIALS = {
     trial.run.__name__: trial
     for trial in (
-        Trial(values, Style.ANY, 12),
-        Trial(gradient, Style.SMOOTH, 3),
+        Trial(values, Style.ANY, 11),
+        Trial(gradient, Style.SMOOTH, 2),
+        Trial(single_gradient, Style.SMOOTH, 2),
         Trial(compiled, Style.PURE, 1),
         Trial(batched, Style.PURE, 1),
         Trial(compiled_gradient, Style.SMOOTH, 1),

@@ -6,10 +6,10 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tests.programs import model
+from tests.programs import layers, model
 from tests.programs.bounds import UnfitError, need
-from tests.programs.model import Value
 from tests.programs.samples import DTYPES, FLOATS, INTEGERS, is_float, sample
+from tests.programs.value import Value
 
 # What the model raises for a line that is wrong or that it cannot follow.
 REJECTIONS = (UnfitError, ValueError, IndexError, OverflowError, np.exceptions.AxisError)
@@ -32,7 +32,7 @@ class Writer:
         self.random = random.Random(seed)
         self.style, self.smooth = style, style is Style.SMOOTH
         self.lines, self.moves, self._names = [], [], 0
-        self.scope = {"rl": model, "draw": self._draw, "check": lambda value: None}
+        self.scope = {"rl": model, "F": layers, "draw": self._draw, "check": lambda value: None}
         self.extents = [self._extent() for _ in range(self.random.randint(2, 4))]
         self.limit = ORDINARY_SIZE
         if self.chance(0.06):

@@ -7,23 +7,19 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rushlight.graph.node import Node
-from rushlight.graph.primitive import Library, ResultType, primitive
+from rushlight.graph.primitive import Check, primitive
 
 
 @primitive
-class Require(Library):
+class Require(Check):
     """Its boolean input, or a `ValueError` that states `rule` unless all of that is true."""
 
     rule: str
-    differentiable = False
 
-    def result_type(self, holds: Node) -> ResultType:
-        return holds.shape, holds.dtype
+    def violations(self, holds: Node) -> Node:
+        return ~holds
 
     def compute(self, holds: NDArray[Any]) -> NDArray[Any]:
         if not holds.all():
             raise ValueError(self.rule)
         return holds
-
-    def batched(self, holds: Node) -> Node:
-        return self(holds)

@@ -1,0 +1,84 @@
+"""A short run of random programs, and proof that the trials notice a wrong answer."""
+
+import numpy as np
+import pytest
+
+from rushlight.backends.reference.pointwise import FUNCTIONS
+from rushlight.graph import pointwise
+from tests.programs.bounds import UnfitError
+from tests.programs.moves import MOVES, compose
+from tests.programs.shrinker import failure, script, shrink
+from tests.programs.trials import TRIALS, MismatchError, Program, default_device
+from tests.programs.writer import Style
+
+# Programs for each unit of a trial's share. Nearly every one costs a few compilations.
+PER_SHARE = {"reference": 25}
+COMPILED_PER_SHARE = 6
+
+
+@pytest.fixture
+def on_reference():
+    with default_device("reference"):
+        yield
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_random_programs_agree_with_numpy(name, device):
+    trial, undecided = TRIALS[name], 0
+    count = trial.share * PER_SHARE.get(device, COMPILED_PER_SHARE)
+    for seed in range(count):
+        lines = compose(seed, trial.style).lines
+        try:
+            trial.run(Program(lines))
+        except UnfitError:
+            undecided += 1
+        except Exception as error:
+            pytest.fail(script(name, *shrink(name, lines, error), device))
+    assert undecided <= count / 4
+
+
+@pytest.mark.parametrize("style", Style)
+def test_the_model_can_follow_every_move(style, on_reference):
+    assert {move for seed in range(200) for move in compose(seed, style).moves} == set(MOVES)
+
+
+def test_a_seed_names_one_program(on_reference):
+    assert compose(1, Style.ANY).lines == compose(1, Style.ANY).lines != compose(2, Style.ANY).lines
+
+
+def first_failure(name):
+    for seed in range(1000):
+        lines = compose(seed, TRIALS[name].style).lines
+        if (error := failure(name, lines)) is not None:
+            return lines, error
+    pytest.fail("no program noticed the fault")
+
+
+def one_ulp_off(a, b):
+    return np.nextafter(a * b, np.float32(0)) if a.dtype == np.float32 else a * b
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        ("multiply", one_ulp_off),
+        ("subtract", lambda a, b: -(b - a)),
+        ("exp", lambda x: np.exp(x + 1e-5)),
+    ],
+)
+def test_a_small_fault_is_found_and_shrunk(row, fault, on_reference, monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, row, fault)
+    lines, error = shrink("values", *first_failure("values"))
+    assert len(lines) <= 4
+    text = script("values", lines, error, "reference")
+    with pytest.raises(MismatchError):
+        exec(text)
+    monkeypatch.undo()
+    exec(text)
+
+
+@pytest.mark.parametrize("name", ["gradient", "tangent"])
+def test_a_wrong_derivative_is_found(name, on_reference, monkeypatch):
+    rules = (pointwise.subtract.rules[0], lambda g, y, a, b: g * -1.001)
+    monkeypatch.setattr(pointwise.subtract, "rules", rules)
+    assert "derivative" in str(first_failure(name)[1])
