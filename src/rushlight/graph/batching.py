@@ -135,7 +135,7 @@ def _apply(node: Node, inputs: list[Node], varies: list[bool], size: int) -> Seq
     length = 1 if isinstance(op, Elementwise | Contract) else size
     pairs = zip(inputs, varies, strict=True)
     result = op.batched(*[x if own else _repeated(x, length) for x, own in pairs])
-    return result if isinstance(op, MultiPrimitive) else [result]  # type: ignore[no-any-return]
+    return result if isinstance(op, MultiPrimitive) else [result]
 
 
 def _batch_before(axis: int, rank: int) -> tuple[int, ...]:

@@ -13,16 +13,16 @@ from rushlight.graph.primitive import (
     Gradients,
     MultiPrimitive,
     Pick,
-    Primitive,
     ResultType,
     Saves,
+    _Interned,
     unbundle,
 )
 from rushlight.graph.reverse import gradients
 from rushlight.graph.sources import argument
 
 
-class Uninterned(type(Primitive)):  # type: ignore[misc]
+class Uninterned(_Interned):
     """For primitives that hold whole graphs, which only their makers should keep alive."""
 
     __call__ = type.__call__

@@ -67,11 +67,15 @@ class Trace:
 
         return scalar(getter(), dtype, device)
 
-    def reserve_random(
-        self, generator: Any, count: int, device: str = "cpu"
-    ) -> tuple[Node, Node] | None:
+    def reserve_random(self, generator: Any, count: int, device: str) -> tuple[Node, Node] | None:
         """The key and the first counter for `count` draws, or `None` to reserve them as usual."""
         return None if self.outer is None else self.outer.reserve_random(generator, count, device)
+
+
+class Sealed:
+    """An object that a trace does not look into, unless its methods ask with `Trace.watch`."""
+
+    __slots__ = ()
 
 
 # Whether new nodes join the gradient history of their inputs.

@@ -48,7 +48,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             for position, values in batches.items():
                 one = stand_in(values)
                 batched[one], leaves[position] = values, wrap(one)
-        trace, recorded = _Mapping(size, batched), []
+        trace = _Mapping(size, batched)
+        recorded: list[Node] = []
         with setting(active_trace, trace), setting(watcher, recorded.append):
             args, kwargs = unflatten(structure, leaves)
             leaves, structure = flatten(function(*args, **kwargs))
@@ -100,7 +101,7 @@ class _Mapping(Trace):
             )
         super().before_grad(cell, writing=writing)
 
-    def reserve_random(self, generator: Any, count: int, device: str = "cpu") -> tuple[Node, Node]:
+    def reserve_random(self, generator: Any, count: int, device: str) -> tuple[Node, Node]:
         with setting(active_trace, self.outer):
             key, first = generator._reserve(count * self._size, device)
         firsts = first + cast(iota(self._size, device), uint64) * count

@@ -200,7 +200,7 @@ def _compiled_module(module: Any, cache_size: int) -> Any:
     members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
     if not hasattr(module, "traces"):
         members["traces"] = call.traces
-    return _sharing_attributes(type(kind)(kind.__name__, (kind,), members), module)
+    return _sharing_attributes(type(kind.__name__, (kind,), members), module)
 
 
 def _sharing_attributes(kind: type, module: object) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import Enum
 from itertools import chain, repeat
 from operator import is_
@@ -133,7 +133,6 @@ class Computed(Fact):
     """The result of a function, compared with `==`."""
 
     __slots__ = ()
-    place: Callable[[], object]
 
     def read(self) -> Any:
         return self.place()

@@ -28,6 +28,7 @@ import numpy as np
 from rushlight.array.cell import Cell
 from rushlight.array.random import Generator
 from rushlight.array.tensor import Tensor
+from rushlight.graph.modes import Sealed
 from rushlight.transforms.compilation.bytecode import Path, names_in
 from rushlight.transforms.compilation.facts import (
     MISSING,
@@ -83,7 +84,10 @@ class Reach:
         if except_for:
             self._excused.setdefault(id(obj), {None}).update(except_for)
         self._adopt(obj)
-        self._follow(obj, (), _name(obj))
+        if not isinstance(obj, Sealed):
+            self._follow(obj, (), _name(obj))
+        elif self._is_new(obj):
+            self._instance(obj, _name(obj))
         self._drain()
 
     def guarded(self) -> list[Fact]:
@@ -130,8 +134,9 @@ class Reach:
     def _drain(self) -> None:
         while self._queue:
             x, path, label, owner, by_user = self._queue.popleft()
-            if isinstance(x, Generator):
-                continue  # Its state is an input of each replay.
+            # A generator's state is an input of each replay.
+            if isinstance(x, Generator) or (isinstance(x, Sealed) and not (by_user and path)):
+                continue
             if path and not isinstance(x, list | tuple | dict | set | deque | np.ndarray):
                 self._attribute(x, path, label, by_user)
             else:
@@ -183,7 +188,7 @@ class Reach:
             is_ours = base.__module__.partition(".")[0] == "rushlight"
             for name, member in vars(base).items():
                 if isinstance(member, MemberDescriptorType) and x is not kind:
-                    self._follow(x, (name,), label, by_user=False)
+                    self._attribute(x, (name,), label, by_user=False)
                 elif is_ours:
                     continue  # Our classes keep their state in their instances.
                 elif name in self._named or _is_operator(name, member, x is kind):

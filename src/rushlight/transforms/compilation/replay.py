@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
+from weakref import ref
 
 from rushlight.array.autograd import grad_tensor
 from rushlight.array.bounds import known_range
@@ -158,18 +159,11 @@ class Replay:
         layouts = list(map(getattr, data, repeat("layout"), repeat(None)))
 
         # A node that only its cell can see may as well take the new value, which saves making one.
-        is_private = True
-        for cell in inputs[:count]:
-            node = cell.node
-            if (
-                (node.op is not variable and node.op is not DATA)
-                or len(node.readers) != 1
-                or len(node.data.holders) != 1
-                or cell.aliases is not None
-            ):
-                is_private = False
-                break
-        donated = self._all_written if is_private else _spare(inputs[:count])
+        written = inputs[:count]
+        donated, is_private = self._all_written, _are_private(written)
+        if not is_private:
+            donated = _spare(written)
+            is_private = _are_private(written)
         is_private = is_private and self._keeps_histories
         last = self._last
         if last is None or last[0] != layouts or last[1] != donated:
@@ -178,7 +172,7 @@ class Replay:
 
         def commit(buffers: Sequence[Buffer]) -> None:
             if not is_private:
-                self._write(inputs[:count], buffers)
+                self._write(written, buffers)
             elif buffers[:count] != data[:count]:
                 for old in data[:count]:
                     old.holders.clear()
@@ -208,20 +202,31 @@ class Replay:
                 cell.write(node)
 
 
+def _are_private(written: list[Cell]) -> bool:
+    """A quick test, which takes a reference that has died for a reader."""
+    for cell in written:
+        node = cell.node
+        # Other primitives may state a fact about the old value, such as its range.
+        if node.op is not variable and node.op is not DATA:
+            return False
+        if len(node.readers) != 1 or len(node.data.holders) != 1 or cell.aliases is not None:
+            return False
+    return True
+
+
 def _spare(written: list[Cell]) -> tuple[int, ...]:
     """The positions of the cells whose buffers nothing else can read."""
     # Left pending, each of these would keep an old value alive.
     evaluate(held_dependents([cell.node for cell in written]))
-    return tuple(
-        [
-            position
-            for position, cell in enumerate(written)
-            if cell.aliases is None
-            and isinstance(cell.node.data, Buffer)
-            and cell.node.data.is_private_to(cell.node)
-            and all(reader is cell for reader in cell.node.live_readers())
-        ]
-    )
+    spare = []
+    for position, cell in enumerate(written):
+        node = cell.node
+        node._forget_dead_readers()
+        if isinstance(node.data, Buffer) and node.data.is_private_to(node):
+            node.data.holders[:] = [ref(node)]
+            if len(node.readers) == 1 and cell.aliases is None:
+                spare.append(position)
+    return tuple(spare)
 
 
 def _prepare(

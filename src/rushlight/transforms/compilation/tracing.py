@@ -132,7 +132,7 @@ class Recorder(Trace):
         self.numbers[node] = getter
         return node
 
-    def reserve_random(self, generator: Any, count: int, device: str = "cpu") -> tuple[Node, Node]:
+    def reserve_random(self, generator: Any, count: int, device: str) -> tuple[Node, Node]:
         draws = self.draws.get(id(generator))
         if draws is None:
             key, first = scalar(0, uint64, device), scalar(0, uint64, device)

@@ -1,0 +1,158 @@
+import json
+import sys
+import tracemalloc
+from xml.etree import ElementTree
+
+import pytest
+
+import rushlight as rl
+from rushlight import nn
+from rushlight.graph.errors import TraceError
+from rushlight.runtime.evaluation import counters
+
+
+def here(offset=0):
+    return f"{__file__}:{sys._getframe(1).f_lineno + offset}"
+
+
+def stored(*shape):
+    return rl.random.normal(size=shape).materialize()
+
+
+def test_explain_lists_the_kernels_and_runs_nothing(device):
+    x, w = stored(32, 64), stored(64, 48)
+    y = nn.functional.softmax(rl.tanh(x @ w), axis=1)
+    ran = counters.plans_run
+    plan = rl.explain(y)
+    assert counters.plans_run == ran and not y.is_materialized
+    assert [kernel.kind for kernel in plan.kernels] == ["contraction", "row"]
+    header, first, second, total = str(plan).splitlines()
+    assert header.endswith("ends because") and first.endswith(plan.kernels[0].reason)
+    assert "contract" in first and "sum" in second and total.startswith("2 kernels")
+    assert rl.explain(y.materialize()).kernels == [] and "nothing" in str(rl.explain(y))
+
+
+def test_explain_predicts_the_memory_that_a_run_takes(monkeypatch):
+    from rushlight.backends import host
+    from rushlight.backends.cpu import backend
+
+    x, w = stored(4096, 64), stored(64, 64)
+
+    def program():
+        h = x
+        for _ in range(4):
+            h = h + rl.tanh(h @ w) @ w
+        return h
+
+    program().materialize()
+    y = program()
+    plan = rl.explain(y)
+    # Without memory left over from earlier runs, all that this one needs is newly allocated.
+    monkeypatch.setattr(backend._Arena, "idle", [])
+    monkeypatch.setattr(host._Lease, "pool", host._Pool())
+    tracemalloc.start()
+    y.materialize()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plan.peak_bytes == plan.arena_bytes + y.size * 4
+    assert plan.arena_bytes >= y.size * 4
+    assert plan.peak_bytes <= peak <= plan.peak_bytes * 1.1
+
+
+def test_the_drawing_shows_names_as_text():
+    x, name = stored(8, 8), '<script>"&'
+    plan = rl.explain(**{name: (x @ x) @ x})
+    svg = "{http://www.w3.org/2000/svg}"
+    texts = [text.text for text in ElementTree.fromstring(plan.svg()).iter(f"{svg}text")]
+    assert name in texts and sum("contraction" in text for text in texts) == 2
+    assert "<script>" not in plan._repr_html_() and "<table>" in plan._repr_html_()
+
+
+def test_explain_refuses_what_is_not_one_plan():
+    with pytest.raises(TypeError, match="not list"):
+        rl.explain([rl.ones(2)])
+    with pytest.raises(RuntimeError, match="several devices"):
+        rl.explain(rl.exp(stored(2)).to("reference") + 1)
+    with pytest.raises(TraceError):
+        rl.compile(rl.explain)(rl.ones(2))
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, rl.compile], ids=["plain", "compiled"])
+def test_profile_gives_each_kernel_its_rate_and_line(wrapper, tmp_path):
+    x, w, total = stored(32, 64), stored(64, 48), rl.zeros(48).materialize()
+
+    @wrapper
+    def f():
+        y = x @ w
+        total[...] = nn.functional.softmax(y, axis=1).max(axis=0)
+
+    with rl.profile() as p:
+        for _ in range(3):
+            f()
+            total.materialize()
+    (product,) = [kernel for kernel in p.kernels if kernel.kind == "contraction"]
+    assert (product.source, product.calls, product.flops) == (here(-8), 3, 2 * 32 * 64 * 48)
+    assert {kernel.source for kernel in p.kernels} == {here(-9), here(-8)}
+    assert product.gflops == pytest.approx(product.flops * 3 / product.seconds / 1e9)
+    assert product.gbytes > 0 and p.seconds <= p.wall_seconds
+    assert product.source.rpartition("/")[2] in str(p) and "GFLOP/s" in p._repr_html_()
+
+    p.export_chrome_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert len(events) == 3 * len(p.kernels)
+    assert sum(event["dur"] for event in events) == pytest.approx(p.seconds * 1e6)
+
+
+def test_profile_tells_apart_lines_that_share_a_plan_and_ends_with_its_block():
+    x = stored(16)
+    with rl.profile() as p:
+        rl.exp(x).materialize()
+        rl.exp(x).materialize()
+    rl.exp(x).materialize()
+    assert {(k.source, k.calls) for k in p.kernels} == {(here(-3), 1), (here(-2), 1)}
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, rl.compile], ids=["plain", "compiled"])
+def test_detect_anomaly_names_the_line_that_made_a_nan(device, wrapper):
+    @wrapper
+    def f(x):
+        y = rl.sqrt(x - 2)
+        return y * 2
+
+    assert rl.isnan(f(rl.tensor([1.0]))).item()
+    with rl.detect_anomaly():
+        assert f(rl.tensor([6.0])).item() == 4
+        with pytest.raises(FloatingPointError, match=f"sqrt at {here(-6)} made a NaN"):
+            f(rl.tensor([1.0]))
+
+
+def test_detect_anomaly_tells_a_nan_that_came_from_outside(device):
+    x = rl.tensor([1.0, float("nan")])
+    with (
+        rl.detect_anomaly(),
+        pytest.raises(FloatingPointError, match="multiply .* was given a NaN"),
+    ):
+        x * 2
+
+
+def test_detect_anomaly_names_the_forward_line_of_a_nan_gradient(device):
+    x = rl.tensor([0.0, 1.0], requires_grad=True)
+    with rl.detect_anomaly():
+        y = nn.functional.softmax(x, axis=0)
+        y = rl.sqrt(y - 0 * y - y.detach())
+        with pytest.raises(FloatingPointError, match=rf"the gradient of \w+ at {here(-1)} made"):
+            y.backward()
+    assert x.grad is None
+    y.backward()
+    assert rl.isnan(x.grad).all().item()
+
+
+def test_detect_anomaly_leaves_a_sound_step_unchanged(device):
+    def gradient():
+        x = rl.tensor([[0.5, 1.0]], requires_grad=True)
+        rl.vmap(lambda row: nn.functional.layer_norm(row, (2,)) * rl.exp(row))(x).backward()
+        return x.grad.tolist()[0]
+
+    with rl.detect_anomaly():
+        found = gradient()
+    assert found == pytest.approx(gradient(), rel=1e-4)
