@@ -13,7 +13,8 @@ set_threads = rl.set_num_threads
 
 def _variants(function, *arrays):
     def prepare(function):
-        inputs = [rl.tensor(array) for array in arrays]
+        # Borrowed memory may change, so no packed copy of it is kept from one run to the next.
+        inputs = [rl.asarray(rl.tensor(array).numpy(), copy=False) for array in arrays]
 
         def run():
             return function(*inputs).materialize()

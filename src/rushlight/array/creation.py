@@ -90,7 +90,7 @@ def asarray(
         )
     require_convertible("asarray", source, dtype)
     with np.errstate(all="ignore"):
-        return wrap(upload(convert(array, dtype), device, share=copy is False))
+        return wrap(upload(convert(array, dtype), device, borrow=copy is False))
 
 
 def _leaf_types(data: Any) -> set[type]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Hashable
 from ctypes import addressof, c_char
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -125,10 +126,16 @@ class _Window:
 class HostBuffer(Buffer):
     """Elements at `address`, in memory that `owner` keeps alive."""
 
-    __slots__ = ("address", "owner")
+    __slots__ = ("__weakref__", "address", "owner", "packed", "reuses")
 
     def __init__(self, layout: Layout, owner: object, address: int) -> None:
         self.layout, self.holders, self.owner, self.address = layout, [], owner, address
+        # How often it has been rearranged for a contraction, and the copies that spare that.
+        self.reuses: float = 0
+        self.packed: dict[Hashable, HostBuffer] | None = None
+
+    def mark_volatile(self) -> None:
+        self.reuses = -inf
 
     @classmethod
     def empty(cls, layout: Layout) -> HostBuffer:
@@ -147,7 +154,7 @@ class HostBuffer(Buffer):
         return cls(layout, lease, lease.block[1])
 
     def seen_as(self, layout: Layout) -> HostBuffer:
-        """The same memory with another layout, for the result that takes it over."""
+        """The same memory, for the result that takes it over."""
         return HostBuffer(layout, self.owner, self.address)
 
     def array(self, *, writable: bool = False) -> NDArray[Any]:

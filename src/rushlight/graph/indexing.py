@@ -11,14 +11,14 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import int64
+from rushlight.graph.dtypes import INTEGER_RANGES, int64
 from rushlight.graph.errors import IndexingError
 from rushlight.graph.movement import broadcast, positions, zeros
 from rushlight.graph.node import Node
 from rushlight.graph.primitive import (
+    Check,
     Fusion,
     Gradients,
-    Library,
     Primitive,
     ResultType,
     Saves,
@@ -92,19 +92,18 @@ class Scatter(Primitive):
 
 
 @primitive
-class CheckRange(Library):
-    """Its input, or an `IndexError` unless all of it is in `[low, high)`.
-
-    Traces use it, since they cannot look at indices while they record.
-    """
+class CheckRange(Check):
+    """An `IndexError` unless all of the input is in `[low, high)`."""
 
     low: int
     high: int
     subject: str
-    differentiable = False
 
-    def result_type(self, indices: Node) -> ResultType:
-        return indices.shape, indices.dtype
+    def violations(self, indices: Node) -> Node:
+        least, most = INTEGER_RANGES[indices.dtype]
+        if self.high <= least or self.low > most:
+            return pw.equal(indices, indices)
+        return pw.less(indices, max(self.low, least)) | pw.less(min(self.high - 1, most), indices)
 
     def compute(self, indices: NDArray[Any]) -> NDArray[Any]:
         if indices.size:
@@ -112,6 +111,3 @@ class CheckRange(Library):
                 if not self.low <= extreme < self.high:
                     raise IndexingError(f"index {extreme} is out of range for {self.subject}")
         return indices
-
-    def batched(self, indices: Node) -> Node:
-        return self(indices)

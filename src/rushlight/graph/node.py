@@ -49,6 +49,9 @@ class Buffer:
             _sweep(self.holders, lambda live: True)
         self.holders.append(ref(holder))
 
+    def mark_volatile(self) -> None:
+        """Note that someone else may write to this memory, so no copy of it stays true."""
+
     def is_private_to(self, node: Node) -> bool:
         return all(holder() is node or holder() is None for holder in self.holders)
 

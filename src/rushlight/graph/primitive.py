@@ -176,3 +176,23 @@ class Library(Primitive):
     def compute(self, *arrays: Any, **_: Any) -> NDArray[Any] | Sequence[NDArray[Any]]:
         """The result, from read-only arrays. It is cast to the declared dtype."""
         raise NotImplementedError
+
+
+class Check(Library):
+    """Its input, unless `compute` raises because some element is a violation.
+
+    Traces use checks, since they cannot look at values while they record. Kernels look for
+    violations, and `compute` is called only to word the error.
+    """
+
+    differentiable = False
+
+    def result_type(self, x: Node) -> ResultType:
+        return x.shape, x.dtype
+
+    def violations(self, x: Node) -> Node:
+        """Which elements of `x` are not allowed."""
+        raise NotImplementedError
+
+    def batched(self, x: Node) -> Node:
+        return self(x)

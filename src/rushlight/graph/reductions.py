@@ -6,7 +6,7 @@ from math import prod
 from typing import ClassVar
 
 from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import INTEGER_RANGES, int32, int64
+from rushlight.graph.dtypes import INTEGER_RANGES, int8, int32, int64
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.identities import InRange
 from rushlight.graph.movement import broadcast, flip, narrow, pad, reshape
@@ -142,10 +142,10 @@ def _attains(x: Node, extremum: Node) -> Node:
 
 
 def _ranks(x: Node, axes: Axes) -> Node:
-    """Each element's C-order position within `axes`, in the narrower type where that fits."""
+    """Each element's C-order position within `axes`, in the narrowest type that has room."""
     shape = tuple(extent if axis in axes else 1 for axis, extent in enumerate(x.shape))
     ranks = reshape(iota(prod(shape), x.device), shape)
-    return cast(ranks, int32) if prod(shape) < INTEGER_RANGES[int32][1] else ranks
+    return cast(ranks, next(t for t in (int8, int32, int64) if prod(shape) < INTEGER_RANGES[t][1]))
 
 
 def _first_winner(x: Node, extremum: Node, axes: Axes) -> Node:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 from rushlight.graph.errors import GradientError
-from rushlight.graph.movement import Broadcast, SliceUpdate
+from rushlight.graph.movement import Broadcast, Concat, Slice, SliceUpdate, reshape
 from rushlight.graph.node import LIVE, Holder, Node, ancestors
 from rushlight.graph.pointwise import cast, conjugate
 from rushlight.graph.primitive import Gradients, MultiPrimitive, Pick, unbundle
 from rushlight.graph.reductions import sum_to
+from rushlight.graph.shapes import with_extent
 from rushlight.graph.sources import Constant
 
 
@@ -29,13 +31,19 @@ def gradients(
     for output, seed in zip(outputs, seeds, strict=True):
         received[output] = _accumulate(received.get(output), conjugate(seed))
 
+    # The gradients of slices of each node, each as an update of zeros.
+    pieces: dict[Node, list[Node]] = {}
     found = {}
     for node in reversed(order):
         grad = received.pop(node, None)
+        if node in pieces:
+            grad = _with_pieces(grad, pieces.pop(node))
         if grad is None:
             continue
         if node.hooks:
-            grad = _run_hooks(node, grad, received)
+            grad = _run_hooks(
+                node, grad, [*received.values(), *chain.from_iterable(pieces.values())]
+            )
         if node.op.starts_history if targets is None else node in targets:
             _require_floating(node)
             found[node] = conjugate(grad)
@@ -53,7 +61,10 @@ def gradients(
                     share = cast(share, source.dtype)
                 if source.shape != share.shape:
                     share = sum_to(share, source.shape)
-                received[source] = _accumulate(received.get(source), share)
+                if isinstance(node.op, Slice):
+                    pieces.setdefault(source, []).append(share)
+                else:
+                    received[source] = _accumulate(received.get(source), share)
     return found
 
 
@@ -91,6 +102,36 @@ def _accumulate(total: Node | None, share: Node) -> Node:
     return total + share
 
 
+def _with_pieces(total: Node | None, pieces: list[Node]) -> Node | None:
+    joined = _joined(pieces) if len(pieces) > 1 else None
+    for share in pieces if joined is None else [joined]:
+        total = _accumulate(total, share)
+    return total
+
+
+def _joined(pieces: list[Node]) -> Node | None:
+    """The sum of `pieces` as one concatenation, if they are side by side and leave no gap."""
+    whole, parts, axes = pieces[0].shape, {}, set()
+    for piece in pieces:
+        if not (isinstance(piece.op, SliceUpdate) and len(piece.inputs) == 3):
+            return None
+        region, (_, update, start) = piece.op.region, piece.inputs
+        walked = [axis for axis in region.axes if axis is not None]
+        if not isinstance(start.data, int) or walked != sorted(walked) or set(region.steps) - {1}:
+            return None
+        (axis,) = region.offset_axes
+        length = region.shape[region.axes.index(axis)] if axis in walked else 1
+        if update.size * whole[axis] != length * piece.size:
+            return None
+        axes.add(axis)
+        parts[start.data] = update, with_extent(whole, axis, length)
+    starts = sorted(parts)
+    ends = list(accumulate((parts[start][1][axis] for start in starts), initial=0))
+    if len(axes) > 1 or len(parts) < len(pieces) or ends != [*starts, whole[axis]]:
+        return None
+    return Concat(axis)(*[reshape(*parts[start]) for start in starts])
+
+
 def _is_zeros(node: Node) -> bool:
     if not (isinstance(node.op, Broadcast) and node.inputs):
         return False
@@ -98,9 +139,9 @@ def _is_zeros(node: Node) -> bool:
     return isinstance(fill, Constant) and fill.value(node.dtype) == 0
 
 
-def _run_hooks(node: Node, grad: Node, received: dict[Node, Any]) -> Node:
+def _run_hooks(node: Node, grad: Node, others: list[Any]) -> Node:
     # A hook may run a plan, which must know that these values will be read again.
-    waiting = [Holder(other) for other in received.values() if isinstance(other, Node)]
+    waiting = [Holder(other) for other in others if isinstance(other, Node)]
     grad = conjugate(grad)
     for hook in tuple(node.hooks or ()):
         grad = hook(grad)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.shapes import Axes, Shape, Strides
@@ -71,7 +71,13 @@ class Access:
 
     def is_whole(self, shape: Shape) -> bool:
         """Whether it visits each element of its block exactly once."""
-        if self.offset or self.shifts or self.indexed or prod(shape) != self.block.size:
+        if (
+            self.offset
+            or self.shifts
+            or self.indexed
+            or self.after
+            or prod(shape) != self.block.size
+        ):
             return False
         step = 1
         for stride, extent in sorted(zip(self.strides, shape, strict=True)):
@@ -79,6 +85,15 @@ class Access:
                 return False
             step *= extent
         return self.block.kind in ("argument", "computed")
+
+
+class Packing(NamedTuple):
+    """A C-ordered copy of a strided view of an argument, which a plan takes as one more argument."""
+
+    argument: int
+    shape: Shape
+    strides: Strides
+    offset: int
 
 
 def memory_order(shape: Shape, strides: Strides) -> Axes:

@@ -180,7 +180,9 @@ def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKer
     outer = coalesce((axis for axis in order if axis not in group.inner), group.shape, walks)
     inner = coalesce((axis for axis in order if axis in group.inner), group.shape, walks)
     along = bool(inner) and (group.folds[0].along or not outer)
-    _vector_loop_last(inner if along else outer, [x.strides for _, x in memory], target.lanes)
+    # What is touched once for each row hardly counts.
+    busy = [x.strides for _, x in memory if not inner or any(x.strides[axis] for axis, _ in inner)]
+    _vector_loop_last(inner if along else outer, busy, target.lanes)
     outer = outer or [_ONCE]
     operands = [_over(outer + inner, access) for access in operands]
     return LoopKernel(body, tuple(operands), _extents(outer), _extents(inner), along)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from rushlight.graph.shapes import Shape, Strides, dense_strides
-from rushlight.planner.access import Access, Block
+from rushlight.planner.access import POSITIONS, Access, Block
 from rushlight.planner.lowering import blocks_needed
 from rushlight.planner.stages import Contraction, Fold, Looped, Map, Ready, Stage
 from rushlight.planner.target import Target
@@ -111,6 +111,8 @@ class _Fuser:
             for stage, own in group.members.items():
                 merged.members[stage] = _composed(mapping, own)
         _check_loops(merged)
+        if producer.contraction or producer.folds:
+            _check_vector_axis(merged, producer, consumer)
         if _has_detour(producer, consumer):
             raise Refused("its consumer needs another kernel to run first")
 
@@ -143,8 +145,8 @@ class _Fuser:
         if producer.contraction or consumer.contraction:
             if folds or not self._target.has_epilogues:
                 raise Refused("its consumer cannot be an epilogue")
-            maps = (stage for stage in stages if isinstance(stage, Map))
-            if any(x.block in self._overwritable and any(x.strides) for s in maps for x in s.reads):
+            maps = [stage for stage in stages if isinstance(stage, Map)]
+            if any(self._may_overwrite(stage) for stage in maps):
                 raise Refused("its consumer updates a tensor in place, which comes last")
         if len({fold.along for fold in folds}) > 1:
             raise Refused("its consumer reduces other axes")
@@ -152,6 +154,10 @@ class _Fuser:
         accesses = {access for stage in stages for access in stage.reads}
         if terms > MAX_KERNEL_TERMS or len(accesses) + len(stages) > MAX_KERNEL_ACCESSES:
             raise Refused("it is as long as a kernel may be")
+
+    def _may_overwrite(self, stage: Map) -> bool:
+        size = stage.target.block.size
+        return any(x.block in self._overwritable and x.block.size == size for x in stage.reads)
 
     def _links(self, producer: Group, consumer: Group) -> Iterator[tuple[Strides, Strides]]:
         """For each value that passes between the groups, its strides over the loops of each."""
@@ -268,6 +274,25 @@ def _check_loops(group: Group) -> None:
             raise Refused("its rows are not contiguous, so a second pass would miss the cache")
         if prod(group.shape[loop] for loop in group.inner) > MAX_ROW:
             raise Refused("its rows are too long to stay in cache")
+
+
+def _check_vector_axis(merged: Group, producer: Group, consumer: Group) -> None:
+    """The producer fixes the loop that vectors run along, and it must suit the consumer too."""
+    leader = producer.contraction or producer.folds[0]
+    walks = [leader.target] if isinstance(leader, Contraction) else leader.reads
+    strides = [strides_under(merged.members[leader], access.strides) for access in walks]
+    loops = [walk.index(1) for walk in sorted(strides, key=lambda walk: walk.count(0)) if 1 in walk]
+    made = {block for stage in merged.members for block in stage.writes}
+    strided = {
+        access
+        for stage in consumer.members
+        if loops and isinstance(stage, Looped)
+        for access in (*(x for x in stage.reads if x.block not in made), stage.target)
+        if access.block is not POSITIONS
+        if strides_under(merged.members[stage], access.strides)[loops[0]] not in (0, 1)
+    }
+    if len(strided) > 1:
+        raise Refused("its consumer's other operands are laid out differently")
 
 
 def _has_second_pass(group: Group) -> bool:

@@ -19,3 +19,5 @@ class Job:
     donated: frozenset[int] = frozenset()
     # Whether each output must be C-ordered and in memory of its own.
     fresh_outputs: bool = False
+    # The arguments that keep their values over many runs, so that packed copies of them pay.
+    steady: frozenset[int] = frozenset()

@@ -209,10 +209,14 @@ class NodeKernel(Kernel):
         return self.outputs
 
 
+@dataclass(eq=False)
 class LibraryKernel(NodeKernel):
     """A node that NumPy computes."""
 
     kind = "library"
+
+    # Whether it may be skipped when its last input, one boolean, is false.
+    is_conditional: bool = False
 
     @property
     def may_raise(self) -> bool:

@@ -13,12 +13,13 @@ from rushlight.graph.dtypes import DType
 from rushlight.graph.functions import Graph
 from rushlight.graph.identities import copy
 from rushlight.graph.indexing import Gather
-from rushlight.graph.movement import Broadcast, Slice, SliceUpdate
+from rushlight.graph.movement import Broadcast, Slice, SliceUpdate, View
 from rushlight.graph.node import Node
+from rushlight.graph.pointwise import Pointwise
 from rushlight.graph.primitive import Fusion, MultiPrimitive, Primitive
 from rushlight.graph.shapes import Axes, Shape, dense_strides
 from rushlight.graph.sources import argument
-from rushlight.planner.access import POSITIONS, Access, Block
+from rushlight.planner.access import POSITIONS, Access, Block, Packing
 from rushlight.planner.expressions import (
     Expression,
     Load,
@@ -29,7 +30,7 @@ from rushlight.planner.expressions import (
 )
 from rushlight.planner.job import Job
 from rushlight.planner.kernels import LibraryKernel, NodeKernel
-from rushlight.planner.stages import Map, Ready, Stage
+from rushlight.planner.stages import Contraction, Map, Ready, Stage
 from rushlight.planner.target import Target
 
 # A recipe of no more instructions than this is repeated by each of its readers rather than stored.
@@ -69,7 +70,10 @@ class Lowering:
         self.recipes: dict[Node, Expression] = {}
         self.bundles: dict[Node, list[Expression]] = {}
         self.writers: dict[Block, list[Stage]] = {}
-        self._donated = job.donated
+        self.packings: dict[Packing, Access] = {}
+        # The arguments that contractions have to rearrange in each run, unless they are steady.
+        self.packable: set[int] = set()
+        self._donated, self._steady = job.donated, job.steady
         # The nodes whose work each recipe holds, and those behind the next stage.
         self._work: dict[Node, tuple[Node, ...]] = {}
         self._current: tuple[Node, ...] = ()
@@ -88,7 +92,7 @@ class Lowering:
     def _lower(self, graph: Graph) -> None:
         uses = Counter(source for node in graph.nodes for source in set(node.inputs))
         uses.update(graph.outputs)
-        in_memory = _wanted_in_memory(graph)
+        in_memory = _wanted_in_memory(graph, uses)
         updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, SliceUpdate)}
         for node in graph.nodes:
             held = (work for source in node.inputs for work in self._work.get(source, ()))
@@ -102,7 +106,11 @@ class Lowering:
                 self._work[node] = self._current[-MAX_TERMS:]
             if isinstance(node.op, Slice | Gather) and node.inputs[0] in updated:
                 self._save_from_update(node)
-            elif node in in_memory or result.size > MAX_TERMS:
+            elif (
+                node in in_memory
+                or result.size > MAX_TERMS
+                or self._is_compact_mask(node, in_memory)
+            ):
                 self.stored(node)
             elif uses[node] > 1 and not _is_worth_repeating(result, node.shape):
                 self.stored(node)
@@ -115,11 +123,29 @@ class Lowering:
         if node.size == 0:
             return _nothing
         is_complex = node.dtype.is_complex or any(x.dtype.is_complex for x in node.inputs)
-        if node.op.fusion is Fusion.LIBRARY or (
-            is_complex and node.op.fusion not in (Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE)
-        ):
+        if is_complex and node.op.fusion not in (Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE):
             return library_call
         return next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
+
+    def _is_compact_mask(self, node: Node, in_memory: set[Node]) -> bool:
+        """Whether `node` compares a contraction's result that nothing else keeps for long.
+
+        Its epilogue can then leave a byte for each element, as ReLU's gradient needs, and the
+        result itself can go as soon as its other readers are done.
+        """
+        if node.dtype is not dtypes.bool_ or not isinstance(node.op, Pointwise):
+            return False
+        x, *others = node.inputs
+        if (
+            x in in_memory
+            or not x.dtype.is_float
+            or any(other.shape for other in others)
+            or x in others
+        ):
+            return False
+        large = [a for a in self.recipes[x].accesses if a.footprint(x.shape) == x.size]
+        writers = [stage for access in large for stage in self.writers.get(access.block, ())]
+        return len(large) == len(writers) == 1 and isinstance(writers[0], Contraction)
 
     def _save_from_update(self, node: Node) -> None:
         """Copy a small piece of a value now, so that the value can be updated in place."""
@@ -194,6 +220,18 @@ class Lowering:
             self.recipes[node], self._current = Load(access), before
         return access
 
+    def is_steady(self, access: Access) -> bool:
+        return access.block.index in self._steady and not (access.shifts or access.after)
+
+    def packed(self, access: Access, shape: Shape) -> Access:
+        """A C-ordered copy of steady `access` that is made once, outside the plan."""
+        packing = Packing(access.block.index, shape, access.strides, access.offset)
+        if packing not in self.packings:
+            block = Block("argument", access.block.dtype, prod(shape), len(self.arguments))
+            self.arguments.append(block)
+            self.packings[packing] = Access(block, self.allocate(shape, block.dtype).strides)
+        return self.packings[packing]
+
     def repeated(self, node: Node) -> Expression:
         """A recipe for `node` that is fit to be read many times over."""
         if self.recipes[node].cost > CHEAP:
@@ -242,7 +280,7 @@ def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
     return x.cost <= CHEAP and sum(count == size for count in read) <= 1
 
 
-def _wanted_in_memory(graph: Graph) -> set[Node]:
+def _wanted_in_memory(graph: Graph, uses: Counter[Node]) -> set[Node]:
     """The values that will have to be stored, so that their other readers need not compute them."""
     wanted = set(graph.outputs)
     for node in reversed(graph.nodes):
@@ -251,9 +289,10 @@ def _wanted_in_memory(graph: Graph) -> set[Node]:
                 wanted.update(node.inputs)
         elif node.op.fusion in (Fusion.OPAQUE, Fusion.LIBRARY):
             wanted.update(node.inputs)
-        elif node.op.fusion is Fusion.VIEW and node in wanted and not isinstance(node.op, Slice):
-            wanted.remove(node)
-            if node.inputs[0].size:
+        elif isinstance(node.op, View) and node in wanted:
+            # Storing the source serves its view too, unless the view is all that is needed of it.
+            if node.size * uses[node.inputs[0]] >= node.inputs[0].size > 0:
+                wanted.remove(node)
                 wanted.add(node.inputs[0])
     return {node for node in wanted if node.op.fusion is not Fusion.SOURCE}
 

@@ -10,7 +10,7 @@ from rushlight.graph.modes import grad_enabled, setting
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides, dense_strides
 from rushlight.planner import rules as rules
-from rushlight.planner.access import Access, Block, memory_order
+from rushlight.planner.access import Access, Block, Packing, memory_order
 from rushlight.planner.assembling import assemble
 from rushlight.planner.expressions import plain_access
 from rushlight.planner.fusion import Group, fuse
@@ -38,6 +38,9 @@ class Plan:
     arguments: list[Block]
     results: list[Result]
     memory: Memory
+    # The copies that follow the job's own arguments, and the arguments that would have one if steady.
+    packings: tuple[Packing, ...] = ()
+    packable: tuple[int, ...] = ()
 
     @property
     def arena_bytes(self) -> int:
@@ -79,7 +82,14 @@ def plan(job: Job, target: Target) -> Plan:
     for kernel in kernels:
         kernel.nodes = tuple(dict.fromkeys(origins.get(node, node) for node in kernel.nodes))
     kernels, memory = assign_memory(kernels, overwritable, result_blocks)
-    return Plan(kernels, lowering.arguments, results, memory)
+    return Plan(
+        kernels,
+        lowering.arguments,
+        results,
+        memory,
+        tuple(lowering.packings),
+        tuple(sorted(lowering.packable - job.donated)),
+    )
 
 
 def _results(lowering: Lowering, job: Job, outputs: Sequence[Node]) -> list[Result]:
@@ -87,7 +97,7 @@ def _results(lowering: Lowering, job: Job, outputs: Sequence[Node]) -> list[Resu
     owners = {
         block: Result(block, (node.shape, node.dtype, strides))
         for block, node, strides in zip(
-            lowering.arguments, job.graph.arguments, job.strides, strict=True
+            lowering.arguments, job.graph.arguments, job.strides, strict=False
         )
         if strides is not None
     }

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from rushlight.graph.attention import Blocked
 from rushlight.graph.contractions import Contract, Matmul, matmul
 from rushlight.graph.functions import Composite, Graph
 from rushlight.graph.movement import Permute, permute, reshape, transpose
 from rushlight.graph.node import Node
-from rushlight.graph.primitive import Fusion, MultiPrimitive, Pick
+from rushlight.graph.primitive import (
+    Check,
+    Fusion,
+    Library,
+    MultiPrimitive,
+    Pick,
+    ResultType,
+    primitive,
+)
 from rushlight.graph.recomputation import Barrier
-from rushlight.graph.reductions import Sum
+from rushlight.graph.reductions import Max, Sum
 from rushlight.graph.sources import SCALAR, argument, constant
 from rushlight.planner.target import Target
 
@@ -62,6 +73,10 @@ class _Merger:
                     bundles[node] = results
                 else:
                     copies[node] = results[0]
+            elif isinstance(node.op, Check) and node.size:
+                (copies[node],) = self.inline(
+                    _guarded(node), [copies[node.inputs[0]]], origin or node
+                )
             else:
                 copies[node] = self._copy(node, [copies[x] for x in node.inputs], scope)
                 self.origins.setdefault(copies[node], origin or node)
@@ -89,6 +104,29 @@ def expansion(node: Node) -> Graph:
     arguments = _stand_ins(node.inputs)
     results = node.op.expand(*arguments)
     return Graph(arguments, (results,) if isinstance(results, Node) else tuple(results))
+
+
+@primitive
+class Guard(Library):
+    """`(x, has_violations)`: a check, which need not be called unless its flag is set."""
+
+    check: Check
+
+    @property
+    def name(self) -> str:
+        return self.check.name
+
+    def result_type(self, x: Node, has_violations: Node) -> ResultType:
+        return x.shape, x.dtype
+
+    def compute(self, x: NDArray[Any], has_violations: NDArray[Any]) -> Any:
+        return self.check.compute(x)
+
+
+def _guarded(node: Node) -> Graph:
+    assert isinstance(node.op, Check)
+    (x,) = _stand_ins(node.inputs)
+    return Graph((x,), (Guard(node.op)(x, Max(tuple(range(x.ndim)))(node.op.violations(x))),))
 
 
 def _stand_ins(nodes: Sequence[Node]) -> tuple[Node, ...]:

@@ -17,9 +17,14 @@ from rushlight.runtime.evaluation import evaluate, guard, refuse_in_trace
 from rushlight.runtime.pending import note_stored
 
 
-def upload(array: NDArray[Any], device: str, *, share: bool = False) -> Node:
-    """A stored node with a copy of `array`. With `share`, nobody may write to `array` again."""
-    node = stored(backend(device).upload(array, share=share), device)
+def upload(array: NDArray[Any], device: str, *, share: bool = False, borrow: bool = False) -> Node:
+    """A stored node with a copy of `array`, or if possible with its memory.
+
+    With `share`, nobody may write to `array` again. With `borrow`, its owner may.
+    """
+    node = stored(backend(device).upload(array, share=share or borrow), device)
+    if borrow:
+        node.data.mark_volatile()
     note_stored(node)
     return node
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.machine import host
+from rushlight.backends.cpu.packing import WithPackedWeights
 from rushlight.backends.cpu.program import SLICE_CYCLES, Program
 from rushlight.backends.cpu.threads import get_num_threads, pool
-from rushlight.backends.host import HostBackend, HostBuffer, allocate
+from rushlight.backends.host import HostBackend, HostBuffer, Layout, allocate
 from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
 from rushlight.backends.reference.primitives import evaluate
 from rushlight.graph.dtypes import Number
@@ -33,7 +34,10 @@ class CpuBackend(HostBackend):
         return host().target
 
     def prepare(self, job: Job) -> Executable:
-        return _Compiled(plan(job, self.target))
+        compiled = _Compiled(plan(job, self.target))
+        if not compiled.plan.packable:
+            return compiled
+        return WithPackedWeights(job, compiled, lambda other: _Compiled(plan(other, self.target)))
 
 
 class _Arena:
@@ -68,12 +72,18 @@ class _Compiled(Executable):
             _NUMBER_FORMATS[x.dtype.name] if x.kind == "number" else "Q" for x in plan.arguments
         )
         self._fill = struct.Struct(f"QQ{''.join(formats)}{len(program.new_results) + 1}Q").pack_into
-        self._is_buffer = [block.kind == "argument" for block in plan.arguments]
         layouts = {plan.memory.home(result.block): result.layout for result in plan.results}
         self._new_layouts = [layouts[block] for block in program.new_results]
-        # Each output is one of the arguments or new results, which has its layout unless donated.
+        # Each output is an argument, a new result, or a result that took over an argument.
         places = {block: at for at, block in enumerate((*plan.arguments, *program.new_results))}
-        self._outputs = [(places[plan.memory.home(x.block)], x.layout) for x in plan.results]
+        self._takeovers: list[tuple[int, Layout]] = []
+        for result in dict.fromkeys(plan.results):
+            at = places[home := plan.memory.home(result.block)]
+            if home.kind == "argument" and home is not result.block:
+                self._takeovers.append((at, result.layout))
+                at = len(plan.arguments) + len(program.new_results) + len(self._takeovers) - 1
+            places[result.block] = at
+        self._outputs = [places[result.block] for result in plan.results]
 
     def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
         program, threads = self._program, pool.wanted or 1
@@ -95,10 +105,8 @@ class _Compiled(Executable):
         words[runner.NEXT] = 0
         for counter in program.counters:
             words[counter] = 0
-        outputs = [
-            x if (x := given[at]).layout == layout else x.seen_as(layout)
-            for at, layout in self._outputs
-        ]
+        given += [given[at].seen_as(layout) for at, layout in self._takeovers]
+        outputs = [given[at] for at in self._outputs]
 
         def finish() -> None:
             self._advance(program)
@@ -122,13 +130,13 @@ class _Compiled(Executable):
             self._step(program, SLICE_CYCLES)
 
     def _step(self, program: Program, budget: int) -> None:
-        at = program.words[runner.NEXT]
+        words = program.words
         self._run(program.address, pool.address, budget)
-        kernel, parameters = program.kernels[at]
-        if type(kernel) is LibraryKernel:
-            count = len(kernel.inputs) + len(kernel.outputs)
-            _call_library(kernel, program.words[parameters : parameters + count])
-            program.words[runner.NEXT] = at + 1
+        if words[runner.IS_WAITING]:
+            kernel, first = program.kernels[words[runner.NEXT]]
+            assert isinstance(kernel, LibraryKernel)
+            _call_library(kernel, words[first : first + len(kernel.inputs) + len(kernel.outputs)])
+            words[runner.NEXT] += 1
 
     def _advance_timed(
         self, program: Program, timer: Callable[[Kernel, float, float], None]

@@ -67,7 +67,11 @@ class Machine:
     @property
     def target(self) -> Target:
         vectors = {64: "AVX-512", 32: "AVX2", 16: "SSE2" if self.is_x86 else "NEON"}
-        return Target(f"{self.cpu} ({vectors[self.vector_bytes]})", self.lanes)
+        name, panels = (
+            f"{self.cpu} ({vectors[self.vector_bytes]})",
+            range(self.registers // 8, 1, -1),
+        )
+        return Target(name, self.lanes, panel_vectors=tuple(panels))
 
 
 @cache

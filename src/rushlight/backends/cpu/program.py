@@ -154,7 +154,10 @@ class Program:
     def _link(self, kernel: Kernel, locate: Locate) -> None:
         if isinstance(kernel, LibraryKernel):
             parameters, *patches = self._parameters((*kernel.inputs, *kernel.outputs), locate)
-            self._add_step(kernel, Step(runner.CALL_PYTHON, parameters, 0, 0, *patches, 0, False))
+            flag = _Word(parameters.index + len(kernel.inputs) - 1) if kernel.is_conditional else 0
+            self._add_step(
+                kernel, Step(runner.CALL_PYTHON, parameters, flag, 0, *patches, 1, False)
+            )
             return
         if isinstance(kernel, RecurrenceKernel):
             self._link_loop(kernel, locate)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from rushlight.backends.cpu import jit, threads
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64, POINTER
+from rushlight.backends.cpu.codegen.values import BOOL, I64, POINTER
 
-# A program begins with these words: the next step, the number of steps, the steps' address, and
-# where this run's scratch memory is.
-NEXT, COUNT, STEPS, SCRATCH, SCRATCH_STEP, HEADER_WORDS = range(6)
+# A program begins with these words: the next step, whether that waits for Python, the number of
+# steps, their address, and where this run's scratch memory is.
+NEXT, IS_WAITING, COUNT, STEPS, SCRATCH, SCRATCH_STEP, HEADER_WORDS = range(7)
 
 # What a step's `function` can be, other than a kernel's address.
 CALL_PYTHON, REPEAT = 0, 1
@@ -22,7 +22,8 @@ CALL_PYTHON, REPEAT = 0, 1
 class Step(NamedTuple):
     """Apply `patches` up to `patches_end`, then run `tasks` tasks of `function`.
 
-    `CALL_PYTHON` hands the step to the caller instead. `REPEAT` adds one to the counter that
+    `CALL_PYTHON` hands the step to the caller instead, unless `first_task` points at the address of
+    a boolean that is false. `REPEAT` adds one to the counter that
     `parameters` points at, and goes back to step `first_task` unless that has reached `tasks`.
     """
 
@@ -65,7 +66,12 @@ def _emit_runner(k: KernelBuilder) -> None:
                 place[0] = source
             with k.when(patch.scale.differs(0)):
                 place[0] = place[0] + patch.scale * Pointer(source, I64)[0]
-        leave_if(step.function.equals(CALL_PYTHON))
+        is_call = step.function.equals(CALL_PYTHON)
+        is_wanted = k.variable(is_call)
+        with k.when(is_call & step.first_task.differs(0)):
+            is_wanted.set(Pointer(Pointer(step.first_task, I64)[0], BOOL)[0])
+        program[IS_WAITING] = is_wanted.get().to(I64)
+        leave_if(is_wanted.get())
         program[NEXT] = at + 1
         budget.set(budget.get() - step.cycles)
 

@@ -15,12 +15,14 @@ from rushlight.planner.access import Access, coalesce, memory_order
 from rushlight.planner.expressions import Apply, Expression, Load, converted, restrided
 from rushlight.planner.kernels import Product
 from rushlight.planner.lowering import Lowering, is_tiled, rule
-from rushlight.planner.rules.reduction import reduced
+from rushlight.planner.rules.reduction import reduced, reduced_in_bunches
 from rushlight.planner.stages import Contraction
 
 # A deep product with a small result is cut into at most this many shallower ones, for the
 # threads to share, each at least this deep.
 _MAX_PARTS, _SHALLOWEST_PART = 16, 512
+# With more rows than this, packing the right operand in each run costs under 2% of the product.
+_PACKING_IS_FREE = 512
 
 
 @rule(Contract)
@@ -41,31 +43,24 @@ def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     times, plus = (pointwise.multiply, pointwise.add)
     if wide is bool_:
         times, plus = pointwise.minimum, pointwise.maximum
-    return reduced(lowering, Apply(times, wide, a, b), shape, op.axes, plus, node.dtype)
+    return reduced_in_bunches(lowering, Apply(times, wide, a, b), shape, op.axes, plus, node.dtype)
 
 
 def _operand(lowering: Lowering, x: Node, dtype: DType, shape: Shape) -> Access:
     access = lowering.stored(x)
     if x.dtype is not dtype:
-        access = _copied(lowering, access, x.shape, dtype, None)
+        if access.block.kind == "computed" and access.footprint(x.shape) > access.block.size:
+            # Windows overlap, so converting their block is less work than converting each.
+            whole = converted(Load(Access(access.block, (1,))), dtype)
+            access = replace(access, block=lowering.store(whole, (access.block.size,)).block)
+        else:
+            access = lowering.store(converted(Load(access), dtype), _visited(access, x.shape))
     return access.with_strides(Broadcast(shape).strides(x.shape, access.strides))
 
 
-def _copied(
-    lowering: Lowering, access: Access, shape: Shape, dtype: DType, order: Axes | None
-) -> Access:
-    """A copy of the elements that `access` visits, read over the same `shape`."""
-    whole = Access(access.block, (1,))
-    if (
-        order is None
-        and access.block.kind == "computed"
-        and access.footprint(shape) > access.block.size
-    ):
-        # Windows overlap, so converting the block is less work than converting each window.
-        block = lowering.store(converted(Load(whole), dtype), (access.block.size,)).block
-        return replace(access, block=block)
-    visited = tuple(n if stride else 1 for n, stride in zip(shape, access.strides, strict=True))
-    return lowering.store(converted(Load(access), dtype), visited, order)
+def _visited(access: Access, shape: Shape, also: Axes = ()) -> Shape:
+    """`shape` without the axes, other than `also`, along which `access` repeats."""
+    return tuple(n if access.strides[axis] or axis in also else 1 for axis, n in enumerate(shape))
 
 
 def _tiled(
@@ -75,22 +70,19 @@ def _tiled(
     depth = tuple(axis for axis in by_left if axis in depth)
     columns = [axis for axis in memory_order(shape, right.strides) if axis in columns]
     others = tuple(axis for axis in by_left if axis not in depth and axis not in columns)
-    if not _is_matrix(right, shape, depth, columns):
-        right = _copied(lowering, right, shape, right.block.dtype, (*others, *depth, *columns))
-
-    steps = coalesce(depth, shape, [left.strides])
     width = prod(shape[axis] for axis in columns)
     height = prod(shape[axis] for axis in others if not right.strides[axis])
+    right, panel, panel_step = _as_matrix(lowering, right, shape, (others, depth, columns), height)
+
+    steps = coalesce(depth, shape, [left.strides])
     parts = _parts(steps[0][1], prod(extent for _, extent in steps), height, width)
     depth_shape = (steps[0][1] // parts, *(extent for _, extent in steps[1:]))
-    left_steps, right_step = (
-        tuple(left.strides[axis] for axis, _ in steps),
-        right.strides[depth[-1]],
-    )
+    left_steps = tuple(left.strides[axis] for axis, _ in steps)
+    right_step = right.strides[depth[-1]]
 
-    def over_stage(access: Access, per_part: int) -> Access:
+    def over_stage(access: Access, per_part: int, per_panel: int) -> Access:
         strides = (access.strides[axis] for axis in (*others, columns[-1]))
-        return access.with_strides((per_part if parts > 1 else 0, *strides))
+        return access.with_strides((per_part if parts > 1 else 0, per_panel, *strides))
 
     # The result gets one more axis in front, for the parts.
     dtype = left.block.dtype if parts == 1 else widened(left.block.dtype)
@@ -98,16 +90,65 @@ def _tiled(
     order = (0, *(axis + 1 for axis in (*others, *depth, *columns)))
     result = lowering.allocate(result_shape, dtype, order)
     product = Product(
-        over_stage(left, left_steps[0] * depth_shape[0]),
-        over_stage(right, right_step * prod(depth_shape)),
+        over_stage(left, left_steps[0] * depth_shape[0], 0),
+        over_stage(right, right_step * prod(depth_shape), panel_step),
         depth_shape,
         left_steps,
         right_step,
     )
-    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0])
-    lowering.emit(Contraction((parts, *(shape[axis] for axis in others), width), target, product))
+    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0], panel)
+    space = (parts, width // panel, *(shape[axis] for axis in others), panel)
+    lowering.emit(Contraction(space, target, product))
     total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, left.block.dtype)
     return restrided(total, lambda strides: strides[1:])
+
+
+def _as_matrix(
+    lowering: Lowering,
+    right: Access,
+    shape: Shape,
+    roles: tuple[Axes, Axes, list[int]],
+    height: int,
+) -> tuple[Access, int, int]:
+    """`right` laid out for the tile, with the width of its panels of columns and their distance."""
+    others, depth, columns = roles
+    width = prod(shape[axis] for axis in columns)
+    visited, is_matrix = _visited(right, shape, depth), _is_matrix(right, shape, depth, columns)
+    can_be_packed = (
+        lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
+    )
+    if can_be_packed and (height <= _PACKING_IS_FREE or not is_matrix):
+        if lowering.is_steady(right):
+            return _in_panels(lowering, right, visited, roles, height)
+        if right.block.kind == "argument" and not (is_matrix and right.strides[columns[-1]] == 1):
+            lowering.packable.add(right.block.index)
+    if not is_matrix:
+        right = lowering.store(Load(right), visited, (*others, *depth, *columns))
+    return right, width, 0
+
+
+def _in_panels(
+    lowering: Lowering,
+    right: Access,
+    shape: Shape,
+    roles: tuple[Axes, Axes, list[int]],
+    height: int,
+) -> tuple[Access, int, int]:
+    """Steady weights, packed once as the tile reads them."""
+    others, depth, columns = roles
+    width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
+    lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize
+    widths = [n * lanes for n in lowering.target.panel_vectors if height <= _PACKING_IS_FREE]
+    panel = next((n for n in widths if width % n == 0), width)
+    axes = (*others, *depth)
+    view = right.with_strides((panel * step, *(right.strides[axis] for axis in axes), step))
+    packed = lowering.packed(view, (width // panel, *(shape[axis] for axis in axes), panel))
+    strides = dict(zip((*axes, columns[-1]), packed.strides[1:], strict=True))
+    return (
+        packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))),
+        panel,
+        packed.strides[0],
+    )
 
 
 def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:

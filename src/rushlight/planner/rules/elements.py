@@ -36,7 +36,7 @@ def _pick(lowering: Lowering, op: Pick, node: Node) -> Expression:
 @rule(Barrier)
 def _barrier(lowering: Lowering, op: Barrier, node: Node) -> Expression:
     x, *earlier = map(lowering.stored, node.inputs)
-    return Load(replace(x, after=(x.block, *(access.block for access in earlier))))
+    return Load(replace(x, after=(x.block, *x.after, *(access.block for access in earlier))))
 
 
 @rule(Elementwise)
@@ -99,7 +99,9 @@ def _place_of(lowering: Lowering, start: Node) -> int | Access:
     recipe = lowering.recipes[start]
     if isinstance(recipe, Literal):
         return int(recipe.value.real)
-    if isinstance(recipe, Load) and not (recipe.args or recipe.access.shifts):
+    if isinstance(recipe, Load) and not (
+        recipe.args or recipe.access.shifts or recipe.access.after
+    ):
         return recipe.access.offset if recipe.access.block is POSITIONS else recipe.access
     return lowering.stored(start, order=())
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rushlight.graph.attention import Attention, Blocked, extras_of
 from rushlight.graph.dtypes import uint8
 from rushlight.graph.node import Node
+from rushlight.graph.primitive import Library
 from rushlight.graph.recurrence import Recurrence
 from rushlight.planner.access import Access, memory_order
 from rushlight.planner.expressions import Expression, Load
 from rushlight.planner.job import Job
-from rushlight.planner.kernels import AttentionKernel, Moving, RecurrenceKernel
-from rushlight.planner.lowering import Lowering, rule
+from rushlight.planner.kernels import AttentionKernel, LibraryKernel, Moving, RecurrenceKernel
+from rushlight.planner.lowering import Lowering, library_call, rule
+from rushlight.planner.simplify import Guard
 from rushlight.planner.stages import Ready
 
 
@@ -42,6 +46,19 @@ def _attention(lowering: Lowering, op: Blocked, node: Node) -> Expression | list
     return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
 
 
+@rule(Guard)
+def _guard(lowering: Lowering, op: Guard, node: Node) -> Expression:
+    x, flag = map(lowering.stored, node.inputs)
+    (unused,) = lowering.results_of(node)
+    lowering.emit(Ready(LibraryKernel(node, (x, flag), (unused,), is_conditional=True)))
+    return Load(replace(x, after=(*x.after, unused.block)))
+
+
+@rule(Library)
+def _library(lowering: Lowering, op: Library, node: Node) -> Expression | list[Expression]:
+    return library_call(lowering, op, node)
+
+
 @rule(Recurrence)
 def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expression]:
     from rushlight.planner.planning import plan
@@ -68,7 +85,11 @@ def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expressi
             *(Moving(lowering.stored(x), 0) for x in constants),
         )
         strides = tuple(x.access.strides for x in arguments)
-        body = plan(Job(op.step, strides, fresh_outputs=True), lowering.target)
+        steady = frozenset(range(len(arguments) - len(constants), len(arguments)))
+        body = plan(Job(op.step, strides, fresh_outputs=True, steady=steady), lowering.target)
+        for index, shape, walk, offset in body.packings:
+            view = Load(arguments[index].access.with_strides(walk, offset))
+            arguments += (Moving(lowering.store(view, shape, tuple(range(len(shape)))), 0),)
         outputs = (*after, *map(slices, results[op.carries :]))
         arena = lowering.allocate((body.arena_bytes,), uint8)
         lowering.emit(Ready(RecurrenceKernel(body, length, arguments, outputs, arena)))

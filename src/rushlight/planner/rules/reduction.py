@@ -21,6 +21,7 @@ from rushlight.planner.expressions import (
     converted,
     moved,
     natural_order,
+    restrided,
 )
 from rushlight.planner.lowering import MAX_TERMS, Lowering, rule
 from rushlight.planner.stages import Fold
@@ -76,6 +77,30 @@ def reduced(
     result = lowering.allocate(collapsed(shape, axes), dtype, order)
     lowering.emit(Fold(shape, result, x, "reduce", axes, combine, along))
     return Load(result)
+
+
+def reduced_in_bunches(
+    lowering: Lowering, x: Expression, shape: Shape, axes: Axes, combine: Pointwise, dtype: DType
+) -> Expression:
+    """`reduced`, with a few terms combined in their own dtype before they join the total.
+
+    That divides the work on the wide total, and reads several streams of memory at once.
+    """
+    inner = [axis for axis in natural_order(x, shape) if axis in axes and shape[axis] > 1]
+    if not inner or prod(shape) < _PIECE:
+        return reduced(lowering, x, shape, axes, combine, dtype)
+    cut = inner[0]
+    whole = lowering.target.lanes if runs_along(x, shape, (cut,)) else 1
+    fits = (n for n in (8, 4, 2) if shape[cut] % (n * whole) == 0 and n * (x.size + 1) <= MAX_TERMS)
+    bunch = next(fits, 1)
+    shape = with_extent(shape, cut, shape[cut] // bunch)
+    spread = moved(
+        x, lambda access: access.with_strides((access.strides[cut] * shape[cut], *access.strides))
+    )
+    bunched = restrided(
+        _unrolled(spread, (bunch, *shape), (0,), combine), lambda strides: strides[1:]
+    )
+    return reduced(lowering, bunched, shape, axes, combine, dtype)
 
 
 def _piece_length(length: int, rows: int, along: bool, lanes: int) -> int:

@@ -30,6 +30,17 @@ class Variable:
         self._k.emit(f"store {self._k.as_type(value, self._type)}, {self._slot}")
 
 
+class Tail(Value):
+    """The mask of the first `count` lanes, of which there is at least one."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, count: Value, lanes: int) -> None:
+        mask = count.k.lanes_below(count, lanes)
+        super().__init__(mask.k, mask.type, mask.name)
+        self.count = count
+
+
 class KernelBuilder:
     def __init__(self, machine: Machine, parameters: Sequence[Type]) -> None:
         self.machine = machine
@@ -236,12 +247,16 @@ class KernelBuilder:
         `always_masked` emits the body once instead of twice, for a little work in each turn.
         """
         first, end = self.alike(start, stop)
+        if isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0:
+            with self.loop(first, end, lanes) as index:
+                body(index, None)
+            return
         if lanes == 1 or always_masked:
             with self.loop(first, end, lanes) as index:
-                body(index, None if lanes == 1 else self.lanes_below(end - index, lanes))
+                body(index, None if lanes == 1 else Tail(end - index, lanes))
             return
         left_over = (end - first) & (lanes - 1)
         with self.loop(first, end - left_over, lanes) as index:
             body(index, None)
         with self.when(left_over.differs(0)):
-            body(end - left_over, self.lanes_below(left_over, lanes))
+            body(end - left_over, Tail(left_over, lanes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.builder import KernelBuilder, Tail
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U8, Int, Type, Value
 
 
@@ -19,6 +19,10 @@ def dot(indices: Sequence[Int], strides: Sequence[Int]) -> Int:
         ),
         0,
     )
+
+
+def _clamped(lane: int, tail: Tail | None) -> Int:
+    return lane if tail is None or lane == 0 else tail.k.smaller(tail.count - 1, lane)
 
 
 class Pointer:
@@ -53,14 +57,14 @@ class Pointer:
         (self + index).store(self.k.as_type(value, self.element))
 
     def load(self, lanes: int = 1, mask: Value | None = None, stride: Int = 1) -> Value:
-        """`lanes` elements, `stride` apart. Lanes outside `mask` touch no memory and are zero."""
+        """`lanes` elements, `stride` apart. Lanes outside `mask` touch no further memory."""
         k, is_dense = self.k, lanes == 1 or (isinstance(stride, int) and stride == 1)
         type = self._stored.times(lanes)
         if self.address.type.lanes > 1:
             value = self._masked("gather", type, mask)
-        elif not is_dense and mask is None:
+        elif not is_dense and (mask is None or isinstance(mask, Tail)):
             # Loading lane by lane is faster than a gather instruction on most processors.
-            return k.gather_lanes([self[stride * lane] for lane in range(lanes)])
+            return k.gather_lanes([self[stride * _clamped(lane, mask)] for lane in range(lanes)])
         elif not is_dense:
             return self._spread(lanes, stride).load(lanes, mask)
         elif mask is not None:
@@ -70,14 +74,15 @@ class Pointer:
         return value.differs(0) if self.element is BOOL else value
 
     def store(self, value: Value, mask: Value | None = None, stride: Int = 1) -> None:
-        """The reverse of `load`. Scattered lanes are written in order."""
+        """The reverse of `load`."""
         lanes = value.type.lanes
         is_dense = lanes == 1 or (isinstance(stride, int) and stride == 1)
         if self.address.type.lanes > 1:
             self._masked("scatter", value.to(self._stored), mask)
-        elif not is_dense and mask is None:
-            for lane in range(lanes):
-                (self + stride * lane).store(value.lane(lane))
+        elif not is_dense and (mask is None or isinstance(mask, Tail)):
+            # Backwards, so that the last real lane overwrites those beyond it.
+            for lane in reversed(range(lanes)):
+                (self + stride * _clamped(lane, mask)).store(value.lane(lane))
         elif not is_dense:
             self._spread(lanes, stride).store(value, mask)
         elif mask is not None:

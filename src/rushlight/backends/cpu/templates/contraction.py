@@ -27,6 +27,7 @@ from rushlight.backends.cpu.launch import (
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.body import BodyEmitter, body_cycles
 from rushlight.backends.cpu.templates.tile import Tile
+from rushlight.planner.access import POSITIONS
 from rushlight.planner.kernels import WRITES, ContractionKernel
 
 # Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
@@ -35,7 +36,7 @@ MAX_DEPTH = 1024
 _FEW_ROWS = 24
 # In cycles: packing one vector, streaming one cache line of the left operand, and starting a task.
 _PACK_CYCLES, _STREAM_CYCLES, _TASK_CYCLES = 4, 3, 400
-_MAX_TILE_ROWS = 16
+_MAX_TILE_ROWS, _LINE_BYTES = 16, 64
 
 
 class Blocking(NamedTuple):
@@ -50,6 +51,8 @@ class Blocking(NamedTuple):
 class Parameters(NamedTuple):
     body: Any
     operands: tuple[Operand, ...]
+    # Which of the operands are long streams of memory.
+    streams: Any
     left: Operand
     right: Operand
     batch: tuple[Any, ...]
@@ -102,6 +105,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     parameters = Parameters(
         Fixed(kernel.body),
         tuple(Operand.of(access, axis) for access in kernel.operands),
+        Fixed(_streams(kernel)),
         Operand.of(product.left),
         Operand.of(product.right),
         kernel.batch,
@@ -126,6 +130,15 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     tasks = prod(kernel.batch) * ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
     scratch = panels_at + packs * size * block_depth * block_columns
     return Launch(_emit, parameters, tasks, cycles, scratch)
+
+
+def _streams(kernel: ContractionKernel) -> tuple[int, ...]:
+    return tuple(
+        at
+        for at, x in enumerate(kernel.operands)
+        if x.strides[-1] == 1 and any(x.strides[len(kernel.batch) : -1])
+        if x.block is not POSITIONS and not x.indexed
+    )
 
 
 def _used(tile: Tile, rows: int, columns: int) -> Tile:
@@ -202,6 +215,10 @@ def _emit(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> Non
     run_count = prod(outer)
     lanes = k.machine.lanes
     epilogue = BodyEmitter(k, p.body, p.operands, len(p.batch) + len(p.rows), lanes)
+    streams = [
+        (x, Pointer.on_stack(k, POINTER, _MAX_TILE_ROWS))
+        for x in map(p.operands.__getitem__, p.streams)
+    ]
     writes = [at for at, step in enumerate(p.body) if step.op in WRITES]
     (product,) = (at for at, step in enumerate(p.body) if step.op == "product")
 
@@ -239,11 +256,23 @@ def _emit(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> Non
                 address = (left + dot(reading.get(), p.left.strides[len(batch) : -1])).address
                 # A tile of even height may need one row more, and repeats the last.
                 row_addresses[i] = row_addresses[i + 1] = address
+                for stream, lines in streams:
+                    lines[i] = (
+                        stream.address + dot([*batch, *reading.get(), first_column], stream.strides)
+                    ).address
                 reading.advance()
             strip = sums + (row - first_row) * p.strip_step
             is_short = height < p.tile_rows
             whole, narrow = (k.select(is_short, p.tiles[n + 2], p.tiles[n]) for n in (0, 1))
             with k.loop(0, width, p.tile_columns) as column:
+                # What the epilogue will touch arrives from memory while the tile computes.
+                with k.when(is_last), k.loop(height) as i:
+                    for stream, lines in streams:
+                        element = stream.address.element
+                        with k.loop(
+                            0, p.tile_columns, _LINE_BYTES * 8 // max(element.bits, 8)
+                        ) as ahead:
+                            (Pointer(lines[i], element) + (column + ahead)).prefetch()
                 k.call(
                     k.select(width - column < p.tile_columns, narrow, whole),
                     None,
