@@ -1,9 +1,11 @@
 """The four training networks, written once for both Rushlight's `nn` and PyTorch's."""
 
+from itertools import pairwise
+
 
 def mlp(nn, widths):
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 

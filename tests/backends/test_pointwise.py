@@ -11,9 +11,10 @@ from rushlight.graph.pointwise import TABLE
 from tests.backends.agreement import assert_agrees
 
 APPROXIMATE = {name for name, op in TABLE.items() if op.cost >= 20} - {"floor_divide", "remainder"}
-BINARY = """add subtract multiply scale divide floor_divide remainder power maximum minimum copysign
-    nextafter hypot atan2 equal not_equal less less_equal bitwise_and bitwise_or bitwise_xor
-    shift_left shift_right random_bits""".split()
+BINARY = {name for name, op in TABLE.items() if len(op.rules) == 2} | {
+    *("equal", "not_equal", "less", "less_equal", "shift_left", "shift_right", "random_bits"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor"),
+}
 
 
 def awkward(dtype, rng):

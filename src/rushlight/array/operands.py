@@ -103,9 +103,9 @@ def promoted(operation: str, *operands: Any, inexact: bool = False) -> list[Node
     for x in values:
         if isinstance(x, Node):
             dtype = x.dtype if dtype is None else promote(dtype, x.dtype)
-    for x in values:
-        if not isinstance(x, Node):
-            dtype = DEFAULTS[type(x)] if dtype is None else promote_with_scalar(dtype, type(x))
+    kinds: list[type] = [type(x) for x in values if not isinstance(x, Node)]
+    for kind in kinds:
+        dtype = DEFAULTS[kind] if dtype is None else promote_with_scalar(dtype, kind)
     assert dtype is not None
     if inexact and not dtype.is_inexact:
         dtype = float32

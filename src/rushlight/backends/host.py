@@ -40,7 +40,7 @@ def allocate(nbytes: int) -> tuple[object, int]:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(f"cannot allocate {format_bytes(nbytes)}") from None
-    return memory, addressof(c_char.from_buffer(memory)) + ALIGNMENT - 1 & -ALIGNMENT
+    return memory, addressof(c_char.from_buffer(memory.data)) + ALIGNMENT - 1 & -ALIGNMENT
 
 
 class _Pool:
@@ -148,9 +148,8 @@ class HostBuffer(Buffer):
         try:
             lease = _Lease(nbytes + step - 1 & -step)
         except MemoryError:
-            raise MemoryError(
-                f"cannot allocate {format_bytes(nbytes)} for shape {layout[0]} and dtype {layout[1]}"
-            ) from None
+            wanted = f"{format_bytes(nbytes)} for shape {layout[0]} and dtype {layout[1]}"
+            raise MemoryError(f"cannot allocate {wanted}") from None
         return cls(layout, lease, lease.block[1])
 
     def seen_as(self, layout: Layout) -> HostBuffer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from rushlight.graph import pointwise as pw
 from rushlight.graph.batching import PartlyBatched, batch_function
@@ -69,6 +69,9 @@ class Blocked(Composite, MultiPrimitive, PartlyBatched):
 
     settings: Settings
     fusion = Fusion.OPAQUE
+
+    def expand(self, *inputs: Any, **_: Any) -> Sequence[Node]:
+        raise NotImplementedError
 
     def partly_batched(self, inputs: Sequence[Node], varies: Sequence[bool]) -> Sequence[Node]:
         size = inputs[list(varies).index(True)].shape[0]
@@ -150,7 +153,7 @@ class Attention(Blocked):
 
 
 class AttentionGradient(Blocked):
-    """`(q, k, v, grad, sum(grad * output), peak, reciprocal, *extras)`: the first three's gradients."""
+    """`(q, k, v, grad, sum(grad * output), peak, reciprocal, *extras) -> (dq, dk, dv)`."""
 
     def result_types(self, q: Node, k: Node, v: Node, *others: Node) -> Sequence[ResultType]:
         return [(x.shape, x.dtype) for x in (q, k, v)]

@@ -106,7 +106,7 @@ class Pointwise(Elementwise):
 
 @primitive
 class Cast(Elementwise):
-    """Convert. Floats round to nearest; float to integer truncates, saturates and takes NaN to 0."""
+    """Convert. Floats round to nearest. To an integer they truncate and saturate, NaN to 0."""
 
     dtype: DType
     saves = Saves.NOTHING
@@ -145,6 +145,11 @@ def cast(x: Node, dtype: DType) -> Node:
     return Cast(dtype)(x)
 
 
+def _same(g: Node, *_: Node) -> Node:
+    """The rule of an input that passes into the result unscaled."""
+    return g
+
+
 def _flat(g: Node, *_: Node) -> Node:
     """The rule of an input that the result is a step function of."""
     return where(constant(False, bool_, g.device), g, 0)
@@ -158,6 +163,11 @@ def _boolean(_: DType) -> DType:
     return bool_
 
 
+def _both_ways(rule: Rule) -> tuple[Rule, Rule]:
+    """The rules of a symmetric function, from that of its first input."""
+    return rule, lambda g, y, a, b: rule(g, y, b, a)
+
+
 def _share(g: Node, y: Node, mine: Node, other: Node) -> Node:
     """The gradient of an extremum: all of it to the winner, and half to each in a tie."""
     return where(equal(mine, other), g * 0.5, where(equal(other, y), 0, g))
@@ -168,6 +178,10 @@ def _power_base(g: Node, y: Node, x: Node, p: Node) -> Node:
     return scale(g, p * power(x, where(equal(p, 0) & equal(x, 0), 1, p - 1)))
 
 
+def _power_exponent(g: Node, y: Node, x: Node, p: Node) -> Node:
+    return scale(g, scale(y, log(where(equal(x, 0), 1, x))))
+
+
 def _sign(g: Node, y: Node, z: Node) -> Node:
     if not z.dtype.is_complex:
         return _flat(g)
@@ -175,7 +189,9 @@ def _sign(g: Node, y: Node, z: Node) -> Node:
     return where(equal(z, 0), 0, scale(turn, 1 / z))
 
 
-def _unary(name: str, kinds: Kinds, slope: Rule, saves: Saves = Saves.INPUTS) -> Pointwise:
+def _unary(
+    name: str, kinds: Kinds, slope: Callable[[Node, Node], Node], saves: Saves = Saves.INPUTS
+) -> Pointwise:
     """A transcendental function, given by its slope `(y, x) -> dy/dx`."""
     return Pointwise(name, kinds, lambda g, y, x: scale(g, slope(y, x)), saves=saves, cost=20)
 
@@ -190,29 +206,43 @@ _NONE, _RESULT, _OTHERS, _ALL = Saves.NOTHING, Saves.RESULT, Saves.OTHER_INPUTS,
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 P = Pointwise
 
-# fmt: off
-add: P = P("add", NUMERIC, lambda g, y, a, b: g, lambda g, y, a, b: g, saves=_NONE)
-subtract: P = P("subtract", NUMERIC, lambda g, y, a, b: g, lambda g, y, a, b: -g, saves=_NONE)
+add: P = P("add", NUMERIC, _same, _same, saves=_NONE)
+subtract: P = P("subtract", NUMERIC, _same, lambda g, y, a, b: -g, saves=_NONE)
 negative: P = P("negative", NUMERIC, lambda g, y, x: -g, saves=_NONE)
-multiply: P = P("multiply", NUMERIC, lambda g, y, a, b: scale(g, b), lambda g, y, a, b: scale(g, a), saves=_OTHERS)
+_PRODUCT_RULE = (lambda g, y, a, b: scale(g, b), lambda g, y, a, b: scale(g, a))
+multiply: P = P("multiply", NUMERIC, *_PRODUCT_RULE, saves=_OTHERS)
 # `a * b`, but zero wherever `a` is zero.
-scale: P = P("scale", NUMERIC, lambda g, y, a, b: scale(g, b), lambda g, y, a, b: scale(g, a), saves=_OTHERS)
-divide: P = P("divide", INEXACT, lambda g, y, a, b: scale(g, 1 / b), lambda g, y, a, b: scale(g, -(y / b)), saves=_ALL, cost=4)
+scale: P = P("scale", NUMERIC, *_PRODUCT_RULE, saves=_OTHERS)
+_QUOTIENT_RULE = (lambda g, y, a, b: scale(g, 1 / b), lambda g, y, a, b: scale(g, -(y / b)))
+divide: P = P("divide", INEXACT, *_QUOTIENT_RULE, saves=_ALL, cost=4)
 # Integer division by zero gives 0, and so does its remainder.
 floor_divide: P = P("floor_divide", REAL, _flat, _flat, saves=_NONE, cost=20)
-remainder: P = P("remainder", REAL, lambda g, y, a, b: g, lambda g, y, a, b: scale(g, -floor_divide(a, b)), cost=20)
+remainder: P = P(
+    "remainder", REAL, _same, lambda g, y, a, b: scale(g, -floor_divide(a, b)), cost=20
+)
 # A negative integer exponent gives the truncated result: 0 unless the base is 1 or -1.
-power: P = P("power", NUMERIC, _power_base, lambda g, y, x, p: scale(g, scale(y, log(where(equal(x, 0), 1, x)))), saves=_ALL, cost=50)
-absolute: P = P("abs", NUMERIC, lambda g, y, x: scale(cast(g, x.dtype), conjugate(sign(x))), gives=real_of)
+power: P = P("power", NUMERIC, _power_base, _power_exponent, saves=_ALL, cost=50)
+absolute: P = P(
+    "abs", NUMERIC, lambda g, y, x: scale(cast(g, x.dtype), conjugate(sign(x))), gives=real_of
+)
 sign: P = P("sign", NUMERIC, _sign, saves=_ALL)
-maximum: P = P("maximum", ORDERED, lambda g, y, a, b: _share(g, y, a, b), lambda g, y, a, b: _share(g, y, b, a), saves=_ALL)
-minimum: P = P("minimum", ORDERED, lambda g, y, a, b: _share(g, y, a, b), lambda g, y, a, b: _share(g, y, b, a), saves=_ALL)
+maximum: P = P("maximum", ORDERED, *_both_ways(_share), saves=_ALL)
+minimum: P = P("minimum", ORDERED, *_both_ways(_share), saves=_ALL)
 relu: P = P("relu", REAL, lambda g, y, x: where(less_equal(y, 0), 0, g), saves=_RESULT)
-where: P = P("where", ANY, _discrete, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g), saves=_OTHERS)
-copysign: P = P("copysign", FLOAT, lambda g, y, a, b: scale(g, sign(a) * sign(y)), _flat, saves=_ALL)
-nextafter: P = P("nextafter", FLOAT, lambda g, y, a, b: g, _flat, saves=_NONE, cost=8)
-hypot: P = P("hypot", FLOAT, lambda g, y, a, b: scale(g, scale(a, 1 / y)), lambda g, y, a, b: scale(g, scale(b, 1 / y)), saves=_ALL, cost=20)
-atan2: P = P("atan2", FLOAT, lambda g, y, a, b: scale(g, _over_norm(b, a, b)), lambda g, y, a, b: scale(g, _over_norm(-a, a, b)), cost=50)
+_BRANCH_RULE = (lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g))
+where: P = P("where", ANY, _discrete, *_BRANCH_RULE, saves=_OTHERS)
+copysign: P = P(
+    "copysign", FLOAT, lambda g, y, a, b: scale(g, sign(a) * sign(y)), _flat, saves=_ALL
+)
+nextafter: P = P("nextafter", FLOAT, _same, _flat, saves=_NONE, cost=8)
+hypot: P = P(
+    "hypot", FLOAT, *_both_ways(lambda g, y, a, b: scale(g, scale(a, 1 / y))), saves=_ALL, cost=20
+)
+_ANGLE_RULE = (
+    lambda g, y, a, b: scale(g, _over_norm(b, a, b)),
+    lambda g, y, a, b: scale(g, _over_norm(-a, a, b)),
+)
+atan2: P = P("atan2", FLOAT, *_ANGLE_RULE, cost=50)
 
 floor: P = P("floor", FLOAT, _flat, saves=_NONE)
 ceil: P = P("ceil", FLOAT, _flat, saves=_NONE)
@@ -261,8 +291,8 @@ random_bits: P = P("random_bits", frozenset({"unsigned"}), cost=80)
 real: P = P("real", COMPLEX, lambda g, y, z: g, saves=_NONE, gives=real_of)
 imag: P = P("imag", COMPLEX, lambda g, y, z: make_complex(0, -g), saves=_NONE, gives=real_of)
 conj: P = P("conj", COMPLEX, lambda g, y, z: conj(g), saves=_NONE)
-make_complex: P = P("complex", FLOAT, lambda g, y, a, b: real(g), lambda g, y, a, b: -imag(g), saves=_NONE, gives=complex_of)
-# fmt: on
+_PARTS_RULE = (lambda g, y, a, b: real(g), lambda g, y, a, b: -imag(g))
+make_complex: P = P("complex", FLOAT, *_PARTS_RULE, saves=_NONE, gives=complex_of)
 
 
 def conjugate(x: Node) -> Node:

@@ -169,7 +169,7 @@ def unbundle(bundle: Node) -> tuple[Node, ...]:
 
 
 class Library(Primitive):
-    """A primitive that every back end hands to NumPy. Mix in `MultiPrimitive` for several results."""
+    """A primitive that back ends hand to NumPy. Mix in `MultiPrimitive` for several results."""
 
     fusion = Fusion.LIBRARY
 

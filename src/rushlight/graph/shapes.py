@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from math import prod
 from typing import SupportsIndex
 
@@ -105,7 +106,7 @@ def reshaped_strides(old: Shape, strides: Strides, new: Shape) -> Strides | None
         return dense_strides(new)
     result = [0] * len(new)
     for sources, targets in reshape_groups(old, new):
-        for outer, inner in zip(sources, sources[1:], strict=False):
+        for outer, inner in pairwise(sources):
             if strides[outer] != strides[inner] * old[inner]:
                 return None
         step = strides[sources[-1]]

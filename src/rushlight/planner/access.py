@@ -88,7 +88,7 @@ class Access:
 
 
 class Packing(NamedTuple):
-    """A C-ordered copy of a strided view of an argument, which a plan takes as one more argument."""
+    """A C-ordered copy of a strided view of an argument, which a plan takes as another one."""
 
     argument: int
     shape: Shape

@@ -26,7 +26,7 @@ class Expression:
     @property
     def is_uniform(self) -> bool:
         """Whether all of its elements are the same."""
-        return not any([any(access.strides) for access in self.accesses])
+        return not any(any(access.strides) for access in self.accesses)
 
 
 class Literal(Expression):

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 class Instruction(NamedTuple):
     """One step of a kernel's body. `args` are the positions of earlier steps.
 
-    | `op`               | `args`       | `detail`        | meaning                                  |
-    |--------------------|--------------|-----------------|------------------------------------------|
-    | a pointwise name   | operands     |                 | that row of the table                    |
-    | `cast`, `bitcast`  | value        |                 | conversion to `dtype`                    |
-    | `literal`          |              | its `repr`      | a constant                               |
-    | `load`             | (index)      | operand         | an element, or with an index a gather    |
-    | `position`         |              | operand         | the element's offset itself, as int64    |
-    | `product`          |              |                 | the contraction's sum                    |
-    | `reduce`, `scan`   | value        | pointwise name  | combined over the inner loops, in `dtype` |
-    | `store`            | value, (index) | operand       | a write, or with an index a scatter      |
-    | `accumulate`       | value, index | operand         | a scatter that adds                      |
+    | `op`              | `args`         | `detail`       | meaning                               |
+    |-------------------|----------------|----------------|---------------------------------------|
+    | a pointwise name  | operands       |                | that row of the table                 |
+    | `cast`, `bitcast` | value          |                | conversion to `dtype`                 |
+    | `literal`         |                | its `repr`     | a constant                            |
+    | `load`            | (index)        | operand        | an element, or with an index a gather |
+    | `position`        |                | operand        | the element's offset itself, as int64 |
+    | `product`         |                |                | the contraction's sum                 |
+    | `reduce`, `scan`  | value          | pointwise name | combined over the inner loops         |
+    | `store`           | value, (index) | operand        | a write, or with an index a scatter   |
+    | `accumulate`      | value, index   | operand        | a scatter that adds                   |
 
     Indices count from the end when negative, and are then clamped.
     """

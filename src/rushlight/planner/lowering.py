@@ -110,9 +110,7 @@ class Lowering:
                 node in in_memory
                 or result.size > MAX_TERMS
                 or self._is_compact_mask(node, in_memory)
-            ):
-                self.stored(node)
-            elif uses[node] > 1 and not _is_worth_repeating(result, node.shape):
+            ) or (uses[node] > 1 and not _is_worth_repeating(result, node.shape)):
                 self.stored(node)
 
     def begin(self, nodes: tuple[Node, ...]) -> None:
@@ -290,10 +288,11 @@ def _wanted_in_memory(graph: Graph, uses: Counter[Node]) -> set[Node]:
         elif node.op.fusion in (Fusion.OPAQUE, Fusion.LIBRARY):
             wanted.update(node.inputs)
         elif isinstance(node.op, View) and node in wanted:
+            source = node.inputs[0]
             # Storing the source serves its view too, unless the view is all that is needed of it.
-            if node.size * uses[node.inputs[0]] >= node.inputs[0].size > 0:
+            if node.size * uses[source] >= source.size > 0:
                 wanted.remove(node)
-                wanted.add(node.inputs[0])
+                wanted.add(source)
     return {node for node in wanted if node.op.fusion is not Fusion.SOURCE}
 
 

@@ -15,7 +15,7 @@ ALIGNMENT = 64
 
 @dataclass
 class Memory:
-    """Each computed block lives in its `home`: a donated argument, a result or part of the arena."""
+    """Each computed block has a `home`: a donated argument, a result or part of the arena."""
 
     homes: dict[Block, Block] = field(default_factory=dict)
     arena_offsets: dict[Block, int] = field(default_factory=dict)
@@ -40,7 +40,8 @@ def assign_memory(
     last_use = {block: at for at, kernel in enumerate(kernels) for block in _blocks_used(kernel)}
     # A call that can raise must find the arguments as they were.
     last_fallible = max((at for at, kernel in enumerate(kernels) if kernel.may_raise), default=-1)
-    memory, kept, seen = Memory(), [], set()
+    memory, seen = Memory(), set()
+    kept: list[Kernel] = []
     reversible = None
     for at, kernel in enumerate(kernels):
         reused = False

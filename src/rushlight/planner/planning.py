@@ -38,7 +38,7 @@ class Plan:
     arguments: list[Block]
     results: list[Result]
     memory: Memory
-    # The copies that follow the job's own arguments, and the arguments that would have one if steady.
+    # The copies that follow the job's own arguments, and those that would have one if steady.
     packings: tuple[Packing, ...] = ()
     packable: tuple[int, ...] = ()
 

@@ -48,7 +48,7 @@ class _Merger:
         self.origins: dict[Node, Node] = {}
         # Nodes that compute the same value have the same number.
         self._numbers: dict[Node, int] = {x: number for number, x in enumerate(arguments)}
-        self._computations: dict[Hashable, int] = dict(self._numbers)
+        self._computations: dict[Hashable, int] = {x: n for n, x in enumerate(arguments)}
         self._nodes: dict[Hashable, Node] = {}
 
     def inline(self, graph: Graph, inputs: Sequence[Node], origin: Node | None) -> list[Node]:
@@ -67,8 +67,8 @@ class _Merger:
             elif node.op.fusion is Fusion.COMPOSITE or (
                 isinstance(node.op, Blocked) and not self._target.has_attention
             ):
-                sources = [copies[x] for x in node.inputs]
-                results = self.inline(expansion(node), sources, origin or node)
+                given = [copies[x] for x in node.inputs]
+                results = self.inline(expansion(node), given, origin or node)
                 if isinstance(node.op, MultiPrimitive):
                     bundles[node] = results
                 else:

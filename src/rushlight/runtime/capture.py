@@ -76,7 +76,8 @@ class Capture:
         key: list[Any] = [self.nodes[0].device]
         add = key.append
         numbers: dict[Node, int] = {}
-        inputs = self.inputs = []
+        inputs: list[Node] = []
+        self.inputs = inputs
         roots, held, donated = self.roots, self.held, self.donated
         for node in self.nodes:
             add(node.op)

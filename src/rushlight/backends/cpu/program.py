@@ -153,10 +153,10 @@ class Program:
 
     def _link(self, kernel: Kernel, locate: Locate) -> None:
         if isinstance(kernel, LibraryKernel):
-            parameters, *patches = self._parameters((*kernel.inputs, *kernel.outputs), locate)
+            parameters, patches, end = self._parameters((*kernel.inputs, *kernel.outputs), locate)
             flag = _Word(parameters.index + len(kernel.inputs) - 1) if kernel.is_conditional else 0
             self._add_step(
-                kernel, Step(runner.CALL_PYTHON, parameters, flag, 0, *patches, 1, False)
+                kernel, Step(runner.CALL_PYTHON, parameters, flag, 0, patches, end, 1, False)
             )
             return
         if isinstance(kernel, RecurrenceKernel):
@@ -164,7 +164,7 @@ class Program:
             return
         launch = TEMPLATES[type(kernel)](kernel, self._machine, self.threads)
         function = self._number(launch.routine)
-        parameters, *patches = self._parameters(list(launch.values()), locate)
+        parameters, patches, end = self._parameters(list(launch.values()), locate)
         self.scratch_bytes = max(self.scratch_bytes, round_up(launch.scratch_bytes + 128, 128))
         is_parallel = self.threads > 1 and launch.tasks > 1 and launch.cycles >= PARALLEL_FROM
         self.is_parallel |= is_parallel
@@ -176,7 +176,14 @@ class Program:
             self._add_step(
                 kernel,
                 Step(
-                    function, parameters, first, tasks, *patches, int(each * tasks) + 1, is_parallel
+                    function,
+                    parameters,
+                    first,
+                    tasks,
+                    patches,
+                    end,
+                    int(each * tasks) + 1,
+                    is_parallel,
                 ),
             )
 

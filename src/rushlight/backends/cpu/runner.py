@@ -91,7 +91,7 @@ def _emit_runner(k: KernelBuilder) -> None:
             function, parameters, scratch = (
                 x.to(POINTER) for x in (step.function, step.parameters, program[SCRATCH])
             )
-            k.call(function, None, parameters, task, scratch)
+            k.run(function, parameters, task, scratch)
 
 
 @cache

@@ -46,9 +46,9 @@ def _has_task(tasks: Value) -> Value:
 
 def _pause(k: KernelBuilder) -> None:
     if k.machine.is_x86:
-        k.call("llvm.x86.sse2.pause", None)
+        k.run("llvm.x86.sse2.pause")
     else:
-        k.call("llvm.aarch64.isb", None, "i32 15")
+        k.run("llvm.aarch64.isb", "i32 15")
 
 
 def _work(k: KernelBuilder, state: Pointer, me: Value) -> None:
@@ -62,9 +62,7 @@ def _work(k: KernelBuilder, state: Pointer, me: Value) -> None:
         # Only now is it certain which job this is, and that the job waits for us.
         scratch = Pointer(state[SCRATCH], U8) + me * state[SCRATCH_STEP]
         parameters = state[_PARAMETERS].to(POINTER)
-        k.call(
-            state[_FUNCTION].to(POINTER), None, parameters, claimed & 0xFFFF_FFFF, scratch.address
-        )
+        k.run(state[_FUNCTION].to(POINTER), parameters, claimed & 0xFFFF_FFFF, scratch.address)
         finished.set(finished.get() + 1)
     with k.when(finished.get() > 0):
         (state + _UNFINISHED).atomically("sub", finished.get())
@@ -101,7 +99,7 @@ def emit_parallel_call(
         is_needed = (line + _ASLEEP).load_acquire().differs(0) & (begin < end)
         with k.when(is_needed):
             (line + _ASLEEP).store_release(0)
-            k.call(state[_RELEASE].to(POINTER), None, line[_LOCK].to(POINTER))
+            k.run(state[_RELEASE].to(POINTER), line[_LOCK].to(POINTER))
     _work(k, state, k.constant(I64, 0))
     with k.repeat() as leave_if:
         leave_if((state + _UNFINISHED).load_acquire().equals(0))

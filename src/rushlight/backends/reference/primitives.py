@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -73,6 +73,12 @@ def _wide(x: Array) -> Array:
     return x.astype(
         np.float64 if dtype.is_float else np.complex128 if dtype.is_complex else x.dtype, copy=False
     )
+
+
+def _trailing(x: Array, key: Iterable[int | slice]) -> Array:
+    """A view of `x` with `key` applied to its last axes."""
+    whole: tuple[Any, ...] = (..., *key)
+    return np.asarray(x[whole])
 
 
 @singledispatch
@@ -191,8 +197,8 @@ def _concat(op: movement.Concat, node: Node, *pieces: Array) -> Array:
 
 @compute.register
 def _windows(op: Windows, node: Node, x: Array) -> Array:
-    every = sliding_window_view(x, op.spans, tuple(range(-len(op.size), 0)))  # type: ignore[call-overload]
-    return np.asarray(every[(..., *(slice(None, None, step) for step in op.stride + op.dilation))])
+    every = sliding_window_view(x, op.spans, tuple(range(-len(op.size), 0)))
+    return _trailing(every, (slice(None, None, step) for step in op.stride + op.dilation))
 
 
 @compute.register
@@ -202,7 +208,7 @@ def _fold(op: Fold, node: Node, x: Array) -> Array:
     for tap in np.ndindex(windows.size):
         walks = zip(tap, windows.dilation, counts, windows.stride, strict=True)
         where = (slice(i * gap, i * gap + count * step, step) for i, gap, count, step in walks)
-        result[(..., *where)] += x[(..., *tap)]
+        _trailing(result, where)[...] += _trailing(x, tap)
     return result
 
 
@@ -263,15 +269,15 @@ def _matmul(op: Matmul, node: Node, a: Array, b: Array) -> Any:
 def _convolution(op: Convolution, node: Node, x: Array, w: Array) -> Any:
     # Written tap by tap, independently of the expansion that the other back ends run.
     x = np.pad(_wide(x), [(0, 0), (0, 0), *((max(a, 0), max(b, 0)) for a, b in op.padding)])
-    x = x[(..., *(slice(max(-before, 0), None) for before, _ in op.padding))]
+    x = _trailing(x, (slice(max(-before, 0), None) for before, _ in op.padding))
     batch, filters, *counts = node.shape
     x = x.reshape(batch, op.groups, w.shape[1], *x.shape[2:])
     w = _wide(w).reshape(op.groups, filters // op.groups, *w.shape[1:])
     result = np.zeros((batch, op.groups, filters // op.groups, int(np.prod(counts))), x.dtype)
     for tap in np.ndindex(w.shape[3:]):
         walks = zip(tap, op.dilation, counts, op.stride, strict=True)
-        seen = x[(..., *(slice(i * gap, i * gap + n * step, step) for i, gap, n, step in walks))]
-        result += w[(..., *tap)] @ seen.reshape(*seen.shape[:3], result.shape[-1])
+        seen = _trailing(x, (slice(i * gap, i * gap + n * step, step) for i, gap, n, step in walks))
+        result += _trailing(w, tap) @ seen.reshape(*seen.shape[:3], result.shape[-1])
     return result.reshape(node.shape)
 
 

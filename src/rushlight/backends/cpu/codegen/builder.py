@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, Int, Type, Value
 from rushlight.backends.cpu.machine import Machine
@@ -160,18 +159,23 @@ class KernelBuilder:
         values = self.alike(*operands)
         return self.call(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
 
-    def call(self, function: str | Value, result: Type | None, *arguments: Value | str) -> Any:
+    def call(self, function: str | Value, result: Type, *arguments: Value | str) -> Value:
         """Call a function by name or by address. A `str` argument is spelled out already."""
+        return self.value(result, self._call(function, result, arguments))
+
+    def run(self, function: str | Value, *arguments: Value | str) -> None:
+        """Call a function that has no result."""
+        self.emit(self._call(function, "void", arguments))
+
+    def _call(
+        self, function: str | Value, result: Type | str, arguments: Sequence[Value | str]
+    ) -> str:
         listed = ", ".join(map(str, arguments))
         if isinstance(function, str):
             types = (x.type if isinstance(x, Value) else x.split()[0] for x in arguments)
-            self._globals[function] = (
-                f"declare {result or 'void'} @{function}({', '.join(map(str, types))})"
-            )
+            self._globals[function] = f"declare {result} @{function}({', '.join(map(str, types))})"
         callee = f"@{function}" if isinstance(function, str) else function.name
-        if result is None:
-            return self.emit(f"call void {callee}({listed})")
-        return self.value(result, f"call {result} {callee}({listed})")
+        return f"call {result} {callee}({listed})"
 
     # Mutable state.
 

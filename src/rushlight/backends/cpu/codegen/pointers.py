@@ -98,16 +98,14 @@ class Pointer:
         name = f"llvm.masked.{verb}.{type.suffix}.{self.address.type.suffix}"
         place = self.address, k.constant(I32, self._stored.bits // 8)
         mask = k.constant(BOOL.times(type.lanes), 1) if mask is None else mask
-        result: Value
         if isinstance(data, Type):
-            result = k.call(name, type, *place, mask, k.constant(type, 0))
-        else:
-            result = k.call(name, None, data, *place, mask)
-        return result
+            return k.call(name, type, *place, mask, k.constant(type, 0))
+        k.run(name, data, *place, mask)
+        return data
 
     def prefetch(self) -> None:
         """Ask for this cache line. The address need not be valid."""
-        self.k.call("llvm.prefetch.p0", None, self.address, "i32 0", "i32 3", "i32 1")
+        self.k.run("llvm.prefetch.p0", self.address, "i32 0", "i32 3", "i32 1")
 
     def load_acquire(self) -> Value:
         return self.k.value(

@@ -139,8 +139,11 @@ def _transcendental(name: str, *operands: Value) -> Value:
 
 
 _INTRINSICS = "sqrt floor ceil trunc rint copysign"
-TRANSCENDENTALS = """exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh
-    asinh acosh atanh hypot erf erfc""".split()
+_TRANSCENDENTALS = (
+    "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 "
+    "sinh cosh tanh asinh acosh atanh hypot erf erfc"
+)
+TRANSCENDENTALS = _TRANSCENDENTALS.split()
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(_intrinsic, name) for name in _INTRINSICS.split()},

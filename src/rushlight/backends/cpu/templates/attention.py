@@ -25,7 +25,7 @@ from rushlight.backends.cpu.templates.tile import Tile
 from rushlight.graph.attention import Attention, Blocked, Settings, extras_of
 from rushlight.planner.kernels import AttentionKernel
 
-# The gradient works on this many keys at a time, so that their scores stay in the first-level cache.
+# The gradient works on this many keys at a time, whose scores stay in the first-level cache.
 _KEY_BLOCK = 96
 # What the softmax costs for each vector of scores, in cycles.
 _SOFTMAX_CYCLES = 16
@@ -49,7 +49,7 @@ class Parameters(NamedTuple):
 
 
 def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
-    op, (q, k, v) = kernel.node.op, kernel.node.inputs[:3]
+    op, (q, _, v) = kernel.node.op, kernel.node.inputs[:3]
     assert isinstance(op, Blocked)
     *batch, queries, d = q.shape
     keys, e = v.shape[-2:]
@@ -155,9 +155,8 @@ class _Head:
             for i in range(self.tile.rows):
                 self._rows[i] = left.from_row(k.smaller(first + i, rows - 1)).start.address
             numbers = k.alike(1, depth, left.column_step, self.width, step, adds)
-            k.call(
+            k.run(
                 self.p.multiply,
-                None,
                 *(
                     self._rows.address,
                     self._origin.address,
@@ -180,7 +179,7 @@ class _Head:
     ) -> None:
         """Call one of the packing routines."""
         numbers = self.k.alike(step, depth, columns, width)
-        self.k.call(routine, None, source.address, *numbers[:3], to.address, numbers[3])
+        self.k.run(routine, source.address, *numbers[:3], to.address, numbers[3])
 
     def write_rows(self, source: Pointer, step: Int, target: _Matrix, rows: Int, size: Int) -> None:
         with self.k.loop(rows) as row:
@@ -358,13 +357,13 @@ def _emit_gradient(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointe
                 (of_scores, query_rows, of_keys, d_room),
                 (weights, grad_rows, of_values, e_room),
             ):
-                with k.loop(0, room, width) as column:
-                    result = total + (start * room + column)
+                with k.loop(0, room, width) as part:
+                    result = total + (start * room + part)
                     head.multiply(
                         _Matrix(left, width, 1),
                         length,
                         count,
-                        panels + column * count,
+                        panels + part * count,
                         result,
                         room,
                         1,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.loops import Cursor, each_point, unravel
 from rushlight.backends.cpu.codegen.pointers import Pointer, dot
-from rushlight.backends.cpu.codegen.values import I64, POINTER, Value, type_of
+from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value, type_of
 from rushlight.backends.cpu.launch import (
     LONGEST_TASK,
     PARALLEL_FROM,
@@ -232,12 +232,12 @@ def _emit(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> Non
             starts[filled.get()] = dot([*run, skipped], p.left_steps)
             filled.set(filled.get() + 1)
 
+        per_column: Int
         matrix = right + done * p.right_step
         if p.pack:
             pack, step = p.pack
-            k.call(
+            k.run(
                 pack,
-                None,
                 matrix.address,
                 step,
                 runs * stretch,
@@ -273,9 +273,8 @@ def _emit(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> Non
                             0, p.tile_columns, _LINE_BYTES * 8 // max(element.bits, 8)
                         ) as ahead:
                             (Pointer(lines[i], element) + (column + ahead)).prefetch()
-                k.call(
+                k.run(
                     k.select(width - column < p.tile_columns, narrow, whole),
-                    None,
                     *(row_addresses.address, starts.address, runs, stretch, p.left_steps[-1]),
                     *((matrix + column * per_column).address, panel_step),
                     *((strip + column).address, block.columns, done),

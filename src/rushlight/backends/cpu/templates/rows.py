@@ -145,7 +145,8 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
             with k.loop(*span, lanes) as position:
                 (array + position).store(_identity(k, body[at], lanes))
         with nested(k, p.inner) as inner:
-            index, summands = [*row, 0, *inner], [body[at].args[0] for at in totals]
+            index: list[Int] = [*row, 0, *inner]
+            summands = [body[at].args[0] for at in totals]
             if _steps(body, "scan"):
                 emitter.sweep(summands, index, span, finish=add_to_totals)
                 emitter.sweep(inner_writes, index, span, provided=fetch)
@@ -160,7 +161,7 @@ def _load_at(array: Pointer, lanes: int, position: Value) -> Value:
 
 
 def _passes(body: Body) -> tuple[list[list[int]], dict[int, int]]:
-    """The reductions and writes of each pass over a row, and the pass that keeps each kept value."""
+    """The reductions and writes of each pass over a row, and which pass keeps each kept value."""
     level: list[int] = []
     for step in body:
         level.append(max((level[arg] for arg in step.args), default=0) + (step.op == "reduce"))
@@ -217,7 +218,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
             start: Int = 0
             for position, extent in zip(inner, p.inner[1:], strict=True):
                 start = (start + position) * extent
-            index = [*row, *inner, 0]
+            index: list[Int] = [*row, *inner, 0]
 
             def finish(values: Values, position: Value, mask: Value | None) -> None:
                 for at in to_keep:
@@ -248,7 +249,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
         k, p.rows, first_row, k.smaller(first_row + p.rows_per_task, p.row_count)
     ) as row:
         known: Values = {}
-        origin = [*row, *[0] * len(p.inner)]
+        origin: list[Int] = [*row, *[0] * len(p.inner)]
         for number in range(len(passes) + 1):
             ready = set(known)
             for at, step in enumerate(body):

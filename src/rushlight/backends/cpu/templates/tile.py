@@ -74,7 +74,7 @@ class Tile(NamedTuple):
 
 
 def _step_cycles(rows: int, vectors: int) -> float:
-    """Two multiply-adds and two loads a cycle, with a latency of four. Loads are never quite free."""
+    """Two multiply-adds and two loads a cycle, with a latency of four. No load is quite free."""
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 20
 
 
