@@ -1,4 +1,5 @@
 import itertools
+import sys
 import threading
 
 import numpy as np
@@ -194,3 +195,20 @@ def test_random_samplers_cover_what_they_should():
     assert sorted(data.SubsetRandomSampler([5, 9, 7])) == [5, 7, 9]
     drawn = list(data.RandomSampler(range(99), True, generator=rl.random.Generator(0)))
     assert len(set(drawn)) < len(drawn) == 99
+
+
+def test_a_thread_may_record_work_at_any_moment_of_anothers_plan():
+    """As a prefetch thread does. Here it comes in after each built-in call of the storing one."""
+    total, count = rl.zeros(2).materialize(), 0
+
+    def cut_in(frame, event, _):
+        nonlocal total, count
+        if event == "c_return" and frame.f_code.co_name == "store":
+            total, count = total + 1 + 1, count + 2
+
+    sys.setprofile(cut_in)
+    try:
+        (rl.ones(2) * 2).materialize()
+    finally:
+        sys.setprofile(None)
+    assert count and (total + 1).tolist() == [count + 1] * 2

@@ -159,7 +159,8 @@ class Node:
         global _clock
         for buffer in data if isinstance(data, tuple) else (data,):
             if not buffer.holders:
-                _clock += prod(buffer.layout[0]) * buffer.layout[1].itemsize // BYTES_PER_TICK
+                ticks = prod(buffer.layout[0]) * buffer.layout[1].itemsize // BYTES_PER_TICK
+                _clock += ticks  # With a call in this line, another thread's ticks could be undone.
             buffer.hold(self)
         self.data = data
         if self.history is not LIVE or self.op.starts_history:
