@@ -76,10 +76,10 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return input * special.expit(input)
 
 
-def _halves(operation: str, x: Tensor, axis: int) -> list[Tensor]:
+def _halves(operation: str, x: Tensor, axis: int) -> tuple[Tensor, ...]:
     if x.shape[normalize_axis(operation, axis, x.ndim)] % 2:
         raise ShapeError(f"{operation} needs an even length on axis {axis}", got={"input": x.shape})
-    return list(rl.split(x, 2, axis=axis))
+    return neural.pieces(x, 2, axis)
 
 
 @formula

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight.array import api as rl
+from rushlight.array import neural
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, as_dtype, float32, widened
 from rushlight.graph.errors import DTypeError, ShapeError
@@ -72,6 +73,7 @@ def rotary_positions(
 def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     half, axis = x.shape[-1] // 2, -1 if interleaved else -2
     pairs = x.reshape((*x.shape[:-1], *((half, 2) if interleaved else (2, half))))
-    a, b = rl.unstack(pairs, axis=axis)
-    turned = rl.stack([a * cos - b * sin, a * sin + b * cos], axis=axis)
+    cos, sin = rl.expand_dims(cos, axis=axis), rl.expand_dims(sin, axis=axis)
+    a, b = neural.pieces(pairs, 2, axis)
+    turned = rl.concat([a * cos - b * sin, a * sin + b * cos], axis=axis)
     return turned.reshape(x.shape).astype(x.dtype)

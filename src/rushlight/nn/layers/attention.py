@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from rushlight.array import api as rl
+from rushlight.array import neural
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.errors import ShapeError
@@ -146,31 +150,21 @@ class MultiheadAttention(Module):
                 got={"query": query.shape, "key": key.shape, "value": value.shape},
             )
 
-    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
-        """Each as `(batch, heads, length, head_dim)`, with one matmul for each distinct input."""
-        packed, width = self.in_proj_weight, self.embed_dim
-        if packed is None or key is not value:
-            runs = [(query, 0, 1), (key, 1, 1), (value, 2, 1)]
-        else:
-            runs = [(query, 0, 3)] if query is key else [(query, 0, 1), (key, 1, 2)]
-
-        def rows(x: Tensor, first: int, count: int) -> Tensor:
-            return x if count == 3 else x[first * width : (first + count) * width]
-
-        results: list[Tensor] = []
-        for x, first, count in runs:
-            if packed is None:
-                weight = getattr(self, f"{'qkv'[first]}_proj_weight")
-            else:
-                weight = rows(packed, first, count)
-            bias = None if self.in_proj_bias is None else rows(self.in_proj_bias, first, count)
+    def _project(self, *inputs: Tensor) -> list[Tensor]:
+        """The queries, keys and values, each as `(batch, heads, length, head_dim)`."""
+        # Three matmuls, since cutting up the weights moves less than joining the gradients would.
+        weights: Sequence[Any] = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        if self.in_proj_weight is not None:
+            weights = neural.pieces(self.in_proj_weight, 3, axis=0)
+        packed_bias = self.in_proj_bias
+        biases = [None] * 3 if packed_bias is None else neural.pieces(packed_bias, 3, axis=0)
+        results = []
+        for x, weight, bias in zip(inputs, weights, biases, strict=True):
             if x.ndim == 2:
                 x = x[None] if self.batch_first else x[:, None]
-            y = F.linear(x, weight, bias)
-            y = y.reshape((*x.shape[:2], count, self.num_heads, self.head_dim))
-            order = (2, 0, 3, 1, 4) if self.batch_first else (2, 1, 3, 0, 4)
-            results += rl.unstack(rl.permute_dims(y, order))
-        return tuple(results)
+            y = F.linear(x, weight, bias).reshape((*x.shape[:2], self.num_heads, self.head_dim))
+            results.append(rl.permute_dims(y, (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)))
+        return results
 
     def _mask(
         self, padding: Tensor | None, pairs: Tensor | None, q: Tensor, k: Tensor, *, batched: bool

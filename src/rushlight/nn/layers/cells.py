@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.array import api as rl
+from rushlight.array import neural
 from rushlight.array.arguments import require_choice
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
@@ -33,27 +34,23 @@ class Rule:
     additive: bool
 
 
-@rl.fused
 def _tanh(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> State:
     return (rl.tanh(from_input + from_hidden),)
 
 
-@rl.fused
 def _relu(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> State:
     return (F.relu(from_input + from_hidden),)
 
 
-@rl.fused
 def _gru(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> State:
-    x_reset, x_keep, x_new = rl.split(from_input, 3, axis=-1)
-    h_reset, h_keep, h_new = rl.split(from_hidden, 3, axis=-1)
+    x_reset, x_keep, x_new = neural.pieces(from_input, 3, axis=-1)
+    h_reset, h_keep, h_new = neural.pieces(from_hidden, 3, axis=-1)
     new = rl.tanh(x_new + F.sigmoid(x_reset + h_reset) * h_new)
     return (new + F.sigmoid(x_keep + h_keep) * (hidden - new),)
 
 
-@rl.fused
 def _lstm(from_input: Tensor, from_hidden: Tensor, hidden: Tensor, cell: Tensor) -> State:
-    admit, keep, new, show = rl.split(from_input + from_hidden, 4, axis=-1)
+    admit, keep, new, show = neural.pieces(from_input + from_hidden, 4, axis=-1)
     cell = F.sigmoid(keep) * cell + F.sigmoid(admit) * rl.tanh(new)
     return F.sigmoid(show) * rl.tanh(cell), cell
 
@@ -65,6 +62,12 @@ _ELMAN_RULES = {"tanh": Rule(1, _tanh, additive=True), "relu": Rule(1, _relu, ad
 def elman_rule(nonlinearity: str) -> Rule:
     require_choice("RNN", "nonlinearity", nonlinearity, tuple(_ELMAN_RULES))
     return _ELMAN_RULES[nonlinearity]
+
+
+@rl.fused
+def _updated(rule: Rule, from_input: Tensor, from_hidden: Tensor, *state: Tensor) -> State:
+    """The update as one node, for a loop in Python. A native loop does better seeing inside."""
+    return rule.update(from_input, from_hidden, *state)
 
 
 def reset_uniformly(parameters: Iterable[Tensor], hidden_size: int) -> None:
@@ -127,7 +130,7 @@ class _Cell(Module):
         state = initial_state(name, input, hx, [(*input.shape[:-1], self.hidden_size)] * parts)
         from_input = F.linear(input, self.weight_ih, self.bias_ih)
         from_hidden = F.linear(state[0], self.weight_hh, self.bias_hh)
-        state = self._rule.update(from_input, from_hidden, *state)
+        state = _updated(self._rule, from_input, from_hidden, *state)
         return state if parts > 1 else state[0]
 
 
