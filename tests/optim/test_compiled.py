@@ -8,21 +8,19 @@ from rushlight import optim
 
 
 class Run:
-    """A compiled or a plain training step, and a count of how often its Python ran."""
+    """A compiled or a plain training step."""
 
     def __init__(self, make, compiled=True):
         self.w = w = rl.tensor([0.0, 0.0], requires_grad=True)
         self.optimizer = optimizer = make([w])
-        traces = iter(range(1000))
 
         def step(grad):
-            next(traces)
             optimizer.zero_grad()
             (w * grad).sum().backward()
             optim.clip_grad_norm_([w], 4.0)
             optimizer.step()
 
-        self.step, self.count_traces = rl.compile(step) if compiled else step, lambda: next(traces)
+        self.step = rl.compile(step) if compiled else step
 
 
 def test_adam_follows_its_rates_in_one_trace(device):
@@ -32,7 +30,7 @@ def test_adam_follows_its_rates_in_one_trace(device):
         run.step(rl.ones(2))
         seen.append(run.w[0].item())
     assert_allclose(seen, [-0.1, -0.2, -0.21, -0.21], rtol=1e-6)
-    assert run.count_traces() == 1
+    assert len(run.step.traces) == 1
 
 
 @pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW, optim.RMSprop])
@@ -44,7 +42,7 @@ def test_one_cycle_needs_one_trace(kind, device):
             run.step(rl.tensor([1.0 + t, -2.0]))
             schedule.step()
     assert_allclose(compiled.w.numpy(), plain.w.numpy(), rtol=1e-6)
-    assert compiled.count_traces() == 1
+    assert len(compiled.step.traces) == 1
 
 
 @pytest.mark.parametrize(
@@ -73,3 +71,22 @@ def test_a_schedule_refuses_to_be_traced():
     schedule = optim.lr_scheduler.StepLR(optim.SGD([rl.zeros(1, requires_grad=True)]), 1)
     with pytest.raises(rl.TraceError, match="outside"):
         rl.compile(lambda: schedule.step())()
+
+
+def test_accumulation_needs_a_trace_for_each_branch_whatever_the_rate(device):
+    w = rl.tensor([0.0], requires_grad=True)
+    optimizer = optim.SGD([w], momentum=0.5)
+
+    @rl.compile
+    def step(is_last):
+        w.sum().backward()
+        if is_last:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    for rate in (1.0, 0.5, 0.25):
+        optimizer.param_groups[0]["lr"] = rate
+        step(False)
+        step(True)
+    assert w.item() == -(2 * 1.0 + 3 * 0.5 + 3.5 * 0.25)
+    assert len(step.traces) == 2

@@ -9,7 +9,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
+from operator import is_
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -18,13 +19,17 @@ from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import real_of, widened
 from rushlight.graph.errors import ShapeError
-from rushlight.graph.modes import active_trace
+from rushlight.graph.modes import Sealed, Trace, active_trace
 from rushlight.graph.pointwise import make_complex
 from rushlight.graph.sources import scalar
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
 from rushlight.runtime.pending import deferred
 
 Moments: TypeAlias = dict[str, Tensor]
+
+
+# A trace would compare these by value. But rates change, and state appears in the first step.
+_GUARDED_BY_HAND = ("param_groups", "state", "_unused")
 
 
 class Settings(SimpleNamespace):
@@ -56,7 +61,7 @@ class _Counter:
         self.views = [self.vector[position, ...] for position in range(length)]
 
 
-class PointwiseOptimizer(Optimizer):
+class PointwiseOptimizer(Optimizer, Sealed):
     """An optimizer that is described by its settings, its moments and two pure functions."""
 
     # The names of the settings that the formulas use.
@@ -71,6 +76,8 @@ class PointwiseOptimizer(Optimizer):
         # State that has not been used yet. It is lazy and takes no memory, but because it exists
         # before any trace, the first compiled step is like every other.
         self._unused: dict[Tensor, State] = {}
+        # Steps that had to make state after all. A trace sees it change, and is not replayed.
+        self._repairs = 0
         super().__init__(params, defaults)
 
     @staticmethod
@@ -98,8 +105,7 @@ class PointwiseOptimizer(Optimizer):
             with rl.enable_grad():
                 loss = closure()
         if (trace := active_trace.get()) is not None:
-            trace.watch(self, except_for=vars(self))
-            trace.guard(self._structure)
+            trace.watch(self, except_for=_GUARDED_BY_HAND)
         targets: list[Tensor] = []
         values: list[Tensor] = []
         with rl.no_grad(), deferred():
@@ -107,9 +113,18 @@ class PointwiseOptimizer(Optimizer):
                 for device, positions in _with_gradients(group["params"]).items():
                     self._record(index, device, positions, targets, values)
             overwrite(targets, values)
+        if trace is not None:
+            self._guard_step(trace)
         del values  # Or the plan would have to leave them readable.
         rl.materialize(*targets)
         return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if (trace := active_trace.get()) is not None:
+            params = self._parameters()  # Kept, so that their ids stay theirs.
+            trace.watch(self, except_for=_GUARDED_BY_HAND)
+            trace.guard(lambda: list(map(id, self._parameters())) == list(map(id, params)))
+        super().zero_grad(set_to_none)
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
@@ -143,15 +158,25 @@ class PointwiseOptimizer(Optimizer):
             self._counts_steps(group),
         )
 
-    def _structure(self) -> list[object]:
-        """What a recorded step depends on, besides the values of tensors and numbers."""
-        found: list[object] = []
-        for group in self.param_groups:
-            found.append(self._form(group))
-            for param in group["params"]:
-                tensors = (*self.state.get(param, {}).values(), *self._unused_of(param).values())
-                found.append({id(param), *map(id, tensors)})
-        return found
+    def _forms(self) -> list[_Form]:
+        return list(map(self._form, self.param_groups))
+
+    def _objects(self) -> list[object]:
+        """Every parameter and every entry of the state."""
+        entries = chain.from_iterable(map(dict.values, self.state.values()))
+        return [*self._parameters(), *entries]
+
+    def _guard_step(self, trace: Trace) -> None:
+        """Let a step be replayed while all but the values of its tensors and numbers stay."""
+        forms, objects = self._forms(), self._objects()
+
+        def is_same_setup() -> bool:
+            now = self._objects()
+            return (
+                len(now) == len(objects) and all(map(is_, now, objects)) and self._forms() == forms
+            )
+
+        trace.guard(is_same_setup)
 
     def _record(
         self, index: int, device: str, positions: list[int], into: list[Tensor], out: list[Tensor]
@@ -221,6 +246,7 @@ class PointwiseOptimizer(Optimizer):
         wanted = param.shape, widened(param.dtype), param.device
         if moment is None or (moment.shape, moment.dtype, moment.device) != wanted:
             moment = self._fresh(group, param, name)
+            self._repairs += 1
         self.state[param][name] = moment
         return moment
 
@@ -230,6 +256,7 @@ class PointwiseOptimizer(Optimizer):
         never_written = self._unused_of(param).pop("step", None) is view
         if "step" in state or not never_written:
             view[...] = rl.asarray(state.get("step", 0), dtype=rl.float64, device=view.device)
+            self._repairs += 1
         state["step"] = view
 
     def _restored_state(self, group: Group, param: Tensor, saved: State, key: object) -> State:
