@@ -56,7 +56,7 @@ def _decode(path: Path, mode: Mode) -> Images:
         raise MissingDataError(f"there is no image {path}") from None
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
         raise DataError(f"cannot read the image {path}: {error}") from error
-    return np.divide(pixels.transpose(2, 0, 1), 255, dtype=np.float32, order="C")
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32) / np.float32(255)
 
 
 def _is_hidden(name: str) -> bool:

@@ -174,8 +174,8 @@ class RandomCrop(Transform):
         top, left = (
             rng.integers(spare + 1, size=count) for spare in _room(self, images, self.size)
         )
-        crops = sliding_window_view(images, self.size, axis=(2, 3))  # type: ignore[call-overload]
-        return crops[np.arange(count), :, top, left]  # type: ignore[no-any-return]
+        crops = sliding_window_view(images, self.size, axis=(2, 3))
+        return crops[np.arange(count), :, top, left]
 
 
 class _RandomFlip(Transform):

@@ -1,0 +1,82 @@
+"""Exchanges that every rank takes part in. A process that runs alone is rank 0 of 1."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.array import api as rl
+from rushlight.array.tensor import Tensor
+from rushlight.distributed.world import World, world
+from rushlight.graph.dtypes import widened
+from rushlight.graph.errors import DTypeError, GradientError
+
+T = TypeVar("T")
+Operation = Literal["sum", "mean", "max", "min"]
+
+_MPI_NAMES = {"sum": "SUM", "mean": "SUM", "max": "MAX", "min": "MIN"}
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return job.rank if (job := world()) else 0
+
+
+def world_size() -> int:
+    """The number of processes."""
+    return job.size if (job := world()) else 1
+
+
+def barrier() -> None:
+    """Wait until every rank is here."""
+    if job := world():
+        job.meet("at a barrier")
+
+
+def broadcast(value: Any, root: int = 0) -> Any:
+    """The `value` of rank `root`, which may be anything that pickles."""
+    if not 0 <= root < world_size():
+        raise ValueError(f"there is no rank {root} among {world_size()}")
+    if job := world():
+        job.meet(f"in a broadcast from rank {root}")
+        return job.communicator.bcast(value, root)
+    return value
+
+
+def all_gather(value: T) -> list[T]:
+    """The `value` of each rank in order. It may be anything that pickles."""
+    if job := world():
+        job.meet("in all_gather")
+        return job.communicator.allgather(value)  # type: ignore[no-any-return]
+    return [value]
+
+
+def all_reduce(x: Tensor, op: Operation = "sum") -> Tensor:
+    """Overwrite `x` with every rank's `x` combined element by element, and return it.
+
+    >>> rl.distributed.all_reduce(rl.tensor([1.0, 2.0]), "mean").tolist()
+    [1.0, 2.0]
+    """
+    if op not in _MPI_NAMES:
+        raise ValueError(f"op must be one of {list(_MPI_NAMES)}; got {op!r}")
+    if not isinstance(x, Tensor):
+        raise DTypeError(f"all_reduce needs a tensor, not {type(x).__name__}")
+    unfit = x.dtype.is_integer if op == "mean" else x.dtype.is_complex and op != "sum"
+    if unfit or x.dtype == rl.bool:
+        raise DTypeError(f"all_reduce cannot take the {op} of {x.dtype}")
+    if x.requires_grad:
+        raise GradientError("all_reduce has no gradient", hint="Pass x.detach().copy().")
+    if job := world():
+        job.meet(f"in all_reduce ({op}) of {x.dtype} {x.shape}")
+        values = np.array(x.numpy(), widened(x.dtype).numpy, order="C")
+        reduce_in_place(job, values, op)
+        x[...] = rl.asarray(values, dtype=x.dtype, device=x.device)
+    return x
+
+
+def reduce_in_place(job: World, values: NDArray[Any], op: Operation) -> None:
+    job.communicator.Allreduce(job.mpi.IN_PLACE, values, getattr(job.mpi, _MPI_NAMES[op]))
+    if op == "mean":
+        values /= job.size

@@ -1,0 +1,78 @@
+"""A process's part of each batch, from a `DataLoader` or from any other iterable of batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rushlight.array.tensor import Tensor
+from rushlight.data.collate import as_tensors, map_columns
+from rushlight.data.datasets import Dataset
+from rushlight.data.loader import DataLoader, Portion, portion_of
+from rushlight.data.seeding import drawn_from, stream_of
+from rushlight.distributed.collectives import all_gather, rank, world_size
+from rushlight.distributed.sampler import DistributedSampler
+
+
+def require_batches(data: Any) -> None:
+    """Raise if iterating over `data` would give single items."""
+    is_columns = isinstance(data, tuple) and any(isinstance(x, Tensor | np.ndarray) for x in data)
+    if (
+        is_columns
+        or isinstance(data, Dataset | Tensor | np.ndarray)
+        or not isinstance(data, Iterable)
+    ):
+        raise TypeError(
+            f"a Learner needs batches, not a {type(data).__name__}. "
+            "Pass rl.data.DataLoader(dataset, batch_size), with a TensorDataset around arrays."
+        )
+
+
+def length_of(data: Any) -> int | None:
+    """The number of batches, if it is known."""
+    try:
+        return len(data)
+    except TypeError:
+        return None
+
+
+def portions(
+    data: Iterable[Any], device: str, seed: int = 0, start: int = 0, *, split: bool = True
+) -> Iterator[Portion]:
+    """The pass `seed` from batch `start` on. With `split`, the processes share out each batch."""
+    place = (rank(), world_size()) if split else (0, 1)
+    if not isinstance(data, DataLoader):
+        batches = islice(drawn_from(stream_of(seed), data), start, None)
+        found: Iterable[Portion] = (_portion(_columns(batch), *place) for batch in batches)
+    elif split and isinstance(data.sampler, DistributedSampler):
+        own = data.portions(seed, start)
+        found = (portion._replace(whole=sum(all_gather(portion.size))) for portion in own)
+    else:
+        found = data.portions(seed, start, *place)
+
+    def placed(column: Any) -> Any:
+        return column.to(device) if isinstance(column, Tensor) else column
+
+    for portion in found:
+        yield portion._replace(batch=map_columns(placed, as_tensors(_columns(portion.batch))))
+
+
+def _columns(batch: Any) -> Any:
+    """PyTorch's loaders give `[inputs, targets]` as a list."""
+    is_fields = isinstance(batch, list) and any(isinstance(x, Tensor | np.ndarray) for x in batch)
+    return tuple(batch) if is_fields else batch
+
+
+def _portion(batch: Any, rank: int, world_size: int) -> Portion:
+    lengths: list[int] = []
+    map_columns(lambda column: lengths.append(length_of(column) or 0), batch)
+    whole = next(filter(None, lengths), 0)
+    if not whole:
+        raise ValueError(f"a batch needs a tensor or an array with at least one row; got {batch!r}")
+    part, size = portion_of(whole, rank, world_size)
+    if world_size > 1:
+        batch = map_columns(lambda x: x[part] if length_of(x) == whole else x, batch)
+    return Portion(batch, size, whole)
