@@ -1,22 +1,31 @@
-"""Exchanging tensors with other libraries through DLPack. NumPy makes and reads the capsules."""
+"""Exchanging tensors with other libraries through DLPack. NumPy or CuPy handles the capsules."""
 
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rushlight.array.creation import asarray
-from rushlight.array.interop import untracked_values
+from rushlight.array.interop import refuse_tracked, untracked_values
+from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import bfloat16
+from rushlight.graph.identities import detached
+from rushlight.graph.node import Buffer
+from rushlight.graph.sources import stored
 from rushlight.runtime.devices import backend
+from rushlight.runtime.evaluation import evaluate, guard
+from rushlight.runtime.pending import note_stored
+
+if TYPE_CHECKING:
+    from rushlight.backends.cuda.sharing import Sharing
 
 __all__ = ["from_dlpack"]
 
-# DLPack's code for main memory, and the number of that device. Every export is from there.
-HOST = (1, 0)
+# DLPack's code for main memory and the number of that device, and its code for a GPU's memory.
+HOST, _CUDA = (1, 0), 2
 # NumPy has no bfloat16, so those capsules pass through it labelled as unsigned integers.
 _UNSIGNED, _BFLOAT = 1, 4
 
@@ -69,9 +78,22 @@ def _relabel(capsule: Any, old: int, new: int) -> bool:
     return True
 
 
+def _cuda() -> Sharing:
+    from rushlight.backends.cuda.sharing import Sharing
+
+    return Sharing(backend("cuda"))
+
+
+def device_of(x: Tensor) -> tuple[int, int]:
+    return HOST if backend(x.device).is_host else _cuda().dlpack_device
+
+
 def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
-    if copy is False and not backend(x.device).is_host:
-        raise BufferError(f"a tensor on {x.device} is exported as a copy in main memory")
+    if not backend(x.device).is_host:
+        if dl_device is None or tuple(dl_device) != HOST:
+            return _from_gpu(x, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+        if copy is False:
+            raise BufferError(f"a tensor on {x.device} reaches main memory only as a copy")
     values = untracked_values(x, "export through DLPack")
     # Ours is the copy, so that it is also writable and in C order, which every consumer takes.
     array = values if copy is False else np.array(values, order="C")
@@ -82,11 +104,25 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
     return capsule
 
 
+def _from_gpu(x: Tensor, copy: bool | None, **options: Any) -> Any:
+    refuse_tracked(x, "export through DLPack")
+    node = detached(x._node)
+    with guard.lock:
+        evaluate([node])
+        is_number = not isinstance(node.data, Buffer)
+        buffer = backend(x.device).upload(x.numpy()) if is_number else node.data
+        capsule = _cuda().exported(buffer, copy is not False, options)
+    if x.dtype is bfloat16:
+        _relabel(capsule, _UNSIGNED, _BFLOAT)
+    return capsule
+
+
 class _Producer:
-    """Another library's array, as NumPy can take it."""
+    """Another library's array, as NumPy and CuPy can take it."""
 
     def __init__(self, source: Any) -> None:
         self.source, self.is_bfloat = source, False
+        self.__dlpack_device__ = source.__dlpack_device__
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source.__dlpack__(**options)
@@ -102,6 +138,10 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if isinstance(x, Tensor):
         return asarray(x.detach(), device=device, copy=copy is not False)
     producer = _Producer(x)
+    if x.__dlpack_device__()[0] == _CUDA and device in (None, "cuda"):
+        buffer = _cuda().imported(producer, copy is not False, lambda: producer.is_bfloat)
+        note_stored(node := stored(buffer, "cuda"))
+        return wrap(node)
     # Asking for nothing special lets NumPy take the capsules of older libraries too.
     wanted = None if tuple(x.__dlpack_device__()) == HOST else "cpu"
     array = np.from_dlpack(producer, device=wanted, copy=False if copy is False else None)  # type: ignore[arg-type]

@@ -40,12 +40,16 @@ def index(x: Tensor) -> int:
     return int(item(x))
 
 
-def untracked_values(x: Tensor, operation: str) -> NDArray[Any]:
+def refuse_tracked(x: Tensor, operation: str) -> None:
     if x.requires_grad and grad_enabled.get():
         raise GradientError(
             f"{operation} would lose this tensor's gradient unseen",
             hint="Use x.detach() or x.numpy() to take only the values.",
         )
+
+
+def untracked_values(x: Tensor, operation: str) -> NDArray[Any]:
+    refuse_tracked(x, operation)
     return x.numpy()
 
 

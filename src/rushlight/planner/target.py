@@ -16,5 +16,7 @@ class Target:
     has_epilogues: bool = True
     # Whether it has kernels for attention. If not, attention is planned as its definition.
     has_attention: bool = True
+    # Whether its contractions share out a long depth among threads. If not, the planner cuts it.
+    divides_depth: bool = False
     # The widths, in vectors and best first, of the panels that its contractions like to read.
     panel_vectors: tuple[int, ...] = ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
+from rushlight.backends.cuda import presence
 from rushlight.backends.protocol import Backend
 from rushlight.graph.errors import DeviceError
 
@@ -21,7 +22,16 @@ def _reference() -> Backend:
     return ReferenceBackend()
 
 
-_BACKENDS: dict[str, Callable[[], Backend]] = {"cpu": _cpu, "reference": _reference}
+def _cuda() -> Backend:
+    if (error := presence.obstacle()) is not None:
+        raise error
+    from rushlight.backends.cuda.backend import CudaBackend
+    from rushlight.backends.cuda.driver import CupyGpu
+
+    return CudaBackend(CupyGpu())
+
+
+_BACKENDS: dict[str, Callable[[], Backend]] = {"cpu": _cpu, "reference": _reference, "cuda": _cuda}
 _default = "cpu"
 
 
@@ -32,7 +42,7 @@ def backend(device: str) -> Backend:
 
 def devices() -> list[str]:
     """The devices that tensors can be put on."""
-    return list(_BACKENDS)
+    return [name for name in _BACKENDS if name != "cuda" or presence.obstacle() is None]
 
 
 def resolve(device: str | None) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -42,6 +43,10 @@ def cache_directory() -> Path:
 
 
 def object_code(ir: str, machine: Machine) -> bytes:
+    return cached_code(ir, machine, compile_ir)
+
+
+def cached_code(ir: str, machine: Machine, build: Callable[[str, Machine], bytes]) -> bytes:
     identity = (ir, machine.cpu, machine.feature_string, llvm.llvm_version_info, _PIPELINE)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     path = cache_directory() / "kernels" / key[:2] / key[2:]
@@ -51,7 +56,7 @@ def object_code(ir: str, machine: Machine) -> bytes:
         if entry[:_DIGEST_BYTES] == _checksum(key, entry[_DIGEST_BYTES:]):
             counters.read_from_disk += 1
             return entry[_DIGEST_BYTES:]
-    code = compile_ir(ir, machine)
+    code = build(ir, machine)
     with suppress(OSError):
         _write(path, _checksum(key, code) + code)
     return code

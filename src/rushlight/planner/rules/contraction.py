@@ -76,6 +76,7 @@ def _tiled(
 
     steps = coalesce(depth, shape, [left.strides])
     parts = _parts(steps[0][1], prod(extent for _, extent in steps), height, width)
+    parts = 1 if lowering.target.divides_depth else parts
     depth_shape = (steps[0][1] // parts, *(extent for _, extent in steps[1:]))
     left_steps = tuple(left.strides[axis] for axis, _ in steps)
     right_step = right.strides[depth[-1]]

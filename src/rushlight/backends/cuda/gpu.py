@@ -1,0 +1,83 @@
+"""What the back end needs of a GPU. Work is queued, and runs in the order in which it was."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from operator import call
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.backends.cuda.places import Array
+from rushlight.backends.cuda.products import Gemm
+from rushlight.graph.errors import DeviceError
+
+# Queues some work, and returns nothing or else cuBLAS's status. No Python code runs in one.
+Command = Callable[[], int | None]
+
+
+def queue_all(commands: Iterator[Command]) -> None:
+    """Ctrl-C cannot come between taking a command and calling it, since this loop is in C."""
+    if status := next(filter(None, map(call, commands)), None):
+        raise DeviceError(f"cuBLAS failed with status {status}")
+
+
+class Queue(ABC):
+    """Makes the commands for one stream."""
+
+    @abstractmethod
+    def launch(self, kernel: Any, blocks: int, threads: int, parameters: int) -> Command:
+        """`parameters` is the host address of a pointer to the kernel's words."""
+
+    @abstractmethod
+    def multiply(self, gemm: Gemm, left: int, right: int, result: int) -> Command: ...
+
+
+class Gpu(ABC):
+    name: str
+    queue: Queue
+    # DLPack's code for its kind of memory, and its number.
+    dlpack_device: tuple[int, int]
+
+    @abstractmethod
+    def attach(self) -> None:
+        """Make it the calling thread's GPU. This comes before any of the other methods."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> tuple[object, int]:
+        """An object that keeps memory alive, and its address, which is a multiple of 256."""
+
+    @abstractmethod
+    def write(self, address: int, source: NDArray[Any]) -> None:
+        """Queue a copy of contiguous `source`, which the caller may change straight away."""
+
+    @abstractmethod
+    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        """Wait for all that is queued, and copy memory to the host."""
+
+    @abstractmethod
+    def load(self, ir: str) -> Any:
+        """A kernel, which is unloaded when nothing refers to it any more."""
+
+    @abstractmethod
+    def record(self, make: Callable[[Queue], Iterable[Command]]) -> Command:
+        """One command that does all those that `make` creates with the queue that it is given."""
+
+    @abstractmethod
+    def seconds_for(self, queue: Callable[[], None]) -> float:
+        """How long the work takes that `queue` queues."""
+
+    @abstractmethod
+    def array_library(self) -> AbstractContextManager[Any]:
+        """Gives a namespace like NumPy's, whose work joins the queue meanwhile."""
+
+    @abstractmethod
+    def shown(self, x: Array, owner: object = None) -> Any:
+        """`x` as that library's array, which keeps `owner` alive. bfloat16 shows as uint16."""
+
+    @abstractmethod
+    def address_of(self, array: Any) -> int:
+        """Where one of that library's arrays begins."""

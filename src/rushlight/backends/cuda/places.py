@@ -1,0 +1,81 @@
+"""Where elements are in the GPU's memory: relative to a run's bases, and then for good."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.graph.dtypes import DType
+from rushlight.graph.shapes import Shape, Strides
+
+# The widest load. Every base that is an address is a multiple of it.
+VECTOR_BYTES = 16
+# The first base is always zero. Positions count from it.
+ZERO = 0
+
+
+class Place(NamedTuple):
+    """`bases[slot] + offset` bytes, plus `scale` times the int64 at each of the `shifts`."""
+
+    slot: int
+    offset: int = 0
+    shifts: tuple[tuple[Place, int], ...] = ()
+    # Whether the base is no address but a Python number itself, in its 8-byte form.
+    is_number: bool = False
+
+    def moved(self, nbytes: int) -> Place:
+        return self._replace(offset=self.offset + nbytes)
+
+    @property
+    def alignment(self) -> int:
+        return gcd(VECTOR_BYTES, self.offset, *(scale for _, scale in self.shifts))
+
+
+class Operand(NamedTuple):
+    place: Place
+    dtype: DType
+    strides: Strides
+    # The `(length, stride)` of one more axis, along which a computed index chooses.
+    indexed: tuple[int, int] | None = None
+
+
+class Array(NamedTuple):
+    """Elements at a known address."""
+
+    address: int
+    shape: Shape
+    dtype: DType
+    strides: Strides
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The address of the lowest element, and the bytes from there to the end of the highest."""
+        if 0 in self.shape:
+            return self.address, 0
+        (low, high), size = reach(self.shape, self.strides), self.dtype.itemsize
+        return self.address + low * size, (high - low + 1) * size
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.span[1] > prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def byte_strides(self) -> Strides:
+        return tuple([stride * self.dtype.itemsize for stride in self.strides])
+
+    def within(self, memory: NDArray[np.uint8], start: int = 0) -> NDArray[Any]:
+        """The same elements in a host's copy of the memory from `start` on."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype.numpy)
+        offset = self.address - start
+        return np.ndarray(self.shape, self.dtype.numpy, memory, offset, self.byte_strides)
+
+
+def reach(shape: Sequence[int], strides: Strides) -> tuple[int, int]:
+    """The least and the greatest offset that a walk visits."""
+    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return sum([min(end, 0) for end in ends]), sum([max(end, 0) for end in ends])

@@ -1,0 +1,251 @@
+"""How a schedule reaches its code: a `Form` that is compiled in, and words that are passed.
+
+Each function here that writes words stands beside the one that reads them back in the kernel.
+Extents, strides and places are words, so one compiled kernel serves many shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from rushlight.backends.cpu.codegen.values import I32, I64, U32, U64, Int, Type, Value
+from rushlight.backends.cuda.codegen.builder import GpuBuilder
+from rushlight.backends.cuda.loops import Loops
+from rushlight.backends.cuda.places import VECTOR_BYTES, ZERO, Operand, Place, reach
+from rushlight.graph.dtypes import DType
+from rushlight.graph.shapes import Shape
+from rushlight.planner.kernels import Body
+
+# Below this, counts and offsets are 32-bit, with room for the threads that overshoot the end.
+NARROW_BELOW = 1 << 30
+# About as many threads as a large GPU needs to hide the latency of its memory.
+ENOUGH_THREADS = 1 << 17
+USUAL_BLOCK, LARGEST_BLOCK = 256, 1024
+
+
+class PlaceForm(NamedTuple):
+    is_number: bool
+    shifts: tuple[PlaceForm, ...]
+
+
+class OperandForm(NamedTuple):
+    place: PlaceForm
+    dtype: DType
+    # 0, 1, or `None` for any other.
+    strides: tuple[int | None, ...]
+    is_indexed: bool
+    is_position: bool
+    # Whether one instruction can move all of a thread's lanes.
+    is_vector: bool
+
+
+class Form(NamedTuple):
+    """All that a kernel's code depends on."""
+
+    emit: Callable[[Frame, Any], None]
+    options: Any
+    threads: int
+    # How many neighbours on the last axis a thread takes at once.
+    lanes: int
+    body: Body
+    operands: tuple[OperandForm, ...]
+    ranks: tuple[int, ...]
+    is_narrow: bool
+
+    def ir(self) -> str:
+        k = GpuBuilder(self.threads)
+        self.emit(Frame(k, self), self.options)
+        return k.text()
+
+
+class Launch(NamedTuple):
+    form: Form
+    blocks: int
+    # The parameters that follow the table's address. They begin with an offset for each of `slots`.
+    words: list[int]
+    slots: list[int]
+
+
+def launch_of(
+    emit: Callable[[Frame, Any], None],
+    options: Any,
+    loops: Loops,
+    spaces: Sequence[Shape],
+    *,
+    blocks: int,
+    threads: int,
+    lanes: int = 1,
+) -> Launch:
+    """A launch of what `emit(frame, options)` writes, in which `frame.spaces` are `spaces`."""
+    shape = loops.outer + loops.inner
+    offsets = (abs(end) for x in loops.operands for end in reach(shape, x.strides))
+    is_narrow = max(*map(prod, spaces), *offsets) < NARROW_BELOW
+    operands = tuple(
+        OperandForm(
+            _place_form(x.place),
+            x.dtype,
+            tuple(stride if stride in (0, 1) else None for stride in x.strides),
+            x.indexed is not None,
+            x.place.slot == ZERO,
+            lanes > 1 and is_vector(x, lanes),
+        )
+        for x in loops.operands
+    )
+    places = [place for x in loops.operands for place in _with_sources(x.place)]
+    words = [place.offset for place in places] + [8 * place.slot for place in places]
+    words += [word for extents in spaces for word in _space_words(extents, is_narrow)]
+    words += [word for x in loops.operands for word in _operand_words(x)]
+    ranks = tuple(map(len, spaces))
+    form = Form(emit, options, threads, lanes, loops.body, operands, ranks, is_narrow)
+    return Launch(form, blocks, words, [place.slot for place in places])
+
+
+def is_vector(x: Operand, lanes: int) -> bool:
+    """Whether each run of `lanes` elements on the last axis is contiguous and aligned."""
+    if x.strides[-1] != 1 or x.place.slot == ZERO or x.indexed:
+        return False
+    nbytes = min(lanes * x.dtype.itemsize, VECTOR_BYTES)
+    steps = (stride * x.dtype.itemsize for stride in x.strides[:-1])
+    return all(step % nbytes == 0 for step in (x.place.alignment, *steps))
+
+
+class Frame:
+    """A kernel's parameters, as its code sees them."""
+
+    def __init__(self, k: GpuBuilder, form: Form) -> None:
+        self.k, self.body, self.lanes = k, form.body, form.lanes
+        self.index_type = I32 if form.is_narrow else I64
+        starts = iter(_starts(k, sum(_count(x.place) for x in form.operands)))
+        self.spaces = [Space(k, rank, self.index_type) for rank in form.ranks]
+        self.operands = [Walk(k, x, starts, self.index_type) for x in form.operands]
+
+    def first_of_block(self, per_block: int) -> Value:
+        return self.k.block().to(self.index_type) * per_block
+
+
+def _space_words(extents: Shape, is_narrow: bool) -> Iterator[int]:
+    yield prod(extents)
+    for extent in reversed(extents[1:]):
+        yield extent
+        if is_narrow:
+            # `n // extent` is `n * factor >> shift` for all `n < 2**31`, and the factor is 32-bit.
+            shift = 31 + (extent - 1).bit_length()
+            yield from (-(-(1 << shift) // extent), shift)
+
+
+class Space:
+    """`count` points in C order."""
+
+    def __init__(self, k: GpuBuilder, rank: int, type: Type) -> None:
+        self._k, self.rank, self.count = k, rank, k.word(type)
+        self._divisors = [
+            (k.word(type), (k.word(U32), k.word(U32)) if type == I32 else None)
+            for _ in range(rank - 1)
+        ]
+
+    def point(self, flat: Value) -> tuple[list[Int], Value]:
+        """Point number `flat`, and whether there is one.
+
+        Past the end it is the last point, so that loads need no branch and can all be under way
+        at once.
+        """
+        exists, rest = flat < self.count, self._k.smaller(flat, self.count - 1)
+        index: list[Int] = []
+        for extent, reciprocal in self._divisors:
+            if reciprocal is None:
+                quotient = rest // extent
+            else:
+                factor, shift = (x.to(U64) for x in reciprocal)
+                quotient = (rest.to(U32).to(U64) * factor >> shift).to(I32)
+            index.append(rest - quotient * extent)
+            rest = quotient
+        return [rest, *reversed(index)], exists
+
+
+def _place_form(place: Place) -> PlaceForm:
+    return PlaceForm(place.is_number, tuple(_place_form(source) for source, _ in place.shifts))
+
+
+def _with_sources(place: Place) -> Iterator[Place]:
+    yield place
+    for source, _ in place.shifts:
+        yield from _with_sources(source)
+
+
+def _count(form: PlaceForm) -> int:
+    return 1 + sum(map(_count, form.shifts))
+
+
+def _starts(k: GpuBuilder, count: int) -> list[Value]:
+    """Each place's offset plus its base, which has been added already unless there is a table."""
+    table = k.word()
+    offsets, entries = ([k.word() for _ in range(count)] for _ in range(2))
+    starts = [k.variable(offset) for offset in offsets]
+    with k.when(table.differs(0)):
+        for start, offset, entry in zip(starts, offsets, entries, strict=True):
+            start.set(offset + k.load(table + entry, I64)[0])
+    return [start.get() for start in starts]
+
+
+def _scales(place: Place) -> Iterator[int]:
+    for source, scale in place.shifts:
+        yield from _scales(source)
+        yield scale
+
+
+def _address(k: GpuBuilder, form: PlaceForm, starts: Iterator[Value]) -> Value:
+    address = next(starts)
+    for source in form.shifts:
+        found = _address(k, source, starts)
+        address += (found if source.is_number else k.load(found, I64)[0]) * k.word()
+    return address
+
+
+def _operand_words(x: Operand) -> Iterator[int]:
+    yield from _scales(x.place)
+    yield from (stride for stride in x.strides if stride not in (0, 1))
+    yield from x.indexed or ()
+
+
+class Walk:
+    """An operand in a kernel."""
+
+    def __init__(
+        self, k: GpuBuilder, form: OperandForm, starts: Iterator[Value], type: Type
+    ) -> None:
+        self._k, self.dtype, self.is_vector = k, form.dtype, form.is_vector
+        self._start = _address(k, form.place, starts)
+        self.is_number = form.place.is_number
+        self._unit = 1 if form.is_position else form.dtype.itemsize
+        self._strides = [k.word(type) if stride is None else stride for stride in form.strides]
+        self._indexed = (k.word(), k.word()) if form.is_indexed else None
+        self.moves_with_lanes = form.strides[-1] != 0
+
+    def chosen(self, choice: Value) -> Value:
+        """The place on the indexed axis that `choice` names, which cannot be outside it."""
+        assert self._indexed is not None
+        k, length = self._k, self._indexed[0]
+        return k.smaller(k.larger(k.select(choice < 0, choice + length, choice), 0), length - 1)
+
+    def address(self, index: Sequence[Int], lane: int = 0, choice: Value | None = None) -> Value:
+        offset: Int = 0
+        for position, stride in zip(
+            (*index, lane), (*self._strides, self._strides[-1]), strict=True
+        ):
+            if not any(isinstance(x, int) and x == 0 for x in (position, stride)):
+                offset = offset + position * stride
+        elements = offset if isinstance(offset, int) else offset.to(I64)
+        if choice is not None and self._indexed is not None:
+            elements = self.chosen(choice) * self._indexed[1] + elements
+        return self._start + elements * self._unit
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(least: int) -> int:
+    """The smallest that is at least `least`."""
+    return 1 << max(least - 1, 0).bit_length()

@@ -1,0 +1,124 @@
+"""A kernel's body at one point of its loops. The arithmetic is the CPU's, one lane at a time."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+
+from rushlight.backends.cpu.codegen import casts, pointwise
+from rushlight.backends.cpu.codegen.values import Int, Value, type_of
+from rushlight.backends.cpu.templates.body import literal, step_cost
+from rushlight.backends.cuda.loops import Loops
+from rushlight.backends.cuda.places import VECTOR_BYTES
+from rushlight.backends.cuda.templates.frame import Frame, Walk, is_vector
+from rushlight.planner.kernels import Body, Instruction
+
+# One value for each lane, or one for all of them.
+Lanes = list[Value]
+# A body is emitted once for each element that a thread holds. This many instructions in all
+# compile quickly and fit the instruction cache.
+_UNROLLED_COST = 1500
+
+
+def steps_of(body: Body, *ops: str) -> list[int]:
+    return [at for at, step in enumerate(body) if step.op in ops]
+
+
+def affordable_elements(body: Body, most: int) -> int:
+    """How many elements a thread may hold at once: `most`, halved until the code is short."""
+    cost = sum(step_cost(step) for step in body if not step.per_row)
+    while most > 1 and most * cost > _UNROLLED_COST:
+        most //= 2
+    return most
+
+
+def lanes_for(loops: Loops) -> int:
+    """How many neighbours on the last axis a thread should take, to move memory in wide pieces."""
+    sizes = [x.dtype.itemsize for x in loops.operands if is_vector(x, 2)]
+    lanes = affordable_elements(loops.body, VECTOR_BYTES // max([2, *sizes])) if sizes else 1
+    while (loops.outer + loops.inner)[-1] % lanes:
+        lanes //= 2
+    return lanes
+
+
+def in_lanes(shape: Sequence[int], lanes: int) -> tuple[int, ...]:
+    return (*shape[:-1], shape[-1] // lanes)
+
+
+class Point:
+    """The values at `index`, whose last entry counts runs of lanes. `row` has those of its row."""
+
+    def __init__(
+        self, frame: Frame, index: Sequence[Int], exists: Value, row: Point | None = None
+    ) -> None:
+        self._frame, self._k, self.exists = frame, frame.k, exists
+        self.index = [*index[:-1], index[-1] * frame.lanes]
+        self.values: ChainMap[int, Lanes] = row.values.new_child() if row else ChainMap()
+
+    def evaluate(self, goals: Iterable[int]) -> None:
+        """Emit the steps that `goals` need and that this point has not had yet."""
+        body, wanted = self._frame.body, set(goals)
+        for at in reversed(range(len(body))):
+            if at in wanted and at not in self.values:
+                wanted.update(body[at].args)
+        for at in sorted(wanted):
+            if at not in self.values:
+                self.values[at] = self._step(body[at])
+
+    def prepare(self, steps: Iterable[int]) -> None:
+        """Evaluate the arguments of `steps`."""
+        self.evaluate(arg for at in steps for arg in self._frame.body[at].args)
+
+    def lanes_of(self, at: int) -> Lanes:
+        values = self.values[at]
+        return values * (self._frame.lanes // len(values))
+
+    def _step(self, step: Instruction) -> Lanes:
+        if step.op == "literal":
+            number = float(step.detail) if step.dtype.is_float else int(step.detail)
+            return [literal(self._k, number, step.dtype)]
+        count = max((len(self.values[arg]) for arg in step.args), default=1)
+        if step.op in ("load", "position"):
+            return self._load(step, self._frame.operands[int(step.detail)], count)
+        columns = zip(*(self.lanes_of(arg)[:count] for arg in step.args), strict=True)
+        source = self._frame.body[step.args[-1]].dtype
+        if step.op == "cast":
+            return [casts.convert(x, source, step.dtype) for (x,) in columns]
+        if step.op == "bitcast":
+            return [x.bits_as(type_of(step.dtype)) for (x,) in columns]
+        return [pointwise.apply(step.op, source, *operands) for operands in columns]
+
+    def _load(self, step: Instruction, walk: Walk, count: int) -> Lanes:
+        count = self._frame.lanes if walk.moves_with_lanes else count
+        width = self._width(walk)
+        choices = self.lanes_of(step.args[0]) if step.args else [None] * count
+        places = [walk.address(self.index, lane, choices[lane]) for lane in range(0, count, width)]
+        if step.op == "position":
+            return places
+        if walk.is_number:
+            return [x.bits_as(type_of(step.dtype)) for x in places]
+        return [x for place in places for x in self._k.load(place, type_of(step.dtype), width)]
+
+    def _width(self, walk: Walk) -> int:
+        return min(self._frame.lanes, VECTOR_BYTES // walk.dtype.itemsize) if walk.is_vector else 1
+
+    def write(self, at: int) -> None:
+        """Do a write that has been prepared. The caller makes sure that the point exists."""
+        k, step = self._k, self._frame.body[at]
+        walk, values = self._frame.operands[int(step.detail)], self.lanes_of(step.args[0])
+        count, width = 1 if step.per_row else len(values), self._width(walk)
+        choices = self.lanes_of(step.args[1]) if len(step.args) > 1 else [None] * count
+        for lane in range(0, count, width):
+            place, written = walk.address(self.index, lane, choices[lane]), values[lane:][:width]
+            if step.op == "store":
+                k.store(place, written)
+            elif is_atomic(step):
+                k.add_atomically(place, *written)
+            else:
+                before = k.load(place, type_of(step.dtype))
+                k.store(place, [pointwise.apply("add", step.dtype, *before, *written)])
+
+
+def is_atomic(step: Instruction) -> bool:
+    """Whether it is a scatter that threads may do in any order, as integer sums allow."""
+    return step.op == "accumulate" and step.dtype.is_integer and step.dtype.bits >= 32

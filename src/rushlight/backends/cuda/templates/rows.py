@@ -1,0 +1,165 @@
+"""The row template: a team of threads passes over each row, reducing or scanning it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from math import prod
+from typing import NamedTuple
+
+from rushlight.backends.cpu.codegen import pointwise
+from rushlight.backends.cpu.codegen.values import Value
+from rushlight.backends.cpu.templates.body import literal
+from rushlight.backends.cuda.codegen.builder import WARP, GpuBuilder
+from rushlight.backends.cuda.loops import Loops
+from rushlight.backends.cuda.templates.frame import (
+    ENOUGH_THREADS,
+    LARGEST_BLOCK,
+    USUAL_BLOCK,
+    Frame,
+    Launch,
+    ceil_div,
+    launch_of,
+    power_of_two,
+)
+from rushlight.backends.cuda.templates.point import (
+    Point,
+    affordable_elements,
+    in_lanes,
+    lanes_for,
+    steps_of,
+)
+from rushlight.backends.cuda.templates.team import Combine, Team
+from rushlight.graph.dtypes import INTEGER_RANGES
+from rushlight.planner.kernels import WRITES, Body, Instruction
+
+# A thread keeps at most this many elements of a row in registers from pass to pass...
+_RESIDENT = 16
+# ...and where the row is too long for that, it waits for this many at a time.
+_STREAMED = 8
+# Across rows, a block takes at least this many, which for float32 is one 32-byte sector of memory.
+_NEIGHBOURS = 8
+
+
+class Options(NamedTuple):
+    team: int
+    along: bool
+    # How many points each member has at a time, and whether those cover the row.
+    turns: int
+    is_resident: bool
+
+
+def schedule(loops: Loops) -> Launch:
+    rows, is_scan = prod(loops.outer), bool(steps_of(loops.body, "scan"))
+    lanes = lanes_for(loops) if loops.along and not is_scan else 1
+    inner = in_lanes(loops.inner, lanes)
+    length = prod(inner)
+    resident, streamed = (
+        max(affordable_elements(loops.body, most) // lanes, 1) for most in (_RESIDENT, _STREAMED)
+    )
+    team = min(power_of_two(ceil_div(ENOUGH_THREADS, rows)), power_of_two(length), LARGEST_BLOCK)
+    if loops.along:
+        # A team reads whole cache lines, and is large enough to hold its row if any can be.
+        team = max(team, min(power_of_two(length), _NEIGHBOURS))
+        team = min(max(team, power_of_two(ceil_div(length, resident))), LARGEST_BLOCK)
+        threads = max(team, USUAL_BLOCK)
+    else:
+        team = min(team, LARGEST_BLOCK // min(power_of_two(rows), _NEIGHBOURS))
+        threads = min(max(team * min(power_of_two(rows), WARP), USUAL_BLOCK), LARGEST_BLOCK)
+    turns = ceil_div(length, team)
+    if turns <= (resident if loops.along else streamed):
+        options = Options(team, loops.along, turns, is_resident=True)
+    else:
+        options = Options(team, loops.along, streamed, is_resident=False)
+    blocks = ceil_div(rows, threads // team)
+    spaces = [loops.outer, inner]
+    return launch_of(emit, options, loops, spaces, blocks=blocks, threads=threads, lanes=lanes)
+
+
+def emit(frame: Frame, options: Options) -> None:
+    k, body, (outer, inner) = frame.k, frame.body, frame.spaces
+    team = Team(k, options.team, options.along)
+    index, exists = outer.point(frame.first_of_block(team.rows) + team.row.to(frame.index_type))
+    row = Point(frame, [*index, *[0] * inner.rank], exists)
+
+    def points_from(first: Value | int) -> list[Point]:
+        mine = team.member.to(frame.index_type) + first
+        places = (inner.point(mine + turn * options.team) for turn in range(options.turns))
+        return [Point(frame, [*index, *at], exists & is_inside, row) for at, is_inside in places]
+
+    resident = points_from(0) if options.is_resident else None
+
+    @contextmanager
+    def each_stretch() -> Iterator[list[Point]]:
+        if resident is not None:
+            yield resident
+            return
+        with k.loop(0, inner.count, options.team * options.turns) as first:
+            yield points_from(first)
+
+    for goals in _passes(body):
+        _evaluate_known(row, body)
+        folds = [at for at in goals if body[at].op not in WRITES]
+        writes = [at for at in goals if body[at].op in WRITES]
+        totals = {at: k.variable(_identity(k, body[at])) for at in folds}
+        with each_stretch() as points:
+            for point in points:
+                point.prepare(folds)
+            for point in points:
+                for at, total in totals.items():
+                    step, combine = body[at], _combiner(body[at])
+                    share = reduce(combine, point.lanes_of(step.args[0]))
+                    share = k.select(point.exists, share, _identity(k, step))
+                    if step.op == "scan":
+                        own, share = team.running_total(share, total.get(), combine)
+                        point.values[at] = [own]
+                    total.set(share if step.op == "scan" else combine(total.get(), share))
+                point.prepare(writes)
+            for point in points if writes else ():
+                with k.when(point.exists):
+                    for at in writes:
+                        point.write(at)
+        for at in folds:
+            if body[at].op == "reduce":
+                row.values[at] = [team.total(totals[at].get(), _combiner(body[at]))]
+
+    writes = [at for at in steps_of(body, *WRITES) if body[at].per_row]
+    with k.when(exists & team.member.equals(0)):
+        row.prepare(writes)
+        for at in writes:
+            row.write(at)
+
+
+def _passes(body: Body) -> list[list[int]]:
+    """For each pass over a row, its reductions, scans and writes."""
+    # How many passes must be over before each step's value is known.
+    waits: list[int] = []
+    passes: dict[int, list[int]] = {}
+    for at, step in enumerate(body):
+        wait = max((waits[arg] for arg in step.args), default=0)
+        waits.append(wait + (step.op == "reduce"))
+        if step.op in ("reduce", "scan") or (step.op in WRITES and not step.per_row):
+            passes.setdefault(wait, []).append(at)
+    return [passes[wait] for wait in sorted(passes)]
+
+
+def _evaluate_known(row: Point, body: Body) -> None:
+    """Emit each value of the whole row that waits for no reduction, outside any loop."""
+    known = set(row.values)
+    for at, step in enumerate(body):
+        if step.per_row and step.op not in ("reduce", *WRITES) and known.issuperset(step.args):
+            known.add(at)
+    row.evaluate(known)
+
+
+def _identity(k: GpuBuilder, step: Instruction) -> Value:
+    is_float = step.dtype.is_float
+    low, high = (-math.inf, math.inf) if is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
+    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
+    return literal(k, start, step.dtype)
+
+
+def _combiner(step: Instruction) -> Combine:
+    return partial(pointwise.apply, str(step.detail), step.dtype)

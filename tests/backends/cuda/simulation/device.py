@@ -1,0 +1,144 @@
+"""The simulated GPU: memory with known bounds, and NumPy in the place of cuBLAS and CuPy."""
+
+import ctypes
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from rushlight.backends.cuda.gpu import Gpu, Queue, queue_all
+from rushlight.backends.cuda.places import Array
+from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
+from rushlight.graph.dtypes import bfloat16, uint8, widened
+from tests.backends.cuda.simulation import scheduler, translation
+
+_ALIGNMENT = 256
+
+
+class KernelFaultError(AssertionError):
+    pass
+
+
+class _Allocation:
+    """It starts out as NaNs, which show if they are read."""
+
+    def __init__(self, nbytes, live):
+        self._live, self.address = live, None
+        self._memory = np.full(nbytes + 2 * _ALIGNMENT, 0xFF, np.uint8)
+        self.address = self._memory.ctypes.data + _ALIGNMENT & -_ALIGNMENT
+        live[self.address] = self.address + nbytes
+
+    def __del__(self):
+        self._live.pop(self.address, None)
+
+
+class _Window:
+    def __init__(self, x, owner):
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (x.address, False),
+            "shape": x.shape,
+            "typestr": "u2" if x.dtype is bfloat16 else x.dtype.numpy.str,
+            "strides": x.byte_strides,
+        }
+
+
+class SimulatedGpu(Gpu, Queue):
+    """`events` counts what the host asks of it."""
+
+    name, dlpack_device = "a simulated GPU", (2, 0)
+
+    def __init__(self, on_load=lambda ir: None, capacity=1 << 33):
+        self.queue, self.capacity, self.events = self, capacity, Counter()
+        self._on_load, self._live, self._is_replaying = on_load, {}, False
+        self._own = [_Allocation(n, {}) for n in (64, LARGEST_BLOCK * translation.RECORD_BYTES)]
+
+    def _note(self, event):
+        self.events[event] += not self._is_replaying
+
+    def attach(self):
+        pass
+
+    def allocate(self, nbytes):
+        if nbytes + sum(end - start for start, end in self._live.copy().items()) > self.capacity:
+            raise MemoryError("it is full")
+        allocation = _Allocation(nbytes, self._live)
+        return allocation, allocation.address
+
+    def _checked(self, x):
+        start, nbytes = x.span
+        if nbytes and not any(a <= start <= b - nbytes for a, b in self._live.copy().items()):
+            raise KernelFaultError(f"{x} is not allocated")
+        return np.asarray(_Window(x, None)).view(x.dtype.numpy)
+
+    def write(self, address, source):
+        self._checked(Array(address, (source.nbytes,), uint8, (1,)))[:] = source.view(np.uint8)
+
+    def read(self, address, nbytes):
+        self._note("wait")
+        return self._checked(Array(address, (nbytes,), uint8, (1,))).copy()
+
+    def load(self, ir):
+        self._on_load(ir)
+        return translation.load(ir)
+
+    def launch(self, kernel, blocks, threads, parameters):
+        return partial(self._launch, kernel, blocks, threads, parameters)
+
+    def _launch(self, kernel, blocks, threads, parameters):
+        self._note("launch")
+        assert 0 < blocks < 2**31 and 0 < threads <= LARGEST_BLOCK and threads % 32 == 0
+        bounds = np.array(sorted(self._live.copy().items()), np.int64)
+        spare, records = (allocation.address for allocation in self._own)
+        context = np.array([0, bounds.ctypes.data, bounds.size, spare, 0], np.int64)
+        words = ctypes.c_int64.from_address(parameters).value
+        scheduler.run_grid(kernel["entry"], words, blocks, threads, records, context.ctypes.data)
+        if fault := context[scheduler.FAULT]:
+            raise KernelFaultError(f"a kernel {scheduler.FAULTS[fault]}")
+
+    def multiply(self, gemm, left, right, result):
+        return partial(self._multiply, gemm, left, right, result)
+
+    def _multiply(self, gemm, left, right, result):
+        def matrices(address, x, *shape):
+            assert x.pitch >= shape[x.by_rows], "cuBLAS refuses lines that overlap"
+            strides = (x.step, x.pitch, 1) if x.by_rows else (x.step, 1, x.pitch)
+            return self._checked(Array(address, (gemm.batch, *shape), gemm.dtype, strides))
+
+        self._note("product")
+        wide = widened(gemm.dtype).numpy
+        a = matrices(left, gemm.left, gemm.rows, gemm.depth).astype(wide)
+        b = matrices(right, gemm.right, gemm.depth, gemm.columns).astype(wide)
+        with np.errstate(all="ignore"):
+            matrices(result, gemm.result, gemm.rows, gemm.columns)[...] = a @ b
+
+    def record(self, make):
+        self._note("recording")
+        return partial(self._replay, list(make(self)))
+
+    def _replay(self, commands):
+        self._note("graph")
+        self._is_replaying = True
+        try:
+            queue_all(iter(commands))
+        finally:
+            self._is_replaying = False
+
+    def seconds_for(self, queue):
+        start = perf_counter()
+        queue()
+        return perf_counter() - start
+
+    @contextmanager
+    def array_library(self):
+        with np.errstate(all="ignore"):
+            yield np
+
+    def shown(self, x, owner=None):
+        return np.asarray(_Window(x, owner))
+
+    def address_of(self, array):
+        return array.ctypes.data
