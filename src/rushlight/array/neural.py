@@ -19,6 +19,7 @@ from rushlight.graph.indexing import Gather
 from rushlight.graph.labels import CheckLabels
 from rushlight.graph.modes import active_trace
 from rushlight.graph.node import Node
+from rushlight.graph.pieces import Pieces
 from rushlight.graph.reductions import FirstMax
 from rushlight.graph.shapes import Axes, Shape, normalize_axes
 from rushlight.graph.windows import Fold, Windows
@@ -87,6 +88,13 @@ def fold(x: Tensor, lengths: Shape, stride: Shape, padding: Padding, dilation: S
     padded = tuple(n + sum(width) for n, width in zip(lengths, padding, strict=True))
     whole = Fold(Windows(x.shape[-len(lengths) :], stride, dilation), padded)(x._node)
     return wrap(movement.pad(whole, [(-before, -after) for before, after in padding]))
+
+
+def pieces(x: Tensor, count: int, axis: int) -> tuple[Tensor, ...]:
+    """`count` equal slices of `axis`. They are not views, and so have a cheaper gradient."""
+    if count == 1:
+        return (x,)
+    return tuple(map(wrap, Pieces(axis % x.ndim, count).results(x._node)))
 
 
 def take_clipped(x: Tensor, indices: Tensor, axis: int) -> Tensor:
