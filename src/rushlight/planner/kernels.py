@@ -141,7 +141,9 @@ class Product:
     """`sum over depth of left * right` at each point of a loop space that ends with the columns.
 
     `left` is the same for all columns. `right` is a matrix for each batch: its rows, the flattened
-    `depth`, are `right_step` apart, and either that or the stride of its columns is 1.
+    `depth`, are `right_step` apart, and either that or the stride of its columns is 1. If it
+    `is_in_panels`, each `right_step` columns are a contiguous matrix of their own, and the stride
+    of its columns holds only from one panel to another.
     """
 
     left: Access
@@ -149,6 +151,7 @@ class Product:
     depth: Shape
     left_steps: Strides
     right_step: int
+    is_in_panels: bool = False
 
 
 @dataclass(eq=False)

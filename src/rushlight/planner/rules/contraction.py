@@ -72,7 +72,7 @@ def _tiled(
     others = tuple(axis for axis in by_left if axis not in depth and axis not in columns)
     width = prod(shape[axis] for axis in columns)
     height = prod(shape[axis] for axis in others if not right.strides[axis])
-    right, panel, panel_step = _as_matrix(lowering, right, shape, (others, depth, columns), height)
+    right, is_in_panels = _as_matrix(lowering, right, shape, (others, depth, columns), height)
 
     steps = coalesce(depth, shape, [left.strides])
     parts = _parts(steps[0][1], prod(extent for _, extent in steps), height, width)
@@ -81,9 +81,9 @@ def _tiled(
     left_steps = tuple(left.strides[axis] for axis, _ in steps)
     right_step = right.strides[depth[-1]]
 
-    def over_stage(access: Access, per_part: int, per_panel: int) -> Access:
+    def over_stage(access: Access, per_part: int) -> Access:
         strides = (access.strides[axis] for axis in (*others, columns[-1]))
-        return access.with_strides((per_part if parts > 1 else 0, per_panel, *strides))
+        return access.with_strides((per_part if parts > 1 else 0, *strides))
 
     # The result gets one more axis in front, for the parts.
     dtype = left.block.dtype if parts == 1 else widened(left.block.dtype)
@@ -91,14 +91,15 @@ def _tiled(
     order = (0, *(axis + 1 for axis in (*others, *depth, *columns)))
     result = lowering.allocate(result_shape, dtype, order)
     product = Product(
-        over_stage(left, left_steps[0] * depth_shape[0], 0),
-        over_stage(right, right_step * prod(depth_shape), panel_step),
+        over_stage(left, left_steps[0] * depth_shape[0]),
+        over_stage(right, right_step * prod(depth_shape)),
         depth_shape,
         left_steps,
         right_step,
+        is_in_panels,
     )
-    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0], panel)
-    space = (parts, width // panel, *(shape[axis] for axis in others), panel)
+    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0])
+    space = (parts, *(shape[axis] for axis in others), width)
     lowering.emit(Contraction(space, target, product))
     total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, left.block.dtype)
     return restrided(total, lambda strides: strides[1:])
@@ -110,46 +111,38 @@ def _as_matrix(
     shape: Shape,
     roles: tuple[Axes, Axes, list[int]],
     height: int,
-) -> tuple[Access, int, int]:
-    """`right` laid out for the tile, with the width of its panels of columns and their distance."""
+) -> tuple[Access, bool]:
+    """`right` laid out for the tile, and whether that is in panels."""
     others, depth, columns = roles
-    width = prod(shape[axis] for axis in columns)
     visited, is_matrix = _visited(right, shape, depth), _is_matrix(right, shape, depth, columns)
     can_be_packed = (
         lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
     )
     if can_be_packed and (height <= _PACKING_IS_FREE or not is_matrix):
         if lowering.is_steady(right):
-            return _in_panels(lowering, right, visited, roles, height)
+            return _in_panels(lowering, right, visited, roles)
         if right.block.kind == "argument" and not (is_matrix and right.strides[columns[-1]] == 1):
             lowering.packable.add(right.block.index)
     if not is_matrix:
         right = lowering.store(Load(right), visited, (*others, *depth, *columns))
-    return right, width, 0
+    return right, False
 
 
 def _in_panels(
-    lowering: Lowering,
-    right: Access,
-    shape: Shape,
-    roles: tuple[Axes, Axes, list[int]],
-    height: int,
-) -> tuple[Access, int, int]:
+    lowering: Lowering, right: Access, shape: Shape, roles: tuple[Axes, Axes, list[int]]
+) -> tuple[Access, bool]:
     """Steady weights, packed once as the tile reads them."""
     others, depth, columns = roles
     width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
     lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize
-    widths = [n * lanes for n in lowering.target.panel_vectors if height <= _PACKING_IS_FREE]
+    widths = (n * lanes for n in lowering.target.panel_vectors)
     panel = next((n for n in widths if width % n == 0), width)
     axes = (*others, *depth)
     view = right.with_strides((panel * step, *(right.strides[axis] for axis in axes), step))
     packed = lowering.packed(view, (width // panel, *(shape[axis] for axis in axes), panel))
-    strides = dict(zip((*axes, columns[-1]), packed.strides[1:], strict=True))
-    return (
-        packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))),
-        panel,
-        packed.strides[0],
-    )
+    strides = dict(zip(axes, packed.strides[1:], strict=False))
+    strides[columns[-1]] = packed.strides[0] // panel or 1
+    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))), panel < width
 
 
 def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from typing import TypeVar
 
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, Int, Type, Value
 from rushlight.backends.cpu.machine import Machine
 
 ENTRY = "entry"
+T = TypeVar("T")
 
 
 class Variable:
@@ -232,6 +235,21 @@ class KernelBuilder:
             counter.set(following)
             leave_if(following >= end)
 
+    def side_by_side(self, parts: Sequence[Callable[[], T]]) -> list[T]:
+        """Emit independent pieces of like code, taking an instruction from each in turn.
+
+        A processor looks only so far ahead, so it needs this to overlap long chains of arithmetic.
+        """
+        before, listings, results = self._lines, [], []
+        for part in parts:
+            self._lines = []
+            results.append(part())
+            listings.append(self._lines)
+        has_branches = any(line.endswith(":") for line in listings[0])
+        before += chain.from_iterable(listings if has_branches else zip(*listings, strict=True))
+        self._lines = before
+        return results
+
     def lanes_below(self, count: Int, lanes: int) -> Value:
         """A mask of the first `count` lanes."""
         few = self.smaller(count, lanes).to(I32)
@@ -251,10 +269,6 @@ class KernelBuilder:
         `always_masked` emits the body once instead of twice, for a little work in each turn.
         """
         first, end = self.alike(start, stop)
-        if isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0:
-            with self.loop(first, end, lanes) as index:
-                body(index, None)
-            return
         if lanes == 1 or always_masked:
             with self.loop(first, end, lanes) as index:
                 body(index, None if lanes == 1 else Tail(end - index, lanes))

@@ -26,6 +26,11 @@ _EXP_RANGE = -104.0, 89.0
 _HALF_PI_HIGH, _HALF_PI_LOW, _LARGE_ANGLE = 1.5707963267341256, 6.077100506506192e-11, 2.0**20
 # `erf` has one polynomial around each of 16 multiples of this; from the last on it is 1.
 _ERF_SPACING = 17 / 64
+# `erf(x) / sqrt(1 - erf(x)**2) / x - 1` in `x**2` up to 16, with the least relative error in `erf`.
+_ERF_SLOPE = (
+    *(0.128379207, 0.342219681, 0.0804803893, 0.0125895543, 1.46046747e-3),
+    *(9.31840113e-5, 2.51694164e-5, -1.59924366e-6, 2.1913516e-7),
+)
 
 
 def libm(name: str, *operands: Value) -> Value:
@@ -63,29 +68,29 @@ def _expm1_series() -> list[float]:
     return _fit(lambda r: sum(r**n / math.factorial(n + 2) for n in range(16)), -0.347, 0.347, 4)
 
 
-def _times_power_of_two(x: Value, n: Value) -> Value:
-    """`x * 2**n` for whole `n`, rounded once even when the result is subnormal."""
+def _times_power_of_two(x: Value, n: Value, biased: Value) -> Value:
+    """`x * 2**n` for whole `n`, rounded once even when the result is subnormal.
+
+    The low bits of `biased` hold `n` plus twice the exponent's bias, to share between two factors.
+    """
     k = x.k
     if k.machine.has_masks and x.type.lanes == 16:
-        result: Value = k.call(
-            "llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, "i16 -1", "i32 4"
-        )
-        return result
-    whole = (n + _ROUNDER).bits_as(I32) << 10 >> 10
-    first = whole >> 1
-    for part in (first, whole - first):
-        x = x * ((part + 127) << 23).bits_as(F32)
-    return x
+        return k.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, "i16 -1", "i32 4")
+    both = biased.bits_as(I32)
+    first = both >> 1
+    return x * (first << 23).bits_as(F32) * (both - first << 23).bits_as(F32)
 
 
 def exp(x: Value) -> Value:
-    k = x.k
+    k, rounder = x.k, _ROUNDER + 2 * 127
     # Underflowing is slow on some processors, and masked attention is full of `exp(-inf)`.
     vanishes = x < _EXP_RANGE[0]
     x = k.select(vanishes, 0.0, k.smaller(_EXP_RANGE[1], x))
-    n = k.fma(x, math.log2(math.e), _ROUNDER) - _ROUNDER
+    biased = k.fma(x, math.log2(math.e), rounder)
+    n = biased - rounder
     r = k.fma(n, -_LN2_LOW, k.fma(n, -_LN2_HIGH, x))
-    return k.select(vanishes, 0.0, _times_power_of_two(_horner(r, [1.0, 1.0, *_expm1_series()]), n))
+    power = _times_power_of_two(_horner(r, [1.0, 1.0, *_expm1_series()]), n, biased)
+    return k.select(vanishes, 0.0, power)
 
 
 def expm1(x: Value) -> Value:
@@ -152,27 +157,32 @@ def _erf_pieces() -> list[list[float]]:
 def _look_up(numbers: Sequence[float], index: Value) -> Value:
     """One of 16 numbers for each lane, chosen by the low four bits of `index`."""
     k, lanes = index.k, index.type.lanes
-    result: Value
-    if k.machine.is_x86 and lanes == 16:
-        result = k.call(
-            "llvm.x86.avx512.permvar.sf.512", F32.times(16), k.vector(F32, numbers), index
-        )
-    elif k.machine.is_x86 and lanes == 8:
-        halves = (k.vector(F32, numbers[start : start + 8]) for start in (0, 8))
-        low, high = (k.call("llvm.x86.avx2.permps", F32.times(8), half, index) for half in halves)
-        result = k.select(index << 28 < 0, high, low)
-    else:
-        result = (Pointer(k.table(F32, numbers), F32) + (index & 15).to(I64)).load(lanes)
-    return result
+    if lanes == 16:
+        table = k.vector(F32, numbers)
+        return k.call("llvm.x86.avx512.permvar.sf.512", table.type, table, index)
+    return (Pointer(k.table(F32, numbers), F32) + (index & 15).to(I64)).load(lanes)
 
 
-def erf(x: Value) -> Value:
+def _erf_by_pieces(x: Value) -> Value:
     k = x.k
     size = k.smaller(15 * _ERF_SPACING, abs(x))
     piece = k.fma(size, 1 / _ERF_SPACING, _ROUNDER)
     distance = k.fma(piece - _ROUNDER, -_ERF_SPACING, size)
     coefficients = [_look_up(column, piece.bits_as(I32)) for column in _erf_pieces()]
     return k.intrinsic("copysign", _horner(distance, coefficients), x)
+
+
+def _erf_by_slope(x: Value) -> Value:
+    """`t / sqrt(1 + t**2)`, which levels off at 1 however roughly `t` grows."""
+    k = x.k
+    x = k.larger(-4.0, k.smaller(4.0, x))
+    t = k.fma(x, _horner(x * x, _ERF_SLOPE), x)
+    return t / k.intrinsic("sqrt", k.fma(t, t, 1.0))
+
+
+def erf(x: Value) -> Value:
+    # Only AVX-512 chooses among 16 numbers in one instruction.
+    return _erf_by_pieces(x) if x.k.machine.has_masks else _erf_by_slope(x)
 
 
 @cache

@@ -26,10 +26,10 @@ class Cursor:
         self._k, self._extents = k, extents
         self._digits = [k.variable(digit) for digit in unravel(k, start, extents)]
 
-    def get(self) -> list[Value]:
+    def _point(self) -> list[Value]:
         return [digit.get() for digit in self._digits]
 
-    def advance(self, steps: Int = 1) -> None:
+    def _advance(self, steps: Int) -> None:
         """Move on, by no more than reaches the end of the last axis."""
         with ExitStack() as carries:
             for axis in reversed(range(len(self._digits))):
@@ -40,25 +40,37 @@ class Cursor:
                     digit.set(0)
                     steps = 1
 
+    @contextmanager
+    def walk(self, count: Int) -> Iterator[tuple[Value, list[Value]]]:
+        """A loop over the next `count` points, each with its number among them.
+
+        The last axis is a plain counted loop, so work on the others is done outside it.
+        """
+        k = self._k
+        if len(self._digits) < 2:
+            start = self._point()
+            with k.loop(count) as number:
+                yield number, [first + number for first in start]
+            self._advance(count)
+            return
+        done = k.variable(0)
+        with k.repeat() as leave_if:
+            (*outer, first), before = self._point(), done.get()
+            run = k.smaller(self._extents[-1] - first, count - before)
+            with k.loop(run) as step:
+                yield before + step, [*outer, first + step]
+            self._advance(run)
+            done.set(before + run)
+            leave_if(before + run >= count)
+
 
 @contextmanager
 def each_point(
     k: KernelBuilder, extents: Sequence[Int], start: Int, stop: Int
 ) -> Iterator[list[Value]]:
-    """A loop over points `start` to `stop`, in which the last axis is a plain counted loop."""
-    if len(extents) < 2:
-        with k.loop(start, stop) as index:
-            yield [index][: len(extents)]
-        return
-    cursor, remaining = Cursor(k, extents, start), k.variable(stop - start)
-    with k.repeat() as leave_if:
-        *outer, first = cursor.get()
-        run = k.smaller(extents[-1] - first, remaining.get())
-        with k.loop(first, first + run) as last:
-            yield [*outer, last]
-        cursor.advance(run)
-        remaining.set(remaining.get() - run)
-        leave_if(remaining.get() <= 0)
+    """A loop over points `start` to `stop`."""
+    with Cursor(k, extents, start).walk(stop - start) as (_, point):
+        yield point
 
 
 @contextmanager

@@ -103,9 +103,9 @@ class Pointer:
         k.run(name, data, *place, mask)
         return data
 
-    def prefetch(self) -> None:
-        """Ask for this cache line. The address need not be valid."""
-        self.k.run("llvm.prefetch.p0", self.address, "i32 0", "i32 3", "i32 1")
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this line in the cache of that level. The address need not be valid."""
+        self.k.run("llvm.prefetch.p0", self.address, "i32 0", f"i32 {4 - level}", "i32 1")
 
     def load_acquire(self) -> Value:
         return self.k.value(

@@ -20,7 +20,7 @@ from rushlight.backends.cpu.codegen.pointers import Pointer, dot
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
-from rushlight.backends.cpu.templates.contraction import MAX_DEPTH
+from rushlight.backends.cpu.templates.blocking import MAX_DEPTH
 from rushlight.backends.cpu.templates.tile import Tile
 from rushlight.graph.attention import Attention, Blocked, Settings, extras_of
 from rushlight.planner.kernels import AttentionKernel
@@ -80,7 +80,7 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
         queries,
         keys,
         (d, e),
-        tile.routine,
+        tile.routine(),
         tile.packer(transposes=False),
         tile.packer(transposes=True),
         tuple(starts[:-1]),

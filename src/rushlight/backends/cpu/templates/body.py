@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from rushlight.backends.cpu.codegen import casts, pointwise
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.pointers import Pointer, dot
 from rushlight.backends.cpu.codegen.values import I64, Int, Value, type_of
-from rushlight.backends.cpu.launch import Operand
+from rushlight.backends.cpu.launch import Fixed, Operand
 from rushlight.backends.reference.primitives import number_as_array
 from rushlight.graph.dtypes import DType
 from rushlight.graph.pointwise import TABLE
@@ -20,6 +21,10 @@ from rushlight.planner.kernels import WRITES, Body, Instruction
 Values = dict[int, Value]
 # A body at least this long is emitted once, with masks, where the machine has cheap ones.
 _LONG_BODY = 24
+# How many vectors a turn of a loop works on, by the most instructions that its body may have...
+_UNROLLED = ((4, 40), (2, 400))
+# ...in a kernel of at least this many cycles, which repays the longer code.
+_UNROLLED_FROM = 2_000
 
 
 def step_cost(step: Instruction) -> int:
@@ -34,6 +39,28 @@ def body_cycles(body: Body) -> float:
     return sum(2 if step.op in ("load", *WRITES) else step_cost(step) / 2 for step in body)
 
 
+def unrolling(
+    body: Body, operands: Sequence[Operand], axis: int, vectors: Sequence[float], cycles: float
+) -> int:
+    """How many vectors to work on at a time, in sweeps that are `vectors` long."""
+    is_dense = all(isinstance(x.strides[axis], Fixed) and not x.indexed for x in operands)
+    cost = sum(step_cost(step) for step in body if not step.per_row)
+    for count, most in _UNROLLED:
+        # What is left over goes a vector at a time, under a mask.
+        fits = all(n >= count and (n % count < 1 or n >= 16 * count) for n in vectors)
+        if is_dense and cycles >= _UNROLLED_FROM and cost <= most and fits:
+            return count
+    return 1
+
+
+class Turn(NamedTuple):
+    """The values of one vector of a sweep."""
+
+    values: Values
+    position: Value
+    mask: Value | None
+
+
 def literal(k: KernelBuilder, number: Any, dtype: DType) -> Value:
     if dtype.is_half:
         with np.errstate(over="ignore"):
@@ -45,9 +72,15 @@ class BodyEmitter:
     """Evaluates steps with vectors along one axis. What does not vary along it stays scalar."""
 
     def __init__(
-        self, k: KernelBuilder, body: Body, operands: Sequence[Operand], axis: int, lanes: int
+        self,
+        k: KernelBuilder,
+        body: Body,
+        operands: Sequence[Operand],
+        axis: int,
+        lanes: int,
+        unrolling: int,
     ) -> None:
-        self.k, self.body, self.lanes = k, body, lanes
+        self.k, self.body, self.lanes, self._unrolling = k, body, lanes, unrolling
         self._operands, self._axis = operands, axis
         self._varies: list[bool] = []
         for step in body:
@@ -77,30 +110,40 @@ class BodyEmitter:
         span: tuple[Int, Int],
         known: Values | None = None,
         provided: dict[int, Callable[[Value], Value]] | None = None,
-        finish: Callable[[Values, Value, Value | None], None] | None = None,
+        finish: Callable[[list[Turn]], None] = lambda turns: None,
     ) -> None:
         """Evaluate `goals` for each vector in `span` of the vector axis, at `index` on the others.
 
         Steps that are `known` have their scalar already; those `provided` are fetched by position.
-        `finish(values, position, mask)` ends each turn.
+        `finish` gets the vectors that were evaluated together.
         """
         goals, fixed, provided = list(goals), dict(known or {}), provided or {}
         steps = self.needed(goals, [*fixed, *provided])
         used = {*goals, *(arg for at in steps for arg in self.body[at].args)}
-        point = list(index)
-        self.evaluate([at for at in steps if not self._varies[at]], fixed, point, 1)
+        k, lanes, varying = self.k, self.lanes, [at for at in steps if self._varies[at]]
+        self.evaluate([at for at in steps if not self._varies[at]], fixed, index, 1)
 
-        def turn(position: Value, mask: Value | None) -> None:
+        def turn(position: Value, mask: Value | None) -> Turn:
             values = fixed | {at: fetch(position) for at, fetch in provided.items() if at in used}
-            point[self._axis] = position
-            self.evaluate([at for at in steps if self._varies[at]], values, point, self.lanes, mask)
-            if finish is not None:
-                finish(values, position, mask)
+            point = [*index[: self._axis], position, *index[self._axis + 1 :]]
+            self.evaluate(varying, values, point, lanes, mask)
+            return Turn(values, position, mask)
 
-        is_dense = all(self._is_fixed(operand, 0, 1) for operand in self._operands)
-        is_long = sum(step_cost(self.body[at]) for at in steps if self._varies[at]) >= _LONG_BODY
-        once = self.k.machine.has_masks and is_dense and is_long
-        self.k.vector_loop(*span, self.lanes, turn, always_masked=once)
+        start, stop = k.alike(*span)
+        if self._unrolling > 1:
+            width = self._unrolling * lanes
+            rest = stop - (stop - start & width - 1)
+            with k.loop(start, rest, width) as first:
+                turns = [partial(turn, first + ahead, None) for ahead in range(0, width, lanes)]
+                finish(k.side_by_side(turns))
+            start, always_masked = rest, True
+        else:
+            is_dense = all(self._is_fixed(operand, 0, 1) for operand in self._operands)
+            is_long = sum(step_cost(self.body[at]) for at in varying) >= _LONG_BODY
+            always_masked = k.machine.has_masks and is_dense and is_long
+        k.vector_loop(
+            start, stop, lanes, lambda *at: finish([turn(*at)]), always_masked=always_masked
+        )
 
     def evaluate(
         self,

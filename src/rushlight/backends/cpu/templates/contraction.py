@@ -1,9 +1,9 @@
 """The contraction template, which serves matmul, direct convolution and their gradients.
 
 A task takes a block of rows and columns. For each block of the depth it packs the right operand
-into panels that stay in the second-level cache, and sweeps the tile over them. The left operand is
-read where it lies, so a convolution's windows are never copied. The epilogue runs on each strip of
-finished rows while that is still in the first-level cache.
+into panels that stay in the second-level cache, and sweeps the tile over them, a *strip* of rows at
+a time. The left operand is read where it lies unless it is transposed, so a convolution's windows
+are never copied. The epilogue runs on each finished strip while that is in the first-level cache.
 """
 
 from __future__ import annotations
@@ -12,124 +12,121 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.loops import Cursor, each_point, unravel
+from rushlight.backends.cpu.codegen.loops import Cursor, unravel
 from rushlight.backends.cpu.codegen.pointers import Pointer, dot
-from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value, type_of
-from rushlight.backends.cpu.launch import (
-    LONGEST_TASK,
-    PARALLEL_FROM,
-    Fixed,
-    Launch,
-    Operand,
-    ceil_div,
-    round_up,
-)
+from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value
+from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
-from rushlight.backends.cpu.templates.body import BodyEmitter, body_cycles
-from rushlight.backends.cpu.templates.tile import Tile
+from rushlight.backends.cpu.templates.blocking import blocking
+from rushlight.backends.cpu.templates.body import BodyEmitter, unrolling
+from rushlight.backends.cpu.templates.tile import LINE_BYTES, MAX_ROWS, Tile
 from rushlight.planner.access import POSITIONS
 from rushlight.planner.kernels import WRITES, ContractionKernel
 
-# Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
-MAX_DEPTH = 1024
-# With more rows than this, the tile is swept over a panel often enough to repay packing it.
-_FEW_ROWS = 24
-# In cycles: packing one vector, streaming one cache line of the left operand, and starting a task.
-_PACK_CYCLES, _STREAM_CYCLES, _TASK_CYCLES = 4, 3, 400
-_MAX_TILE_ROWS, _LINE_BYTES = 16, 64
+# So many strips of a transposed left operand are packed at a time, which uses whole cache lines.
+_PACKED_STRIPS = 8
+# A tile of less depth than this is over before anything that it prefetched could arrive.
+_PREFETCHING_DEPTH = 32
 
 
-class Blocking(NamedTuple):
+class Sizes(NamedTuple):
     rows: Any
     columns: Any
-    # The depth is stretches, or *runs*, of the innermost depth loop. A block is part of one run, or
-    # several whole ones.
-    runs: Any
-    length: Any
+
+
+class Packing(NamedTuple):
+    """A packing routine, the stride that it takes, and where it writes in scratch memory."""
+
+    routine: Any
+    step: Any
+    at: Any
 
 
 class Parameters(NamedTuple):
     body: Any
     operands: tuple[Operand, ...]
+    unrolling: Any
     # Which of the operands are long streams of memory.
     streams: Any
+    # Whether there is no epilogue, and whole tiles can be stored straight into the result.
+    is_direct: Any
     left: Operand
     right: Operand
     batch: tuple[Any, ...]
     rows: tuple[Any, ...]
-    row_count: Any
-    columns: Any
     depth: tuple[Any, ...]
     left_steps: tuple[Any, ...]
     right_step: Any
-    block: Blocking
-    tile_rows: Any
-    tile_columns: Any
+    whole: Sizes
+    block: Sizes
+    block_runs: Any
+    block_length: Any
+    tile: Sizes
     # The routines for whole tiles and those at the last columns, then the same at the last rows.
     tiles: tuple[Any, ...]
-    # The packing routine and the stride that it takes, if the right operand is packed.
-    pack: tuple[Any, ...]
-    # Where the sums and the panels are in scratch memory, and how far apart strips of sums are.
+    # Each of these three is empty, or holds what it is about.
+    left_packing: tuple[Packing, ...]
+    right_packing: tuple[Packing, ...]
+    # How many bytes of the next block's panel each strip prefetches, for each step of the depth.
+    prefetch_share: tuple[Any, ...]
+    # Where the sums are in scratch memory, and how far apart the rows of different strips are.
     sums_at: Any
-    panels_at: Any
     strip_step: Any
 
 
 def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launch:
     product, rows, columns = kernel.product, prod(kernel.rows), kernel.columns
-    size = product.left.block.dtype.itemsize
-    tile = Tile.best_for(type_of(product.left.block.dtype), rows, columns, machine)
-    *outer, length = product.depth
-    runs = prod(outer)
-    block_length = ceil_div(length, ceil_div(length, MAX_DEPTH))
-    block_runs = 1 if block_length < length else ceil_div(runs, ceil_div(runs, MAX_DEPTH // length))
-    block_depth = block_runs * block_length
-    is_shallow = block_depth == runs * length
+    block, size = blocking(kernel, machine, threads), product.left.block.dtype.itemsize
+    tile, depth, axis = block.tile, block.runs * block.length, len(kernel.shape) - 1
+    is_shallow = depth == prod(product.depth)
 
-    is_transposed = product.right.strides[-1] != 1
-    is_panel = product.right_step <= tile.columns and product.right_step > 0
-    packs = is_transposed or columns % tile.lanes > 0 or not (is_panel or rows <= _FEW_ROWS)
-    # Panels get half of the cache, and unfinished sums a quarter.
-    most_columns = max(machine.l2_bytes // 2 // (block_depth * size), tile.columns)
-    most_sums = None if is_shallow else machine.l2_bytes // 4 // size
-    block_rows, block_columns, cycles = _blocks(
-        kernel, tile, packs, most_columns, most_sums, threads
-    )
+    sums_at = round_up(8 * block.runs, LINE_BYTES)
+    strips_at = sums_at + size * block.columns * (tile.rows if is_shallow else block.rows)
+    strips = block.packs_left * size * _PACKED_STRIPS * _pitch(depth, tile.rows)
+    panels_at = round_up(strips_at + strips, LINE_BYTES)
+    left_packing = Packing(tile.strip_packer, product.left_steps[-1], strips_at)
+    if product.right.strides[-1] == 1:
+        right_packing = Packing(tile.packer(transposes=False), product.right_step, panels_at)
+    else:
+        right_packing = Packing(tile.packer(transposes=True), product.right.strides[-1], panels_at)
 
-    sums_at = round_up(8 * block_runs, 64)
-    strip = tile.rows * block_columns
-    panels_at = sums_at + size * strip * (1 if is_shallow else block_rows // tile.rows)
-    axis = len(kernel.shape) - 1
-    short = tile.shortened(rows)
-    pack_step = product.right.strides[-1] if is_transposed else product.right_step
+    operands = tuple(Operand.of(access, axis) for access in kernel.operands)
+    sweeps = [n / machine.lanes for n in (columns, min(block.columns, columns))]
+    short, prefetches = tile.shortened(rows), product.is_in_panels
+    variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
     parameters = Parameters(
         Fixed(kernel.body),
-        tuple(Operand.of(access, axis) for access in kernel.operands),
-        Fixed(_streams(kernel)),
+        operands,
+        Fixed(unrolling(kernel.body, operands, axis, sweeps, block.cycles)),
+        Fixed(_streams(kernel) if depth >= _PREFETCHING_DEPTH else ()),
+        Fixed(_is_direct(kernel) and columns % tile.lanes == 0),
         Operand.of(product.left),
         Operand.of(product.right),
         kernel.batch,
         kernel.rows,
-        rows,
-        columns,
         product.depth,
         product.left_steps,
         product.right_step,
-        Blocking(block_rows, block_columns, block_runs, block_length),
-        tile.rows,
-        tile.columns,
-        tuple(
-            _used(t, rows, columns).routine
-            for t in (tile, tile.narrowed(columns), short, short.narrowed(columns))
-        ),
-        (tile.packer(transposes=is_transposed), pack_step) if packs else (),
+        Sizes(rows, columns),
+        Sizes(block.rows, block.columns),
+        block.runs,
+        block.length,
+        Sizes(tile.rows, tile.columns),
+        tuple(_used(x, rows, columns).routine(prefetches=prefetches) for x in variants),
+        (left_packing,) * block.packs_left,
+        (right_packing,) * block.packs_right,
+        (ceil_div(size * tile.columns, block.rows // tile.rows),) * prefetches,
         sums_at,
-        panels_at,
-        0 if is_shallow else block_columns,
+        0 if is_shallow else block.columns,
     )
-    tasks = prod(kernel.batch) * ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
-    scratch = panels_at + packs * size * block_depth * block_columns
-    return Launch(_emit, parameters, tasks, cycles, scratch)
+    tasks = prod(kernel.batch) * ceil_div(rows, block.rows) * ceil_div(columns, block.columns)
+    scratch = panels_at + block.packs_right * size * depth * block.columns
+    return Launch(_emit, parameters, tasks, block.cycles, scratch)
+
+
+def _pitch(depth: Any, height: Any) -> Any:
+    """How far apart packed strips are. The gap takes what the last store spills over."""
+    return depth * height + 16
 
 
 def _streams(kernel: ContractionKernel) -> tuple[int, ...]:
@@ -141,147 +138,164 @@ def _streams(kernel: ContractionKernel) -> tuple[int, ...]:
     )
 
 
+def _is_direct(kernel: ContractionKernel) -> bool:
+    is_bare = [step.op for step in kernel.body] == ["product", "store"]
+    return is_bare and len(kernel.rows) == 1 and kernel.operands[0].strides[-1] == 1
+
+
 def _used(tile: Tile, rows: int, columns: int) -> Tile:
     """`tile`, or if the product is too small to need it, one that is compiled anyway."""
     tile = tile.shortened(rows) if rows < tile.rows else tile
     return tile.narrowed(columns) if columns < tile.columns else tile
 
 
-def _blocks(
-    kernel: ContractionKernel,
-    tile: Tile,
-    packs: bool,
-    most_columns: int,
-    most_sums: int | None,
-    threads: int,
-) -> tuple[int, int, float]:
-    """The rows and columns of a task that finish soonest, and the cycles of all tasks together.
+def _emit(k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> None:
+    task, (*outer, length) = _Task(k, p, number, scratch), p.depth
+    with k.loop(0, prod(outer), p.block_runs) as run, k.loop(0, length, p.block_length) as skipped:
+        depth = task.depth_block(run, skipped)
+        panels = task.panels(depth)
+        reading, finishing = (Cursor(k, p.rows, task.first_row) for _ in range(2))
+        with k.loop(task.first_row, task.end_row, p.tile.rows) as row:
+            height = k.smaller(p.tile.rows, task.end_row - row)
+            task.find_rows(reading, height)
+            if p.left_packing:
+                task.pack_rows(row, depth)
+            sums, step = task.sums + (row - task.first_row) * p.strip_step, p.block.columns
+            needs_epilogue = depth.is_last
+            if p.is_direct:
+                # A tile of even height writes one row too many for an odd strip.
+                is_odd, (result,) = (height & 1).differs(0), p.operands
+                place = result.address + dot([*task.batch, row, task.first_column], result.strides)
+                sums = Pointer(k.select(is_odd, sums.address, place.address), sums.element)
+                step = k.select(is_odd, step, result.strides[-2])
+                needs_epilogue &= is_odd
+            task.multiply(row, height, depth, panels, sums, step)
+            with k.when(needs_epilogue):
+                task.finish(Cursor(k, p.rows, row) if p.is_direct else finishing, height, sums)
 
-    More row blocks pack the right operand more often; more column blocks stream the left one more
-    often. The choice does not change any sum.
-    """
-    depth, batch, epilogue = (
-        prod(kernel.product.depth),
-        prod(kernel.batch),
-        body_cycles(kernel.body),
-    )
-    strips, panels = ceil_div(prod(kernel.rows), tile.rows), ceil_div(kernel.columns, tile.columns)
 
-    def sizes(units: int, most: int) -> list[int]:
-        fewest = ceil_div(units, max(most, 1))
-        counts = {
-            fewest,
-            *(round_up(fewest, threads) * n for n in (1, 2, 4)),
-            *(fewest * n for n in (2, 3, 4)),
-        }
-        return sorted({ceil_div(units, count) for count in counts}, reverse=True)
+class _Depth(NamedTuple):
+    """A block of the depth: `runs` stretches of `length`, after `done` earlier steps."""
 
-    options = []
-    for wide in sizes(panels, most_columns // tile.columns):
-        vectors = min(wide * tile.vectors, ceil_div(kernel.columns, tile.lanes))
-        strip_cycles = tile.rows * (
-            vectors * (depth / 2 + epilogue) + depth / tile.lanes * _STREAM_CYCLES
-        )
-        most = int(LONGEST_TASK / strip_cycles)
-        if most_sums is not None:
-            most = min(most, most_sums // (tile.rows * wide * tile.columns))
-        for tall in sizes(strips, most):
-            each = tall * strip_cycles + packs * depth * vectors * _PACK_CYCLES + _TASK_CYCLES
-            tasks = batch * ceil_div(strips, tall) * ceil_div(panels, wide)
-            # Threads never run quite level, and the last task shows it.
-            elapsed = (
-                each * (ceil_div(tasks, threads) + (threads > 1) / 16)
-                + (tasks > 1) * PARALLEL_FROM / 4
+    runs: Value
+    length: Value
+    done: Value
+    is_last: Value
+
+
+class _Panels(NamedTuple):
+    """The panel for a column begins `per_column` times that into `start`."""
+
+    start: Pointer
+    step: Value
+    per_column: Int
+
+
+class _Task:
+    """One block of rows and columns."""
+
+    def __init__(self, k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> None:
+        self.k, self.p, self._scratch = k, p, scratch
+        grid = (*p.batch, *map(ceil_div, p.whole, p.block))
+        *self.batch, row_block, column_block = unravel(k, number, grid)
+        self.first_row, self.first_column = row_block * p.block.rows, column_block * p.block.columns
+        self.end_row = k.smaller(self.first_row + p.block.rows, p.whole.rows)
+        self._width = k.smaller(p.block.columns, p.whole.columns - self.first_column)
+        self._element = p.left.address.element
+        self.sums = self._in_scratch(p.sums_at)
+        # Where each run begins within a row, and where each row of the strip and its streams is.
+        self._starts = scratch.cast(I64)
+        self._rows = Pointer.on_stack(k, POINTER, MAX_ROWS + 1)
+        self._streams = [
+            (p.operands[at], Pointer.on_stack(k, POINTER, MAX_ROWS)) for at in p.streams
+        ]
+
+    def _in_scratch(self, at: Value) -> Pointer:
+        return (self._scratch + at).cast(self._element)
+
+    def depth_block(self, first_run: Value, skipped: Value) -> _Depth:
+        k, p, (*outer, whole_length) = self.k, self.p, self.p.depth
+        runs = k.smaller(p.block_runs, prod(outer) - first_run)
+        length = k.smaller(p.block_length, whole_length - skipped)
+        with Cursor(k, outer, first_run).walk(runs) as (number, run):
+            self._starts[number] = 0 if p.left_packing else dot([*run, skipped], p.left_steps)
+        done = first_run * whole_length + skipped
+        return _Depth(runs, length, done, (done + runs * length).equals(prod(p.depth)))
+
+    def panels(self, depth: _Depth) -> _Panels:
+        p, steps = self.p, depth.runs * depth.length
+        corner = [*self.batch, *[0] * len(p.rows), self.first_column]
+        matrix = p.right.address + dot(corner, p.right.strides) + depth.done * p.right_step
+        for pack, step, at in p.right_packing:
+            packed = self._in_scratch(at)
+            self.k.run(
+                pack, matrix.address, step, steps, self._width, packed.address, p.tile.columns
             )
-            options.append((elapsed, tall * tile.rows, wide * tile.columns, each * tasks))
-    return min(options, key=lambda option: option[0])[1:]
+            return _Panels(packed, p.tile.columns, steps)
+        return _Panels(matrix, p.right_step, p.right.strides[-1])
 
+    def find_rows(self, cursor: Cursor, height: Value) -> None:
+        with cursor.walk(height) as (i, row):
+            left = self.p.left.address + dot([*self.batch, *row, 0], self.p.left.strides)
+            # A tile of even height may need one row more, and repeats the last.
+            self._rows[i] = self._rows[i + 1] = left.address
+            for stream, lines in self._streams:
+                place = stream.address + dot([*self.batch, *row, self.first_column], stream.strides)
+                lines[i] = place.address
 
-def _emit(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
-    block, element = p.block, p.left.address.element
-    grid = (*p.batch, ceil_div(p.row_count, block.rows), ceil_div(p.columns, block.columns))
-    *batch, row_block, column_block = unravel(k, task, grid)
-    first_row, first_column = row_block * block.rows, column_block * block.columns
-    end_row = k.smaller(first_row + block.rows, p.row_count)
-    width = k.smaller(block.columns, p.columns - first_column)
-    left = p.left.address + dot(batch, p.left.strides[: len(batch)])
-    right = p.right.address + dot(
-        [*batch, first_column], [*p.right.strides[: len(batch)], p.right.strides[-1]]
-    )
+    def pack_rows(self, row: Value, depth: _Depth) -> None:
+        """Point the tile at a packed copy of this strip, which is made along with the next few."""
+        k, p, ((pack, step, at),) = self.k, self.p, self.p.left_packing
+        strips, pitch = self._in_scratch(at), _pitch(depth.length, p.tile.rows)
+        number = (row - self.first_row) // p.tile.rows % _PACKED_STRIPS
+        with k.when(number.equals(0)):
+            source = Pointer(self._rows[0], self._element) + depth.done * step
+            count = k.smaller(p.tile.rows * _PACKED_STRIPS, self.end_row - row)
+            k.run(pack, source.address, step, depth.length, count, strips.address, pitch)
+        with k.loop(p.tile.rows) as i:
+            self._rows[i] = (strips + (number * pitch + i)).address
 
-    starts, row_addresses = scratch.cast(I64), Pointer.on_stack(k, POINTER, _MAX_TILE_ROWS)
-    sums, panels = ((scratch + at).cast(element) for at in (p.sums_at, p.panels_at))
-    *outer, length = p.depth
-    run_count = prod(outer)
-    lanes = k.machine.lanes
-    epilogue = BodyEmitter(k, p.body, p.operands, len(p.batch) + len(p.rows), lanes)
-    streams = [
-        (x, Pointer.on_stack(k, POINTER, _MAX_TILE_ROWS))
-        for x in map(p.operands.__getitem__, p.streams)
-    ]
-    writes = [at for at, step in enumerate(p.body) if step.op in WRITES]
-    (product,) = (at for at, step in enumerate(p.body) if step.op == "product")
+    def multiply(
+        self, row: Value, height: Value, depth: _Depth, panels: _Panels, sums: Pointer, step: Value
+    ) -> None:
+        """Sweep the tile along a strip, adding to rows of `sums` that are `step` apart."""
+        k, p = self.k, self.p
+        is_short = height < p.tile.rows
+        whole, narrow = (k.select(is_short, p.tiles[n + 2], p.tiles[n]) for n in (0, 1))
+        left_step = p.tile.rows if p.left_packing else p.left_steps[-1]
+        left = self._rows.address, self._starts.address, depth.runs, depth.length, left_step
+        strips_done = (row - self.first_row) // p.tile.rows
+        with k.loop(0, self._width, p.tile.columns) as column:
+            panel, upcoming = panels.start + column * panels.per_column, []
+            for share in p.prefetch_share:
+                later = (panel + p.block.columns * panels.per_column).cast(self._scratch.element)
+                upcoming = [(later + strips_done * share * depth.runs * depth.length).address, share]
+            if self._streams:
+                with k.when(depth.is_last):
+                    self._prefetch_streams(height, column)
+            tile = k.select(self._width - column < p.tile.columns, narrow, whole)
+            result = (sums + column).address, step, depth.done
+            k.run(tile, *left, panel.address, panels.step, *result, *upcoming)
 
-    with k.loop(0, run_count, block.runs) as first_run, k.loop(0, length, block.length) as skipped:
-        runs = k.smaller(block.runs, run_count - first_run)
-        stretch = k.smaller(block.length, length - skipped)
-        done = first_run * length + skipped
-        is_last = (done + runs * stretch).equals(length * run_count)
-        filled = k.variable(0)
-        with each_point(k, outer, first_run, first_run + runs) as run:
-            starts[filled.get()] = dot([*run, skipped], p.left_steps)
-            filled.set(filled.get() + 1)
+    def _prefetch_streams(self, height: Value, column: Value) -> None:
+        """What the epilogue will touch arrives from memory while the tile computes."""
+        machine = self.k.machine
+        widest = machine.registers // 8 * machine.vector_bytes * 8 // self._element.bits
+        with self.k.loop(height) as i:
+            for stream, lines in self._streams:
+                line = Pointer(lines[i], stream.address.element) + column
+                for ahead in range(0, widest, LINE_BYTES * 8 // max(line.element.bits, 8)):
+                    (line + ahead).prefetch()
 
-        per_column: Int
-        matrix = right + done * p.right_step
-        if p.pack:
-            pack, step = p.pack
-            k.run(
-                pack,
-                matrix.address,
-                step,
-                runs * stretch,
-                width,
-                panels.address,
-                p.tile_columns,
-            )
-            matrix, panel_step, per_column = panels, p.tile_columns, runs * stretch
-        else:
-            panel_step, per_column = p.right_step, 1
-
-        reading, finishing = Cursor(k, p.rows, first_row), Cursor(k, p.rows, first_row)
-        with k.loop(first_row, end_row, p.tile_rows) as row:
-            height = k.smaller(p.tile_rows, end_row - row)
-            with k.loop(height) as i:
-                address = (left + dot(reading.get(), p.left.strides[len(batch) : -1])).address
-                # A tile of even height may need one row more, and repeats the last.
-                row_addresses[i] = row_addresses[i + 1] = address
-                for stream, lines in streams:
-                    lines[i] = (
-                        stream.address + dot([*batch, *reading.get(), first_column], stream.strides)
-                    ).address
-                reading.advance()
-            strip = sums + (row - first_row) * p.strip_step
-            is_short = height < p.tile_rows
-            whole, narrow = (k.select(is_short, p.tiles[n + 2], p.tiles[n]) for n in (0, 1))
-            with k.loop(0, width, p.tile_columns) as column:
-                # What the epilogue will touch arrives from memory while the tile computes.
-                with k.when(is_last), k.loop(height) as i:
-                    for stream, lines in streams:
-                        element = stream.address.element
-                        with k.loop(
-                            0, p.tile_columns, _LINE_BYTES * 8 // max(element.bits, 8)
-                        ) as ahead:
-                            (Pointer(lines[i], element) + (column + ahead)).prefetch()
-                k.run(
-                    k.select(width - column < p.tile_columns, narrow, whole),
-                    *(row_addresses.address, starts.address, runs, stretch, p.left_steps[-1]),
-                    *((matrix + column * per_column).address, panel_step),
-                    *((strip + column).address, block.columns, done),
-                )
-            with k.when(is_last), k.loop(height) as i:
-                line = strip + (i * block.columns - first_column)
-                span = first_column, first_column + width
-                fetch = {product: lambda position: (line + position).load(lanes)}
-                epilogue.sweep(writes, [*batch, *finishing.get(), 0], span, provided=fetch)
-                finishing.advance()
+    def finish(self, cursor: Cursor, height: Value, sums: Pointer) -> None:
+        """Run the epilogue on a strip of finished sums."""
+        k, p, lanes = self.k, self.p, self.k.machine.lanes
+        axis = len(p.batch) + len(p.rows)
+        epilogue = BodyEmitter(k, p.body, p.operands, axis, lanes, p.unrolling)
+        writes = [at for at, step in enumerate(p.body) if step.op in WRITES]
+        (product,) = (at for at, step in enumerate(p.body) if step.op == "product")
+        span = self.first_column, self.first_column + self._width
+        with cursor.walk(height) as (i, row):
+            line = sums + (i * p.block.columns - self.first_column)
+            fetch = {product: lambda position: (line + position).load(lanes)}
+            epilogue.sweep(writes, [*self.batch, *row, 0], span, provided=fetch)

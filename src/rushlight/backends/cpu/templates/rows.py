@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, roun
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.body import (
     BodyEmitter,
+    Turn,
     Values,
     body_cycles,
     literal,
     step_cost,
+    unrolling,
 )
-from rushlight.graph.dtypes import INTEGER_RANGES
+from rushlight.graph.dtypes import INTEGER_RANGES, float32, float64
 from rushlight.planner.kernels import WRITES, Body, Instruction, LoopKernel
 
 # A value that a later pass over the row needs is kept if it costs more instructions than this.
@@ -38,6 +41,7 @@ _ROW_CYCLES = 12
 class Parameters(NamedTuple):
     body: Any
     operands: tuple[Operand, ...]
+    unrolling: Any
     # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
     rows: tuple[Any, ...]
     row_count: Any
@@ -71,9 +75,12 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
         arrays = sum(step.op in ("reduce", "scan") for step in body)
         length = columns_per_task = min(columns_per_task, _TOTALS) if arrays else columns_per_task
     array_bytes = round_up(8 * (length + machine.lanes), 64) if arrays else 0
+    operands = tuple(Operand.of(access, axis) for access in accesses)
+    together = unrolling(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
     parameters = Parameters(
         Fixed(body),
-        tuple(Operand.of(access, axis) for access in accesses),
+        operands,
+        Fixed(together if lanes > 1 else 1),
         rows,
         row_count,
         rows_per_task,
@@ -115,7 +122,7 @@ def _steps(body: Body, *ops: str) -> list[int]:
 def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring rows, whose running totals are arrays. A map has none."""
     body, lanes = p.body, k.machine.lanes
-    emitter = BodyEmitter(k, body, p.operands, len(p.rows), lanes)
+    emitter = BodyEmitter(k, body, p.operands, len(p.rows), lanes, p.unrolling)
     column_tasks = ceil_div(p.columns, p.columns_per_task)
     first_row, first = (
         task // column_tasks * p.rows_per_task,
@@ -130,11 +137,10 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
         at: partial(_load_at, array, lanes) for at, array in totals.items()
     }
 
-    def add_to_totals(values: Values, position: Value, mask: Value | None) -> None:
-        for at, array in totals.items():
-            (array + position).store(
-                _combine(body[at], fetch[at](position), values[body[at].args[0]])
-            )
+    def add_to_totals(turns: list[Turn]) -> None:
+        for (values, position, _), (at, array) in product(turns, totals.items()):
+            total = _combine(body[at], fetch[at](position), values[body[at].args[0]])
+            (array + position).store(total)
 
     inner_writes = [at for at in _steps(body, *WRITES) if not body[at].per_row]
     row_writes = [at for at in _steps(body, *WRITES) if body[at].per_row]
@@ -199,10 +205,22 @@ def _passes(body: Body) -> tuple[list[list[int]], dict[int, int]]:
     }
 
 
+def _gathered(body: Body, fold: int, turns: list[Turn]) -> Value:
+    """What some vectors bring to a running total. Floats are added up before they are widened."""
+    step, (term,) = body[fold], body[fold].args
+    narrow = body[term].args[0] if body[term].op == "cast" else term
+    if step.detail == "add" and step.dtype is float64 and body[narrow].dtype is float32:
+        step, term = step._replace(dtype=float32), narrow
+    terms = [turn.values[term] for turn in turns]
+    while len(terms) > 1:
+        terms = [_combine(step, a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
+    return terms[0].to(type_of(body[fold].dtype))
+
+
 def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring elements of one row, which is passed over as often as needed."""
     body, lanes = p.body, _lanes(p.body, k.machine)
-    emitter = BodyEmitter(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes)
+    emitter = BodyEmitter(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes, p.unrolling)
     passes, kept = _passes(body)
     arrays = {
         at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) for n, at in enumerate(kept)
@@ -220,11 +238,12 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
                 start = (start + position) * extent
             index: list[Int] = [*row, *inner, 0]
 
-            def finish(values: Values, position: Value, mask: Value | None) -> None:
-                for at in to_keep:
+            def finish(turns: list[Turn]) -> None:
+                for (values, position, _), at in product(turns, to_keep):
                     (arrays[at] + start + position).store(k.splat(values[at], lanes))
+                values, position, mask = turns[0]
                 for at, total in totals.items():
-                    combined = _combine(body[at], total.get(), values[body[at].args[0]])
+                    combined = _combine(body[at], total.get(), _gathered(body, at, turns))
                     total.set(combined if mask is None else k.select(mask, combined, total.get()))
                     if body[at].op == "scan":
                         values[at] = combined

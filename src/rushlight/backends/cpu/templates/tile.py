@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64, POINTER, Type, Value
+from rushlight.backends.cpu.codegen.values import I64, POINTER, U8, Type, Value
 from rushlight.backends.cpu.launch import Routine, ceil_div
 from rushlight.backends.cpu.machine import Machine
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
-_MAX_ROWS = 10
+MAX_ROWS = 10
+LINE_BYTES = 64
 
 
 class Tile(NamedTuple):
@@ -26,13 +27,16 @@ class Tile(NamedTuple):
     lanes: int
 
     @classmethod
-    def best_for(cls, element: Type, rows: int, columns: int, machine: Machine) -> Tile:
+    def best_for(
+        cls, element: Type, rows: int, columns: int, machine: Machine, *, exactly: bool = False
+    ) -> Tile:
+        """The tile that covers `rows` by `columns` soonest, or that is `exactly` that wide."""
         lanes = machine.vector_bytes * 8 // element.bits
         needed = ceil_div(columns, lanes)
         spare = 1 if machine.has_fma else 2
 
         def tallest(vectors: int) -> Tile:
-            most = min((machine.registers - vectors - spare) // vectors, _MAX_ROWS)
+            most = min((machine.registers - vectors - spare) // vectors, MAX_ROWS)
             return cls(element, most // 2 * 2, vectors, lanes)
 
         def cycles(tile: Tile) -> float:
@@ -48,6 +52,8 @@ class Tile(NamedTuple):
                 m * n * _step_cycles(height, width) for height, m in heights for width, n in widths
             )
 
+        if exactly:
+            return tallest(needed)
         return min(map(tallest, range(machine.registers // 8, 0, -1)), key=cycles)
 
     @property
@@ -62,11 +68,14 @@ class Tile(NamedTuple):
         """The tile for the last of `columns`."""
         return self._replace(vectors=(columns - 1) % self.columns // self.lanes + 1)
 
+    def routine(self, *, prefetches: bool = False) -> Routine:
+        types = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
+        return Routine(_emit_tile, types + (POINTER, I64) * prefetches, (self,))
+
     @property
-    def routine(self) -> Routine:
-        return Routine(
-            _emit_tile, (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64), (self,)
-        )
+    def strip_packer(self) -> Routine:
+        types = (POINTER, I64, I64, I64, POINTER, I64)
+        return Routine(_emit_strip_pack, types, (self.element, self.rows))
 
     def packer(self, *, transposes: bool) -> Routine:
         emit = _emit_transposing_pack if transposes else _emit_pack
@@ -82,11 +91,12 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
     """Multiply some rows by a panel, keeping all of the tile's sums in registers.
 
     Each row is `runs` stretches of `length` elements, `left_step` apart, that begin at `starts`.
-    With `adds`, the sums are added to what `result` holds.
+    With `adds`, the sums are added to what `result` holds. Two more arguments, an address and a
+    step in bytes, name memory to prefetch meanwhile.
     """
-    rows, starts, runs, length, left_step, panel, panel_step, result, result_step, adds = (
-        k.arguments
-    )
+    rows, starts, runs, length, left_step, panel, panel_step, *others = k.arguments
+    result, result_step, adds, *upcoming = others
+    wanted = k.variable(upcoming[0]) if upcoming else None
     left = [Pointer(Pointer(rows, POINTER)[i], tile.element) for i in range(tile.rows)]
     zero = k.constant(tile.element.times(tile.lanes), 0)
     sums = {(i, j): k.variable(zero) for i in range(tile.rows) for j in range(tile.vectors)}
@@ -103,6 +113,10 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
                     sums[i, j].set(k.fma(factor, column, sums[i, j].get()))
             right.set((line + panel_step).address)
             offset.set(offset.get() + left_step)
+            if wanted is not None:
+                for ahead in range(0, tile.columns * tile.element.bits // 8, LINE_BYTES):
+                    (Pointer(wanted.get(), U8) + ahead).prefetch(level=2)
+                wanted.set((Pointer(wanted.get(), U8) + upcoming[1]).address)
 
     places = {
         (i, j): Pointer(result, tile.element) + result_step * i + j * tile.lanes for i, j in sums
@@ -126,6 +140,22 @@ def _emit_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
             lanes,
             lambda at, mask: (written + at).store((read + at).load(lanes, mask)),
         )
+
+
+def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
+    """Copy a matrix, whose columns are contiguous and `step` apart, into strips `pitch` apart.
+
+    Each store spills over into the next column's place, or at the end into the gap between strips.
+    """
+    source, step, depth, rows, strips, pitch = k.arguments
+    lanes = 1 << (height - 1).bit_length()
+    with k.loop(depth) as column:
+        read = Pointer(source, element) + column * step
+        written = k.variable((Pointer(strips, element) + column * height).address)
+        with k.loop(0, rows, height) as first:
+            place, mask = Pointer(written.get(), element), k.lanes_below(rows - first, lanes)
+            place.store((read + first).load(lanes, mask))
+            written.set((place + pitch).address)
 
 
 def _emit_transposing_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
