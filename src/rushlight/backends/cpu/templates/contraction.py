@@ -269,7 +269,10 @@ class _Task:
             panel, upcoming = panels.start + column * panels.per_column, []
             for share in p.prefetch_share:
                 later = (panel + p.block.columns * panels.per_column).cast(self._scratch.element)
-                upcoming = [(later + strips_done * share * depth.runs * depth.length).address, share]
+                upcoming = [
+                    (later + strips_done * share * depth.runs * depth.length).address,
+                    share,
+                ]
             if self._streams:
                 with k.when(depth.is_last):
                     self._prefetch_streams(height, column)

@@ -16,6 +16,8 @@ from rushlight.backends.cpu.machine import Machine
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10
 LINE_BYTES = 64
+# Packing asks for its source this many rows before it needs it.
+_ROWS_AHEAD = 4
 
 
 class Tile(NamedTuple):
@@ -78,8 +80,10 @@ class Tile(NamedTuple):
         return Routine(_emit_strip_pack, types, (self.element, self.rows))
 
     def packer(self, *, transposes: bool) -> Routine:
-        emit = _emit_transposing_pack if transposes else _emit_pack
-        return Routine(emit, (POINTER, I64, I64, I64, POINTER, I64), (self.element, self.lanes))
+        types = (POINTER, I64, I64, I64, POINTER, I64)
+        if transposes:
+            return Routine(_emit_transposing_pack, types, (self.element, self.lanes))
+        return Routine(_emit_pack, types, (self.element, self.lanes, self.vectors))
 
 
 def _step_cycles(rows: int, vectors: int) -> float:
@@ -128,18 +132,28 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
         places[at].store(total.get())
 
 
-def _emit_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
-    """Copy a matrix, whose rows are contiguous and `step` apart, into panels of `width` columns."""
-    source, step, depth, columns, panels, width = k.arguments
-    with k.loop(depth) as row, k.loop(0, columns, width) as first:
+def _emit_pack(k: KernelBuilder, element: Type, lanes: int, vectors: int) -> None:
+    """Copy a matrix, whose rows are contiguous and `step` apart, into panels of `vectors`."""
+    source, step, depth, columns, panels, _ = k.arguments
+    width = vectors * lanes
+    whole = columns - columns % width
+
+    def copy(row: Value, first: Value, *, is_whole: bool) -> None:
         read = Pointer(source, element) + (row * step + first)
         written = Pointer(panels, element) + (first * depth + row * width)
-        k.vector_loop(
-            0,
-            k.smaller(width, columns - first),
-            lanes,
-            lambda at, mask: (written + at).store((read + at).load(lanes, mask)),
-        )
+        for at in range(0, width, lanes):
+            if at * element.bits % (8 * LINE_BYTES) == 0:
+                (read + (step * _ROWS_AHEAD + at)).prefetch()
+            mask = None if is_whole else k.lanes_below(columns - first - at, lanes)
+            (written + at).store((read + at).load(lanes, mask))
+
+    # A few rows at a time, so that neither the reads nor the writes are scattered line by line.
+    with k.loop(0, depth, _ROWS_AHEAD) as top:
+        bottom = k.smaller(top + _ROWS_AHEAD, depth)
+        with k.loop(0, whole, width) as first, k.loop(top, bottom) as row:
+            copy(row, first, is_whole=True)
+        with k.when(whole < columns), k.loop(top, bottom) as row:
+            copy(row, whole, is_whole=False)
 
 
 def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
@@ -154,6 +168,7 @@ def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
         written = k.variable((Pointer(strips, element) + column * height).address)
         with k.loop(0, rows, height) as first:
             place, mask = Pointer(written.get(), element), k.lanes_below(rows - first, lanes)
+            (read + (step * 4 * _ROWS_AHEAD + first)).prefetch()
             place.store((read + first).load(lanes, mask))
             written.set((place + pitch).address)
 
