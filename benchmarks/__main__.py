@@ -11,7 +11,7 @@ from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
 from rushlight.backends.cpu.threads import usable_cores
 
-PEERS = ["pytorch", "jax"]
+PEERS = ["pytorch", "jax", "onnxruntime"]
 
 
 def duration(seconds):

@@ -6,7 +6,7 @@ import os
 import signal
 import statistics
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +23,7 @@ def _serve(library, threads, pipe):
     module.set_threads(threads)
     pipe.send(module.VERSION)
     runs = {}
-    while True:
-        request, *details = pipe.recv()
+    for request, *details in iter(pipe.recv, None):
         if request == "prepare":
             kind, arrays, options, wanted = details
             runs.clear()
@@ -68,7 +67,12 @@ class Worker:
         return answer
 
     def close(self):
-        self._process.kill()
+        # A process that is killed leaves its semaphores and temporary files behind.
+        if self._process.is_alive():
+            os.kill(self._process.pid, signal.SIGCONT)
+            with suppress(BrokenPipeError):
+                self._pipe.send(None)
+        self._pipe.close()
         self._process.join()
 
 
@@ -109,9 +113,7 @@ def measure(workload, workers, rounds, seconds):
     expected = next(reversed(results.values()))
     for (worker, variant), result in results.items():
         error = np.abs(result - expected).max() / np.abs(expected).max()
-        if result.shape != expected.shape or not error <= workload.options.get(
-            "agreement", AGREEMENT
-        ):
+        if result.shape != expected.shape or not error <= AGREEMENT:
             raise SystemExit(f"{workload.name}: {worker.library} {variant} is off by {error:.2g}")
 
     times = {contestant: [] for contestant in results}

@@ -10,6 +10,11 @@ from benchmarks import networks
 
 # A training step cycles through this many batches.
 BATCHES = 8
+# The published weights that the model rows run on.
+GPT2 = "openai-community/gpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
+RESNET = "timm/resnet18.a1_in1k"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class Workload:
 
 def normal(rng, **shapes):
     return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def centred(logits):
+    """GPT-2's logits share a large offset, which would hide a disagreement."""
+    return logits - logits.mean()
 
 
 def _training_arrays(rng, network, sizes, shape):
@@ -80,6 +90,22 @@ def matmul(m, k, n, batch=(), transposed=""):
     return Workload(name, "matmul", arrays, 0.8, {"transposed": transposed})
 
 
+def _tokens(rng, shape):
+    # Both vocabularies have ordinary words in this range.
+    return {"tokens": rng.integers(2000, 20000, shape)}
+
+
+def _minilm(target, batch, length):
+    arrays = partial(_tokens, shape=(batch, length))
+    return Workload(f"MiniLM-L6, {batch} x {length} tokens", "minilm", arrays, target)
+
+
+def _gpt2(name, target, int8):
+    """The logits after the 64th token, with the others in a key-value cache of 128."""
+    arrays, options = partial(_tokens, shape=(1, 64)), {"capacity": 128, "int8": int8}
+    return Workload(name, "gpt2", arrays, target, options)
+
+
 ARRAYS = [
     Workload("chain, 16M", "chain", partial(normal, x=1 << 24), 2.0),
     Workload("chain, 64", "chain", partial(normal, x=64), 1.0, against=("pytorch eager",)),
@@ -119,7 +145,13 @@ OTHER_SIZES = [
     _lstm("LSTM step, odd", None, 25, 51, 41, 100),
     _lstm("LSTM step, wide", None, 64, 32, 128, 256),
 ]
-MODELS: list[Workload] = []
+MODELS = [
+    _minilm(1.1, 1, 16),
+    _minilm(1.3, 16, 128),
+    Workload("ResNet-18, one image", "resnet", partial(normal, x=(1, 3, 224, 224)), 0.9),
+    _gpt2("GPT-2, one token", 1.1, int8=False),
+    _gpt2("GPT-2, one token, int8", 2.5, int8=True),
+]
 
 SUITES = {
     "arrays": ARRAYS,

@@ -1,12 +1,14 @@
+from collections import OrderedDict
 from functools import partial
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import numpy as np
 import torch
+import torch._inductor.config
 from torch import nn
 from torch.nn import functional as F
 
-from benchmarks import networks
+from benchmarks import networks, workloads
 
 VERSION = torch.__version__
 set_threads = torch.set_num_threads
@@ -84,3 +86,117 @@ def training(arrays, **network):
     if has_images:
         yield "eager channels-last", partial(prepare, channels_last=True)
     yield "compiled", partial(prepare, compiled=True, channels_last=has_images)
+
+
+def _inference(function, *inputs, compiled=False, after=lambda: None, finish=np.asarray):
+    function = _compiled(function) if compiled else function
+
+    @torch.inference_mode()
+    def run():
+        result = function(*inputs)
+        after()
+        return result
+
+    # Freezing lets the compiler fold and pack the weights.
+    with torch._inductor.config.patch(freezing=True):
+        run()
+        return run, finish(run().numpy())
+
+
+def _transformers():
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def minilm(arrays):
+    model = _transformers().BertModel.from_pretrained(workloads.MINILM, add_pooling_layer=False)
+    tokens = torch.tensor(arrays["tokens"])
+
+    def features(tokens, mask):
+        return model(tokens, mask).last_hidden_state
+
+    prepare = partial(_inference, features, tokens, torch.ones_like(tokens))
+    yield "eager", prepare
+    yield "compiled", partial(prepare, compiled=True)
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn1, self.bn2 = nn.BatchNorm2d(outputs), nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            shrink = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.downsample.extend([shrink, nn.BatchNorm2d(outputs)])
+
+    def forward(self, x):
+        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return y.add_(self.downsample(x)).relu_()
+
+
+def pretrained_resnet():
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    stages = {
+        f"layer{n}": nn.Sequential(_Residual(inputs, outputs), _Residual(outputs, outputs))
+        for n, (inputs, outputs) in enumerate(pairwise((64, 64, 128, 256, 512)), 1)
+    }
+    layers = OrderedDict(
+        conv1=nn.Conv2d(3, 64, 7, 2, 3, bias=False),
+        bn1=nn.BatchNorm2d(64),
+        relu=nn.ReLU(inplace=True),
+        pool=nn.MaxPool2d(3, 2, 1),
+        **stages,
+        mean=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        fc=nn.Linear(512, 1000),
+    )
+    model = nn.Sequential(layers)
+    model.load_state_dict(load_file(hf_hub_download(workloads.RESNET, "model.safetensors")))
+    return model.eval()
+
+
+def resnet(arrays):
+    def prepare(layout, compiled=False):
+        model, x = pretrained_resnet().to(memory_format=layout), torch.tensor(arrays["x"])
+        return _inference(model, x.to(memory_format=layout), compiled=compiled)
+
+    yield "eager", partial(prepare, torch.contiguous_format)
+    yield "eager channels-last", partial(prepare, torch.channels_last)
+    yield "compiled", partial(prepare, torch.channels_last, compiled=True)
+
+
+@torch.no_grad()
+def _round_to_int8_levels(model):
+    """Give the float32 weights the values that our int8 ones have, so that the results agree."""
+    for name, weight in model.named_parameters():
+        if weight.ndim == 2:
+            groups = (weight.T if ".c_" in name else weight).unflatten(1, (-1, 32))
+            scale = groups.abs().amax(-1, keepdim=True) / 127
+            groups.div_(scale).round_().mul_(scale)
+
+
+def gpt2(arrays, capacity, int8):
+    transformers, tokens = _transformers(), torch.tensor(arrays["tokens"])
+    model = transformers.GPT2LMHeadModel.from_pretrained(workloads.GPT2)
+    if int8:
+        _round_to_int8_levels(model)
+
+    def prepare(cache, compiled):
+        def logits(tokens):
+            return model(tokens, cache=cache).logits
+
+        with torch.inference_mode():
+            logits(tokens[:, :-1])
+        settings = {"after": partial(cache.crop, -1), "finish": workloads.centred}
+        return _inference(logits, tokens[:, -1:], compiled=compiled, **settings)
+
+    yield "eager", lambda: prepare(transformers.DynamicCache(config=model.config), False)
+    yield "compiled", lambda: prepare(transformers.StaticCache(model.config, capacity), True)

@@ -3,12 +3,14 @@ from itertools import cycle
 import numpy as np
 
 import rushlight as rl
-from benchmarks import networks
+from benchmarks import networks, workloads
 from rushlight import nn
 from rushlight.nn import functional as F
 
 VERSION = rl.__version__
 set_threads = rl.set_num_threads
+# By this many runs, weights have their packed copies, so the plan that is checked is the one timed.
+WARM_UP = 6
 
 
 def _variants(function, *arrays):
@@ -70,3 +72,47 @@ def training(arrays, **network):
 
     yield "plain", lambda: prepare(False)
     yield "compiled", lambda: prepare(True)
+
+
+def _inference(function, *arrays, finish=np.asarray):
+    def prepare():
+        compiled, inputs = rl.compile(rl.no_grad()(function)), [rl.tensor(x) for x in arrays]
+
+        def run():
+            return compiled(*inputs).materialize()
+
+        for _ in range(WARM_UP):
+            run()
+        return run, finish(run().numpy())
+
+    yield "compiled", prepare
+
+
+def minilm(arrays):
+    from examples.sentence_similarity import load_pretrained
+
+    model, _ = load_pretrained(workloads.MINILM)
+    return _inference(model.features, arrays["tokens"], np.ones_like(arrays["tokens"], bool))
+
+
+def resnet(arrays):
+    from examples.resnet import load_pretrained
+
+    model, _ = load_pretrained()
+    return _inference(model, arrays["x"])
+
+
+def gpt2(arrays, capacity, int8):
+    from examples.gpt2 import Writer, load_pretrained
+
+    model, _ = load_pretrained(workloads.GPT2)
+    writer = Writer(nn.quantize(model) if int8 else model, capacity)
+    writer.next_token(rl.tensor(arrays["tokens"][:, :-1])).materialize()
+
+    def decode(token):
+        logits = model.lm_head(model.features(token, writer.caches))
+        for cache in writer.caches:
+            cache.position[...] -= 1
+        return logits
+
+    return _inference(decode, arrays["tokens"][:, -1:], finish=workloads.centred)
