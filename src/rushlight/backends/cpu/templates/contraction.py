@@ -81,7 +81,8 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     is_shallow = depth == prod(product.depth)
 
     sums_at = round_up(8 * block.runs, LINE_BYTES)
-    strips_at = sums_at + size * block.columns * (tile.rows if is_shallow else block.rows)
+    strip_count = ceil_div(block.rows, tile.rows)
+    strips_at = sums_at + size * block.columns * tile.rows * (1 if is_shallow else strip_count)
     strips = block.packs_left * size * _PACKED_STRIPS * _pitch(depth, tile.rows)
     panels_at = round_up(strips_at + strips, LINE_BYTES)
     left_packing = Packing(tile.strip_packer, product.left_steps[-1], strips_at)
@@ -92,7 +93,8 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
 
     operands = tuple(Operand.of(access, axis) for access in kernel.operands)
     sweeps = [n / machine.lanes for n in (columns, min(block.columns, columns))]
-    short, prefetches = tile.shortened(rows), product.is_in_panels
+    last_rows = (rows - 1) % block.rows + 1
+    short, prefetches = tile.shortened(last_rows), product.is_in_panels
     variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
     parameters = Parameters(
         Fixed(kernel.body),
@@ -112,10 +114,13 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         block.runs,
         block.length,
         Sizes(tile.rows, tile.columns),
-        tuple(_used(x, rows, columns).routine(prefetches=prefetches) for x in variants),
+        tuple(
+            _used(x, min(rows, block.rows), columns).routine(prefetches=prefetches)
+            for x in variants
+        ),
         (left_packing,) * block.packs_left,
         (right_packing,) * block.packs_right,
-        (ceil_div(size * tile.columns, block.rows // tile.rows),) * prefetches,
+        (ceil_div(size * tile.columns, strip_count),) * prefetches,
         sums_at,
         0 if is_shallow else block.columns,
     )
