@@ -11,9 +11,10 @@ from weakref import ref
 from rushlight.array.cell import Cell
 from rushlight.array.operands import common_device, wrap
 from rushlight.array.tensor import Tensor
+from rushlight.graph.calls import require_whole_gradient
 from rushlight.graph.errors import DTypeError, GradientError, ShapeError
 from rushlight.graph.identities import detached
-from rushlight.graph.modes import active_trace, grad_enabled, setting
+from rushlight.graph.modes import active_trace, grad_enabled, setting, sparing_modes
 from rushlight.graph.movement import broadcast
 from rushlight.graph.node import Buffer, Holder, Node
 from rushlight.graph.pointwise import cast
@@ -119,6 +120,7 @@ def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
     cell.grad = value
 
 
+@sparing_modes
 def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
     queued: list[Callable[[], None]] = []
     with setting(grad_enabled, create_graph), deferred(), setting(_queued, queued):
@@ -197,6 +199,7 @@ def grad(
     for position, target in enumerate(targets):
         if not target.tracked:
             raise GradientError(f"input {position} of grad does not require gradients")
+        require_whole_gradient(target)
     with setting(grad_enabled, create_graph):
         nodes, seeds = _seeded(outputs, weights)
         found = _reverse(nodes, seeds, set(targets))
@@ -295,6 +298,7 @@ def _hooks_of(x: Tensor) -> list[Callable[[Node], Node]]:
             x._cell.grad_hooks = []
         return x._cell.grad_hooks
     node = x._node
+    require_whole_gradient(node)
     if node.hooks is None:
         node.hooks = []
     return node.hooks

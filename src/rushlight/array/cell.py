@@ -10,7 +10,7 @@ from rushlight.array.views import View
 from rushlight.backends.protocol import uninterrupted
 from rushlight.graph.errors import user_line
 from rushlight.graph.identities import copy, detach, detached, revalue, variable
-from rushlight.graph.modes import active_trace, grad_enabled, setting
+from rushlight.graph.modes import active_trace, grad_enabled, setting, sparing_modes
 from rushlight.graph.node import LIVE, Buffer, Holder, Node
 from rushlight.graph.reverse import release
 
@@ -95,6 +95,7 @@ class Aliases:
         self.regions: WeakKeyDictionary[Cell, View] = WeakKeyDictionary()
         self.regions[first] = View.whole(first.node.shape)
 
+    @sparing_modes
     def write(self, target: Cell, node: Node) -> None:
         changes = {target: target.successor(node)}
         with setting(grad_enabled, False):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from ctypes import addressof, c_char
 from math import inf, prod
 from typing import Any
@@ -25,6 +25,9 @@ _POOLED_FROM = 1 << 16
 # Idle blocks are kept up to this total, or up to the total in use if that is more.
 _IDLE_BYTES = 1 << 28
 
+# Each of these frees memory that is kept only to be used again.
+reserves: list[Callable[[], None]] = []
+
 
 def format_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
@@ -39,7 +42,12 @@ def allocate(nbytes: int) -> tuple[object, int]:
     try:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
-        raise MemoryError(f"cannot allocate {format_bytes(nbytes)}") from None
+        for give_up in reserves:
+            give_up()
+        try:
+            memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise MemoryError(f"cannot allocate {format_bytes(nbytes)}") from None
     return memory, addressof(c_char.from_buffer(memory.data)) + ALIGNMENT - 1 & -ALIGNMENT
 
 
@@ -50,32 +58,32 @@ class _Pool:
         # By size, with the size that was used longest ago first.
         self._idle: dict[int, list[tuple[object, int]]] = {}
         self._idle_bytes = self._leased_bytes = 0
-        # Never waited for: the collector can return a block while this thread takes one.
+        # Skipped while it is held: the collector can return a block while this thread takes one.
         self._busy = threading.Lock()
+        reserves.append(self._clear)
+
+    def _clear(self) -> None:
+        if not self._busy.locked():
+            with self._busy:
+                self._idle, self._idle_bytes = {}, 0
 
     def take(self, size: int) -> tuple[object, int]:
         block = None
-        if self._busy.acquire(blocking=False):
-            try:
+        if not self._busy.locked():
+            with self._busy:
                 if blocks := self._idle.get(size):
-                    block = blocks.pop()
                     self._idle_bytes -= size
-            finally:
-                self._busy.release()
+                    block = blocks.pop()
         if block is None:
-            try:
-                block = allocate(size)
-            except MemoryError:
-                self._idle, self._idle_bytes = {}, 0
-                block = allocate(size)
+            block = allocate(size)
         self._leased_bytes += size
         return block
 
     def give_back(self, size: int, block: tuple[object, int]) -> None:
         self._leased_bytes -= size
-        if not self._busy.acquire(blocking=False):
+        if self._busy.locked():
             return
-        try:
+        with self._busy:
             blocks = self._idle[size] = self._idle.pop(size, [])
             blocks.append(block)
             self._idle_bytes += size
@@ -86,8 +94,6 @@ class _Pool:
                     self._idle_bytes -= oldest
                 else:
                     del self._idle[oldest]
-        finally:
-            self._busy.release()
 
 
 class _Lease:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from numpy.typing import NDArray
@@ -61,13 +61,18 @@ class Backend(ABC):
 
 
 def uninterrupted(action: Callable[[], None]) -> None:
-    """Finish `action`, which must be safe to start again, and only then let Ctrl-C through."""
-    interrupt = None
+    """Finish `action`, which must be safe to start again, and only then let Ctrl-C through.
+
+    A signal handler can raise any error, so only one that comes again is taken for `action`'s own.
+    """
+    interrupt: BaseException | None = None
     while True:
         try:
-            action()
+            copy_context().run(action)  # Each attempt starts in the caller's modes.
             break
-        except (KeyboardInterrupt, SystemExit) as caught:
+        except BaseException as caught:
+            if isinstance(caught, Exception) and isinstance(interrupt, Exception):
+                raise
             interrupt = caught
     if interrupt is not None:
         raise interrupt

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from contextvars import ContextVar, Token, copy_context
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from rushlight.graph.dtypes import DType, Number
     from rushlight.graph.node import Node
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -99,3 +101,16 @@ class setting(Generic[T]):  # noqa: N801
 
     def __exit__(self, *_: object) -> None:
         self._mode.reset(self._token)
+
+
+def sparing_modes(function: Callable[P, T]) -> Callable[P, T]:
+    """`function`, which cannot leave its caller's modes changed.
+
+    A `with` block alone cannot promise that, since Ctrl-C may land inside its `__exit__`.
+    """
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return copy_context().run(function, *args, **kwargs)
+
+    return call

@@ -224,13 +224,11 @@ class Node:
 
 def _sweep(references: list[Any], wanted: Callable[[Any], bool]) -> None:
     """Drop the dead from a list of weak references that other threads may be appending to."""
-    if not _sweeping.acquire(blocking=False):
+    if _sweeping.locked():
         return
-    try:
+    with _sweeping:
         seen = references[:]
         references[: len(seen)] = [r for r in seen if (live := r()) is not None and wanted(live)]
-    finally:
-        _sweeping.release()
 
 
 by_age = attrgetter("serial")

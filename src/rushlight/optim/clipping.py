@@ -9,6 +9,7 @@ from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import GradientError
+from rushlight.graph.modes import sparing_modes
 from rushlight.optim.optimizer import overwrite
 from rushlight.runtime.pending import deferred
 
@@ -16,6 +17,7 @@ from rushlight.runtime.pending import deferred
 _NORM_OFFSET = 1e-6
 
 
+@sparing_modes
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -50,6 +52,7 @@ def clip_grad_norm_(
     return norm
 
 
+@sparing_modes
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of the gradients to `[-clip_value, clip_value]`."""
     if not clip_value >= 0:

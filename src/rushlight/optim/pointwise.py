@@ -19,7 +19,7 @@ from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import real_of, widened
 from rushlight.graph.errors import ShapeError
-from rushlight.graph.modes import Sealed, Trace, active_trace
+from rushlight.graph.modes import Sealed, Trace, active_trace, sparing_modes
 from rushlight.graph.pointwise import make_complex
 from rushlight.graph.sources import scalar
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
@@ -99,6 +99,7 @@ class PointwiseOptimizer(Optimizer, Sealed):
     def _initial(self, group: Group, moment: str) -> float:
         return 0.0
 
+    @sparing_modes
     def step(self, closure: Closure | None = None) -> Any:
         loss = None
         if closure is not None:
@@ -112,11 +113,19 @@ class PointwiseOptimizer(Optimizer, Sealed):
             for index, group in enumerate(self.param_groups):
                 for device, positions in _with_gradients(group["params"]).items():
                     self._record(index, device, positions, targets, values)
+            before = [target._node for target in targets]
             overwrite(targets, values)
         if trace is not None:
             self._guard_step(trace)
         del values  # Or the plan would have to leave them readable.
-        rl.materialize(*targets)
+        try:
+            rl.materialize(*targets)
+        except MemoryError:
+            # Or the parameters would wait for ever on a batch that is too large.
+            if all(node.data is not None for node in before):
+                with rl.no_grad():
+                    overwrite(targets, list(map(wrap, before)))
+            raise
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:

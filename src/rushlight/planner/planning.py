@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rushlight.graph.dtypes import DType
-from rushlight.graph.modes import grad_enabled, setting
+from rushlight.graph.modes import grad_enabled, setting, sparing_modes
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides, dense_strides
 from rushlight.planner import rules as rules
@@ -54,6 +54,7 @@ class Plan:
         return self.arena_bytes + sum(home.nbytes for home in homes if home.kind == "computed")
 
 
+@sparing_modes
 def plan(job: Job, target: Target) -> Plan:
     """How to run `job` on `target`. It depends on nothing else, so runs repeat."""
     with setting(grad_enabled, False):

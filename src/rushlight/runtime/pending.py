@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from weakref import ref
 
@@ -25,11 +23,9 @@ _recent: list[ref[Node]] = []
 _recent_bytes = 0
 
 
-@contextmanager
-def deferred() -> Iterator[None]:
+def deferred() -> setting[bool]:
     """Lift the limits, for code that is about to evaluate all that it records."""
-    with setting(_deferred, True):
-        yield
+    return setting(_deferred, True)
 
 
 def _may_run() -> bool:

@@ -14,7 +14,7 @@ from rushlight.backends.cpu.machine import host
 from rushlight.backends.cpu.packing import WithPackedWeights
 from rushlight.backends.cpu.program import SLICE_CYCLES, Program
 from rushlight.backends.cpu.threads import get_num_threads, pool
-from rushlight.backends.host import HostBackend, HostBuffer, Layout, allocate
+from rushlight.backends.host import HostBackend, HostBuffer, Layout, allocate, reserves
 from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
 from rushlight.backends.reference.primitives import evaluate
 from rushlight.graph.dtypes import Number
@@ -61,6 +61,9 @@ class _Arena:
                 return arena
             del arena
         return cls(size)
+
+
+reserves.append(_Arena.idle.clear)
 
 
 class _Compiled(Executable):
@@ -114,8 +117,10 @@ class _Compiled(Executable):
 
         try:
             finish()
-        except (KeyboardInterrupt, SystemExit):
-            if words[runner.NEXT] > program.reversible_steps:
+        except BaseException:
+            # There is no way back once an argument is overwritten, or `commit` has begun.
+            at = words[runner.NEXT]
+            if at > program.reversible_steps or at == program.step_count:
                 uninterrupted(finish)
             raise
         finally:

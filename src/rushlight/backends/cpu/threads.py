@@ -131,8 +131,9 @@ class Pool:
     def staff(self, threads: int) -> int:
         """Use `threads` threads from now on. Gives how many might ever touch scratch memory."""
         while self._started < threads:
-            self._start(self._started)
+            # Counted first: after Ctrl-C, two workers with one number would share scratch memory.
             self._started += 1
+            self._start(self._started - 1)
         self.state[THREADS] = threads
         return self._started
 
@@ -184,17 +185,17 @@ def usable_cores(root: Path = Path("/")) -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    top = root / "sys/fs/cgroup"
-    groups = [top]
+    top, groups = root / "sys/fs/cgroup", {Path()}
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             own = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups += [top / part for part in (own, *own.parents)]
-    quotas = [[group / "cpu.max"] for group in dict.fromkeys(groups)]
-    for files in (*quotas, [top / "cpu/cpu.cfs_quota_us", top / "cpu/cpu.cfs_period_us"]):
-        # No limit is spelled "max" or -1.
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(file.read_text() for file in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
+            groups.update((own, *own.parents))
+    for group in groups:
+        version_1 = [top / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in (version_1, [top / group / "cpu.max"]):
+            # No limit is spelled "max" or -1.
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    cores = min(cores, math.ceil(quota / period))
     return cores
