@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import TypeVar
 
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, Int, Type, Value
@@ -246,7 +246,7 @@ class KernelBuilder:
             results.append(part())
             listings.append(self._lines)
         has_branches = any(line.endswith(":") for line in listings[0])
-        before += chain.from_iterable(listings if has_branches else zip(*listings, strict=True))
+        before += filter(None, chain(*(listings if has_branches else zip_longest(*listings))))
         self._lines = before
         return results
 

@@ -1,27 +1,30 @@
 """The attention template.
 
 Vectors run along a block of queries, one tile wide. Scores then come out of the tile already laid
-out as a panel for the next product, a softmax needs no work across lanes, and keys and values are
-read where they lie. A block only ever holds its own scores, and with a causal mask it stops at the
+out as a panel for the next product, a softmax needs no work across lanes, and keys and values need
+no rearranging. A block only ever holds its own scores, and with a causal mask it stops at the
 last key that it can see.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.codegen import pointwise
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
+from rushlight.backends.cpu.codegen.builder import KernelBuilder, Variable
 from rushlight.backends.cpu.codegen.loops import unravel
 from rushlight.backends.cpu.codegen.pointers import Pointer, dot
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
-from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
+from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.blocking import MAX_DEPTH
-from rushlight.backends.cpu.templates.tile import Tile
+from rushlight.backends.cpu.templates.tile import ROWS_AHEAD, Tile
 from rushlight.graph.attention import Attention, Blocked, Settings, extras_of
 from rushlight.planner.kernels import AttentionKernel
 
@@ -29,6 +32,9 @@ from rushlight.planner.kernels import AttentionKernel
 _KEY_BLOCK = 96
 # What the softmax costs for each vector of scores, in cycles.
 _SOFTMAX_CYCLES = 16
+# Heads that were split off a wider axis have rows so far apart that they evict each other. A task
+# with this many blocks of queries repays a compact copy.
+_COPIED_FROM = 4
 
 
 class Parameters(NamedTuple):
@@ -41,7 +47,11 @@ class Parameters(NamedTuple):
     keys: Any
     # The sizes of a query and of a value.
     sizes: tuple[Any, Any]
-    multiply: Any
+    # How many tasks share each head's blocks of queries, and whether each copies keys and values.
+    shares: Any
+    copies: Any
+    # The tile's routine for each even height.
+    multiply: tuple[Any, ...]
     pack: Any
     transpose: Any
     # Where each array begins in scratch memory, in elements.
@@ -54,22 +64,28 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     *batch, queries, d = q.shape
     keys, e = v.shape[-2:]
     lanes = machine.vector_bytes // q.dtype.itemsize
-    tile = Tile(type_of(q.dtype), 8 if machine.registers > 16 else 4, 1 + (queries > lanes), lanes)
-    width, blocks = tile.columns, ceil_div(queries, tile.columns)
-    # Room for whole tiles, whichever way a matrix is used.
-    d_room, e_room, key_room = (
-        round_up(d, max(width, tile.rows)),
-        round_up(e, max(width, tile.rows)),
-        keys + tile.rows,
+    tile = Tile(
+        type_of(q.dtype),
+        8 if machine.registers > 16 else 6 if machine.has_fma else 4,
+        1 + (queries > lanes),
+        lanes,
     )
+    width, blocks = tile.columns, ceil_div(queries, tile.columns)
+    # Room for whole panels, and for the one row too many that a tile may write.
+    d_room, e_room, key_room = round_up(d, width), round_up(e, width), keys + 1
     is_forward = isinstance(op, Attention)
     if is_forward:
         sizes = [d_room * width, key_room * width, e_room * width, e_room * width]
     else:
-        per_block = (
-            [d_room * width] * 3 + [e_room * width] * 2 + [(_KEY_BLOCK + tile.rows) * width] * 2
-        )
+        per_block = [d_room * width] * 3 + [e_room * width] * 2 + [_KEY_BLOCK * width] * 2
         sizes = [*per_block, key_room * d_room, key_room * e_room]
+    vectors = prod(batch) * blocks * tile.vectors * keys
+    cycles = vectors * ((d + e) / 2 + _SOFTMAX_CYCLES) * (1 if is_forward else 2.5)
+    # A causal head's later blocks are longer, so tasks take every so many rather than a range.
+    wanted = ceil_div(task_count(cycles, threads), prod(batch))
+    shares = min(wanted, blocks) if is_forward else 1
+    copies = blocks >= _COPIED_FROM * shares and all(x.strides[-1] == 1 for x in kernel.inputs[1:3])
+    sizes += [copies * keys * round_up(size, lanes) for size in (d, e)]
     starts = [round_up(sum(sizes[:n]), lanes) for n in range(len(sizes) + 1)]
     parameters = Parameters(
         Fixed(op.settings),
@@ -80,17 +96,15 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
         queries,
         keys,
         (d, e),
-        tile.routine(),
+        shares,
+        Fixed(copies),
+        tuple(tile._replace(rows=n).routine() for n in range(2, tile.rows + 1, 2)),
         tile.packer(transposes=False),
         tile.packer(transposes=True),
         tuple(starts[:-1]),
     )
-    vectors = prod(batch) * blocks * tile.vectors * keys
-    cycles = vectors * ((d + e) / 2 + _SOFTMAX_CYCLES) * (1 if is_forward else 2.5)
-    emit, tasks = (
-        (_emit_forward, prod(batch) * blocks) if is_forward else (_emit_gradient, prod(batch))
-    )
-    return Launch(emit, parameters, tasks, cycles, starts[-1] * q.dtype.itemsize)
+    emit = _emit_forward if is_forward else _emit_gradient
+    return Launch(emit, parameters, prod(batch) * shares, cycles, starts[-1] * q.dtype.itemsize)
 
 
 class _Matrix(NamedTuple):
@@ -116,7 +130,8 @@ class _Head:
         self.width, self.lanes = self.tile.columns, self.tile.lanes
         self.columns = range(0, self.width, self.lanes)
         self._point = unravel(k, number, p.batch)
-        self.arrays = [scratch.cast(self.tile.element) + start for start in p.arrays]
+        arrays = [scratch.cast(self.tile.element) + start for start in p.arrays]
+        self.arrays, self._copies = arrays[:-2], arrays[-2:]
         self._rows, self._origin = (
             Pointer.on_stack(k, POINTER, self.tile.rows),
             Pointer.on_stack(k, I64, 1),
@@ -132,6 +147,21 @@ class _Head:
         return _Matrix(
             operand.address + dot(self._point, operand.strides[:-2]), *operand.strides[-2:]
         )
+
+    def keys_and_values(self) -> list[_Matrix]:
+        k, p, matrices = self.k, self.p, [self.matrix(x) for x in self.p.inputs[1:3]]
+        if not p.copies:
+            return matrices
+        steps = [ceil_div(size, self.lanes) * self.lanes for size in p.sizes]
+        copies = [_Matrix(copy, step, 1) for copy, step in zip(self._copies, steps, strict=True)]
+        with k.loop(k.smaller(self.visible(p.queries) + 1, p.keys)) as row:
+            for source, copy, size in zip(matrices, copies, p.sizes, strict=True):
+                read, written = source.from_row(row).start, copy.from_row(row).start
+                with k.loop(0, size, self.lanes) as at:
+                    (source.from_row(row + ROWS_AHEAD).start + at).prefetch()
+                    mask = k.lanes_below(size - at, self.lanes)
+                    (written + at).store((read + at).load(self.lanes, mask))
+        return copies
 
     def visible(self, end_query: Value) -> Value:
         """How many keys the queries before `end_query` can see."""
@@ -149,23 +179,39 @@ class _Head:
         step: Int,
         adds: Int,
     ) -> None:
-        """`result (+)= left @ panel`. Rows are written up to a whole tile."""
-        k = self.k
-        with k.loop(0, rows, self.tile.rows) as first:
-            for i in range(self.tile.rows):
+        """`result (+)= left @ panel`. An odd number of rows is written as one more."""
+        k, height = self.k, self.tile.rows
+        depth, left_step, width, step, adds, one = k.alike(
+            depth, left.column_step, self.width, step, adds, 1
+        )
+        with k.loop(0, rows, height) as first:
+            routine = self.p.multiply[0]
+            for i in range(height):
                 self._rows[i] = left.from_row(k.smaller(first + i, rows - 1)).start.address
-            numbers = k.alike(1, depth, left.column_step, self.width, step, adds)
+                if i and i % 2 == 0:
+                    routine = k.select(first + i < rows, self.p.multiply[i // 2], routine)
+            strip = self._rows.address, self._origin.address, one, depth, left_step
             k.run(
-                self.p.multiply,
-                *(
-                    self._rows.address,
-                    self._origin.address,
-                    *numbers[:3],
-                    panel.address,
-                    numbers[3],
-                ),
-                *((result + first * step).address, *numbers[4:]),
+                routine, *strip, panel.address, width, (result + first * step).address, step, adds
             )
+
+    def fold_scores(
+        self,
+        keys: tuple[Int, Int],
+        work: Callable[[Value, int], Value],
+        combine: Callable[[Value, Value], Value] = operator.add,
+        initial: float = 0,
+    ) -> dict[int, Value]:
+        """Run `work(key, column)` on each vector of scores, and combine its results over `keys`."""
+        k, (first, end) = self.k, self.k.alike(*keys)
+        totals, pairs_end = self.variables(initial), end - (end - first & 1)
+        for span, count in (((first, pairs_end), 2), ((pairs_end, end), 1)):
+            with k.loop(*span, count) as key:
+                places = list(product([key + n for n in range(count)], self.columns))
+                results = k.side_by_side([partial(work, *place) for place in places])
+                for (_, column), result in zip(places, results, strict=True):
+                    totals[column].set(combine(result, totals[column].get()))
+        return {column: total.get() for column, total in totals.items()}
 
     def copy(
         self,
@@ -203,8 +249,8 @@ class _Head:
         """Which lanes, from `query` on, are real queries."""
         return self.k.lanes_below(self.p.queries - query, self.lanes)
 
-    def score(self, product: Value, query: Value, key: Value) -> Value:
-        k, score = self.k, product * self.settings.scale
+    def score(self, raw: Value, query: Value, key: Value) -> Value:
+        k, score = self.k, raw * self.settings.scale
         if self._mask is not None:
             place, step = (
                 self._mask.from_row(query).start + key * self._mask.column_step,
@@ -234,62 +280,65 @@ class _Head:
     def filled(self, number: float) -> Value:
         return self.k.constant(self.tile.element.times(self.lanes), number)
 
+    def variables(self, number: float) -> dict[int, Variable]:
+        """One for each vector of a block of queries."""
+        return {column: self.k.variable(self.filled(number)) for column in self.columns}
+
     def clear(self, array: Pointer, count: Int) -> None:
         with self.k.loop(0, count, self.lanes) as at:
             (array + at).store(self.filled(0))
 
 
-_exp = pointwise.FUNCTIONS["exp"]
+_exp, _scale = pointwise.FUNCTIONS["exp"], pointwise.FUNCTIONS["scale"]
 
 
 def _emit_forward(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
-    blocks = ceil_div(p.queries, p.tile.columns)
-    head = _Head(k, p, task // blocks, scratch)
-    width, lanes, (d, e) = head.width, head.lanes, p.sizes
-    queries, keys, values = map(head.matrix, p.inputs[:3])
+    head = _Head(k, p, task // p.shares, scratch)
+    keys, values = head.keys_and_values()
+    with k.loop(task % p.shares * head.width, p.queries, p.shares * head.width) as first:
+        _emit_block(head, keys, values, first)
+
+
+def _emit_block(head: _Head, keys: _Matrix, values: _Matrix, first: Value) -> None:
+    """Attention for the block of queries from `first` on."""
+    k, p, width, lanes = head.k, head.p, head.width, head.lanes
+    (d, e), queries = p.sizes, head.matrix(p.inputs[0])
     output, peaks, reciprocals = map(head.matrix, p.outputs)
     packed, scores, sums, spare = head.arrays
-    first = task % blocks * width
     count = k.smaller(width, p.queries - first)
     seen = head.visible(first + count)
 
     head.copy(p.transpose, queries.from_row(first).start, queries.row_step, d, count, packed, width)
     head.multiply(keys, seen, d, packed, scores, width, 0)
-    largest = [k.variable(head.filled(-math.inf)) for _ in head.columns]
-    with k.loop(seen) as key:
-        for column, peak in zip(head.columns, largest, strict=True):
-            place = scores + (key * width + column)
-            score = head.score(place.load(lanes), first + column, key)
-            place.store(score)
-            peak.set(k.larger(score, peak.get()))
 
-    shifts = [k.select(peak.get().equals(-math.inf), 0.0, peak.get()) for peak in largest]
-    totals = [k.variable(head.filled(0)) for _ in head.columns]
+    def scale(key: Value, column: int) -> Value:
+        place = scores + (key * width + column)
+        place.store(score := head.score(place.load(lanes), first + column, key))
+        return score
+
+    largest = head.fold_scores((0, seen), scale, k.larger, -math.inf)
+    shifts = {at: k.select(peak.equals(-math.inf), 0.0, peak) for at, peak in largest.items()}
+
+    def exponentiate(key: Value, column: int) -> Value:
+        place = scores + (key * width + column)
+        power = _exp(place.load(lanes) - shifts[column])
+        place.store(head.dropper(first + column, key)(power))
+        return power
+
+    totals = head.variables(0)
     head.clear(sums, e * width)
     with k.loop(0, seen, MAX_DEPTH) as start:
         end = k.smaller(start + MAX_DEPTH, seen)
-        parts = [k.variable(head.filled(0)) for _ in head.columns]
-        with k.loop(start, end) as key:
-            for column, shift, part in zip(head.columns, shifts, parts, strict=True):
-                place = scores + (key * width + column)
-                power = _exp(place.load(lanes) - shift)
-                part.set(part.get() + power)
-                place.store(head.dropper(first + column, key)(power))
-        for total, part in zip(totals, parts, strict=True):
-            total.set(total.get() + part.get())
+        for column, part in head.fold_scores((start, end), exponentiate).items():
+            totals[column].set(totals[column].get() + part)
+        weights = scores + start * width
         head.multiply(
-            values.from_row(start).transposed,
-            e,
-            end - start,
-            scores + start * width,
-            sums,
-            width,
-            start,
+            values.from_row(start).transposed, e, end - start, weights, sums, width, start
         )
 
-    for column, shift, total in zip(head.columns, shifts, totals, strict=True):
+    for column, total in totals.items():
         reciprocal = k.select(total.get().equals(0.0), 0.0, 1.0 / total.get())
-        for result, value in ((peaks, shift), (reciprocals, reciprocal)):
+        for result, value in ((peaks, shifts[column]), (reciprocals, reciprocal)):
             result.from_row(first + column).start.store(value, head.present(first + column))
         with k.loop(e) as row:
             place = sums + (row * width + column)
@@ -300,7 +349,8 @@ def _emit_forward(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer
 def _emit_gradient(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
     head = _Head(k, p, task, scratch)
     width, lanes, (d, e) = head.width, head.lanes, p.sizes
-    queries, keys, values, grads, *per_row = map(head.matrix, p.inputs[:7])
+    queries, grads, *per_row = map(head.matrix, (p.inputs[0], *p.inputs[3:7]))
+    keys, values = head.keys_and_values()
     (
         query_columns,
         query_rows,
@@ -328,28 +378,25 @@ def _emit_gradient(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointe
             source = matrix.from_row(first).start
             head.copy(p.transpose, source, matrix.row_step, size, count, columns, width)
             head.copy(p.pack, source, matrix.row_step, count, size, rows, width)
-        numbers: Sequence[list[Value]] = [
-            [per_query(x, first + column) for x in per_row] for column in head.columns
-        ]
+        numbers = {at: [per_query(x, first + at) for x in per_row] for at in head.columns}
         head.clear(of_queries, d * width)
-        # Whole tiles of keys, since the rows that fill up a tile are added to later keys' sums.
-        seen = k.smaller(ceil_div(head.visible(first + count), p.tile.rows) * p.tile.rows, p.keys)
+        # An even number of keys, since a tile's extra row would be added to the next key's sums.
+        seen = k.smaller(head.visible(first + count) + 1 & -2, p.keys)
         with k.loop(0, seen, _KEY_BLOCK) as start:
             length = k.smaller(_KEY_BLOCK, seen - start)
             head.multiply(keys.from_row(start), length, d, query_columns, weights, width, 0)
             head.multiply(values.from_row(start), length, e, grad_columns, of_scores, width, 0)
-            with k.loop(length) as row:
-                for column, (expected, peak, reciprocal) in zip(head.columns, numbers, strict=True):
-                    at, place = (first + column, start + row), row * width + column
-                    weight = (
-                        _exp(head.score((weights + place).load(lanes), *at) - peak) * reciprocal
-                    )
-                    drop = head.dropper(*at)
-                    surprise = drop((of_scores + place).load(lanes)) - expected
-                    (weights + place).store(drop(weight))
-                    (of_scores + place).store(
-                        pointwise.FUNCTIONS["scale"](weight, surprise) * head.settings.scale
-                    )
+
+            def differentiate(row: Value, column: int) -> Value:
+                at, place = (first + column, start + row), row * width + column
+                (expected, peak, reciprocal), drop = numbers[column], head.dropper(*at)
+                weight = _exp(head.score((weights + place).load(lanes), *at) - peak) * reciprocal
+                surprise = drop((of_scores + place).load(lanes)) - expected
+                (weights + place).store(drop(weight))
+                (of_scores + place).store(_scale(weight, surprise) * head.settings.scale)
+                return weight
+
+            head.fold_scores((0, length), differentiate)
             head.multiply(
                 keys.from_row(start).transposed, d, length, of_scores, of_queries, width, 1
             )

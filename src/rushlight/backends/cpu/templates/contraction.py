@@ -95,6 +95,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     sweeps = [n / machine.lanes for n in (columns, min(block.columns, columns))]
     last_rows = (rows - 1) % block.rows + 1
     short, prefetches = tile.shortened(last_rows), product.is_in_panels
+    tallest = min(rows, block.rows)
     variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
     parameters = Parameters(
         Fixed(kernel.body),
@@ -114,10 +115,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         block.runs,
         block.length,
         Sizes(tile.rows, tile.columns),
-        tuple(
-            _used(x, min(rows, block.rows), columns).routine(prefetches=prefetches)
-            for x in variants
-        ),
+        tuple(_used(x, tallest, columns).routine(prefetches=prefetches) for x in variants),
         (left_packing,) * block.packs_left,
         (right_packing,) * block.packs_right,
         (ceil_div(size * tile.columns, strip_count),) * prefetches,

@@ -17,7 +17,7 @@ from rushlight.backends.cpu.machine import Machine
 MAX_ROWS = 10
 LINE_BYTES = 64
 # Packing asks for its source this many rows before it needs it.
-_ROWS_AHEAD = 4
+ROWS_AHEAD = 4
 
 
 class Tile(NamedTuple):
@@ -143,13 +143,13 @@ def _emit_pack(k: KernelBuilder, element: Type, lanes: int, vectors: int) -> Non
         written = Pointer(panels, element) + (first * depth + row * width)
         for at in range(0, width, lanes):
             if at * element.bits % (8 * LINE_BYTES) == 0:
-                (read + (step * _ROWS_AHEAD + at)).prefetch()
+                (read + (step * ROWS_AHEAD + at)).prefetch()
             mask = None if is_whole else k.lanes_below(columns - first - at, lanes)
             (written + at).store((read + at).load(lanes, mask))
 
     # A few rows at a time, so that neither the reads nor the writes are scattered line by line.
-    with k.loop(0, depth, _ROWS_AHEAD) as top:
-        bottom = k.smaller(top + _ROWS_AHEAD, depth)
+    with k.loop(0, depth, ROWS_AHEAD) as top:
+        bottom = k.smaller(top + ROWS_AHEAD, depth)
         with k.loop(0, whole, width) as first, k.loop(top, bottom) as row:
             copy(row, first, is_whole=True)
         with k.when(whole < columns), k.loop(top, bottom) as row:
@@ -168,7 +168,7 @@ def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
         written = k.variable((Pointer(strips, element) + column * height).address)
         with k.loop(0, rows, height) as first:
             place, mask = Pointer(written.get(), element), k.lanes_below(rows - first, lanes)
-            (read + (step * 4 * _ROWS_AHEAD + first)).prefetch()
+            (read + (step * 4 * ROWS_AHEAD + first)).prefetch()
             place.store((read + first).load(lanes, mask))
             written.set((place + pitch).address)
 
