@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from rushlight.graph.batching import PartlyBatched, batch_function
+from rushlight.graph.errors import GradientError
 from rushlight.graph.functions import Composite, Graph
 from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting
-from rushlight.graph.node import LIVE, Node
+from rushlight.graph.node import LIVE, Node, ancestors
 from rushlight.graph.pointwise import conjugate
 from rushlight.graph.primitive import (
     Gradients,
@@ -52,6 +54,13 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=Uninterned):
 
     def results(self, *inputs: Node) -> tuple[Node, ...]:
         return self._with_histories(unbundle(self(*inputs)))
+
+    @cached_property
+    def leading_results(self) -> set[int]:
+        """The results that others are computed from. Gradients for those others bypass them."""
+        inner = ancestors(self.graph.outputs, lambda node: node.history is LIVE)
+        read = {x for node in inner for x in node.inputs if x.history is LIVE}
+        return {position for position, y in enumerate(self.graph.outputs) if y in read}
 
     def _with_histories(self, results: tuple[Node, ...]) -> tuple[Node, ...]:
         for position, history in self._ended:
@@ -113,6 +122,18 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=Uninterned):
             copies[node] = copy
         arguments = (*self.graph.arguments, *stand_ins, *seeds)
         return Graph(arguments, tuple([copies[share] for share in backward.outputs]))
+
+
+def require_whole_gradient(node: Node) -> None:
+    """Raise if `node` is a result of a call, and gets only a part of its gradient for that."""
+    if isinstance(node.op, Pick) and node.inputs:
+        call = node.inputs[0].op
+        if isinstance(call, Call) and node.op.index in call.leading_results:
+            raise GradientError(
+                f"this result of {call.name} leads to its other results, but compile and "
+                "checkpoint hide that part of its gradient",
+                hint="Split the function in two at this tensor, or leave it unwrapped.",
+            )
 
 
 def _identity(node: Node) -> object:
