@@ -1,0 +1,114 @@
+"""Operators that make a tensor from a shape or from a few numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rushlight.array import api as rl
+from rushlight.array import random
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType, widened
+from rushlight.graph.shapes import normalize_axis
+from rushlight.nn import functional as F
+from rushlight.onnx.registry import operator
+from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of
+
+
+@operator("Shape", folds=False)
+def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Known:
+    return Known(np.array(x.shape[start:end], np.int64))
+
+
+@operator("Size", folds=False)
+def size_of(x: Array) -> Known:
+    return Known(np.array(math.prod(x.shape), np.int64))
+
+
+@operator("Identity", folds=False)
+def identity(x: Value) -> Value:
+    return x
+
+
+@operator("ConstantOfShape")
+def filled(shape: list[int], *, value: Known | None = None, device: str) -> Tensor:
+    if value is None:
+        return rl.zeros(tuple(shape), device=device)
+    return rl.full(tuple(shape), as_number(value.tolist()), dtype=dtype_of(value), device=device)
+
+
+@operator("Range")
+def counted(
+    start: Array, limit: Array, delta: Array, *, stash_type: int = 1, device: str
+) -> Tensor:
+    first, end, step = (as_number(x.tolist()) for x in (start, limit, delta))
+    dtype = dtype_of(start)
+    if dtype.is_float:
+        # The count is that of the operands' own precision, where 0.3 / 0.1 may be exactly 3.
+        number = widened(dtype).numpy.type
+        count = math.ceil((number(end) - number(first)) / number(step))
+    else:
+        count = len(range(first, end, step))
+    return (rl.arange(max(count, 0), dtype=widened(dtype), device=device) * step + first).astype(
+        dtype
+    )
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: DType | None = None, k: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return rl.eye(rows, columns, k=k, dtype=dtype or x.dtype, device=x.device)
+
+
+@operator("OneHot", frozen=(2,))
+def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, axis = int(as_number(depth)), normalize_axis("OneHot", axis, indices.ndim + 1)
+    places = rl.expand_dims(indices.astype(rl.int64), axis)
+    classes = rl.arange(count, device=indices.device).reshape((count, *[1] * (indices.ndim - axis)))
+    return rl.where((places == classes) | (places == classes - count), values[1], values[0])
+
+
+# A `seed` promises the numbers of another generator, so it is refused wherever it would matter.
+
+
+@operator("RandomNormal", folds=False)
+def normal(
+    *,
+    shape: list[int],
+    dtype: DType = rl.float32,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    device: str,
+) -> Tensor:
+    return random.normal(mean, scale, tuple(shape), dtype=dtype, device=device)
+
+
+@operator("RandomNormalLike", folds=False)
+def normal_like(
+    x: Tensor, *, dtype: DType | None = None, mean: float = 0.0, scale: float = 1.0
+) -> Tensor:
+    return random.normal(mean, scale, x.shape, dtype=dtype or x.dtype, device=x.device)
+
+
+@operator("RandomUniform", folds=False)
+def uniform(
+    *, shape: list[int], dtype: DType = rl.float32, low: float = 0.0, high: float = 1.0, device: str
+) -> Tensor:
+    return random.uniform(low, high, tuple(shape), dtype=dtype, device=device)
+
+
+@operator("RandomUniformLike", folds=False)
+def uniform_like(
+    x: Tensor, *, dtype: DType | None = None, low: float = 0.0, high: float = 1.0
+) -> Tensor:
+    return random.uniform(low, high, x.shape, dtype=dtype or x.dtype, device=x.device)
+
+
+@operator("Dropout", folds=False)
+def dropout(x: Tensor, ratio: Any = None, training_mode: Any = False) -> tuple[Tensor, Tensor]:
+    if not as_number(training_mode):
+        return x, rl.ones_like(x, dtype=rl.bool)
+    scales = F.dropout(rl.ones_like(x), 0.5 if ratio is None else as_number(ratio))
+    return x * scales, scales != 0

@@ -1,0 +1,95 @@
+"""Operators that pick or place elements by index."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, Literal
+
+from rushlight.array import api as rl
+from rushlight.array.bounds import check_indices
+from rushlight.array.tensor import Tensor
+from rushlight.graph.errors import ShapeError
+from rushlight.graph.shapes import normalize_axis
+from rushlight.onnx.registry import operator
+from rushlight.onnx.values import Array, Known, as_number, as_tensor
+
+
+@operator("Gather")
+def gather(x: Tensor, indices: Array, *, axis: int = 0) -> Tensor:
+    if isinstance(indices, Known) and not indices.shape:
+        # A view, which needs neither a kernel nor a check at run time.
+        return x[(*[slice(None)] * normalize_axis("Gather", axis, x.ndim), indices.tolist(), ...)]
+    return rl.take(x, as_tensor(indices, x.device), axis=axis)
+
+
+@operator("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    reached = [slice(length) for length in indices.shape]
+    reached[axis] = slice(None)
+    return rl.take_along_axis(x[tuple(reached)], indices, axis=axis)
+
+
+def _flat_positions(indices: Tensor, lengths: tuple[int, ...]) -> Tensor:
+    """`(..., k) -> (...)`: coordinates in `k` axes of `lengths`, as positions in their product."""
+    if len(lengths) != indices.shape[-1]:
+        raise ShapeError(
+            f"indices of shape {indices.shape} have too many coordinates for {lengths}"
+        )
+    positions = rl.zeros(indices.shape[:-1], dtype=rl.int64, device=indices.device)
+    for axis, length in enumerate(lengths):
+        index = check_indices(indices[..., axis], -length, length, f"an axis of length {length}")
+        positions = positions * length + rl.where(index < 0, index + length, index)
+    return positions
+
+
+@operator("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    end = batch_dims + indices.shape[-1]
+    batches, lengths, rest = prod(x.shape[:batch_dims]), x.shape[batch_dims:end], x.shape[end:]
+    positions = _flat_positions(indices, lengths)
+    table = x.reshape((batches, prod(lengths), prod(rest)))
+    rows = positions.reshape((batches, prod(positions.shape[batch_dims:]), 1))
+    return rl.take_along_axis(table, rows, axis=1).reshape((*positions.shape, *rest))
+
+
+@operator("ScatterElements")
+def scatter_elements(
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: Literal["none", "add"] = "none",
+) -> Tensor:
+    return (rl.scatter_add if reduction == "add" else rl.scatter)(x, axis, indices, updates)
+
+
+@operator("ScatterND")
+def scatter_nd(
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Literal["none", "add"] = "none"
+) -> Tensor:
+    lengths, width = x.shape[: indices.shape[-1]], prod(x.shape[indices.shape[-1] :])
+    positions = _flat_positions(indices, lengths)
+    rows = rl.broadcast_to(positions.reshape((positions.size, 1)), (positions.size, width))
+    table = x.reshape((prod(lengths), width))
+    table = scatter_elements(table, rows, updates.reshape(rows.shape), reduction=reduction)
+    return table.reshape(x.shape)
+
+
+@operator("NonZero")
+def nonzero(x: Tensor) -> Tensor:
+    return rl.argwhere(x).mT
+
+
+@operator("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return rl.take(x, rl.nonzero(condition)[0], axis=axis)
+
+
+@operator("TopK")
+def top_k(
+    x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    """Sorted results also serve where any order would do."""
+    values, indices = rl.topk(x, as_number(k), axis, bool(largest))
+    return values, indices

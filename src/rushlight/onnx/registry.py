@@ -1,0 +1,98 @@
+"""The operators by name. Each is a function whose signature says what it supports.
+
+Inputs come by position, and arrive as their annotation says: a `Tensor`, an `Array` or `Value` as
+it is, and otherwise as Python numbers. Attributes come by name, in snake case. One that the
+function does not name, or whose value is outside its `Literal`, is refused when a model is loaded.
+A function may also ask for `device` and `output_count`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from rushlight.array.tensor import Tensor
+from rushlight.onnx.values import Known
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OLDEST_OPSET = 11
+# A later revision of an operator may mean something else, so it is refused until someone checks.
+NEWEST_OPSET = 29
+
+
+class Takes(Enum):
+    """The form in which an operator wants an input."""
+
+    TENSOR = auto()
+    NUMBERS = auto()
+    ANYTHING = auto()
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    since: int
+    function: Callable[..., Any]
+    # Whether equal inputs give equal results, so that known inputs give known ones.
+    folds: bool
+    # The positions of floating inputs that training must leave alone.
+    frozen: tuple[int, ...]
+    # How many of the operator's outputs it computes, if not all.
+    most_outputs: int | None
+    # Given a node's attributes, it names a combination of them that is not supported.
+    objection: Callable[[Mapping[str, Any]], str | None] | None
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        """The type of each parameter."""
+        hints = get_type_hints(self.function)
+        return {name: hints[name] for name in inspect.signature(self.function).parameters}
+
+    @cached_property
+    def _inputs(self) -> list[Takes]:
+        found = []
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind is not parameter.KEYWORD_ONLY:
+                options = (self.hints[name], *get_args(self.hints[name]))
+                takes = Takes.TENSOR if Tensor in options else Takes.NUMBERS
+                found.append(Takes.ANYTHING if Known in options else takes)
+        return found
+
+    def takes(self, position: int) -> Takes:
+        return self._inputs[min(position, len(self._inputs) - 1)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self.name, self.since)
+
+
+OPERATORS: dict[str, list[Operator]] = {}
+
+
+def operator(
+    name: str,
+    *,
+    since: int = OLDEST_OPSET,
+    folds: bool = True,
+    frozen: tuple[int, ...] = (),
+    most_outputs: int | None = None,
+    objection: Callable[[Mapping[str, Any]], str | None] | None = None,
+) -> Callable[[Function], Function]:
+    """Register a function as the operator `name`, from the opset `since` on."""
+
+    def register(function: Function) -> Function:
+        entry = Operator(name, since, function, folds, frozen, most_outputs, objection)
+        OPERATORS.setdefault(name, []).append(entry)
+        return function
+
+    return register
+
+
+def find(name: str, opset: int) -> Operator | None:
+    """The revision of an operator that holds in `opset`."""
+    revisions = [entry for entry in OPERATORS.get(name, ()) if entry.since <= opset]
+    return max(revisions, key=lambda entry: entry.since, default=None)

@@ -1,0 +1,79 @@
+"""What flows along the edges of an ONNX graph.
+
+ONNX computes shapes with ordinary operators. Those values are kept on the host, where they can be
+read even inside a trace, and become tensors only if they meet one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from rushlight.array.tensor import Tensor
+from rushlight.graph.dtypes import DType, as_dtype
+from rushlight.graph.modes import active_trace, setting
+from rushlight.io.reading import handed_over
+from rushlight.runtime.pending import deferred
+
+# Up to this many elements, work on known values is done on the host. Shapes, pads and lists of
+# lengths fit easily; masks and tables are better left to a kernel.
+SMALL = 256
+# Known values are computed where nothing has to be compiled.
+HOST = "reference"
+
+
+class Known:
+    """An array that depends only on constants and on the shapes of the inputs."""
+
+    __slots__ = ("_tensors", "array", "key", "shape")
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array, self.shape = array, array.shape
+        # Equal for equal values. A large one has none.
+        self.key = (array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else None
+        self._tensors: dict[str, Tensor] = {}
+
+    def on(self, device: str) -> Tensor:
+        if device not in self._tensors:
+            with untraced():
+                self._tensors[device] = handed_over(self.array, device)
+        return self._tensors[device]
+
+    def tolist(self) -> Any:
+        return self.array.tolist()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Known, (self.array,)
+
+
+Array: TypeAlias = Tensor | Known
+# Besides arrays, there are sequences, and optional values that are absent.
+Value: TypeAlias = Array | list[Any] | None
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """A context for work on constants, which runs now even inside a trace."""
+    with setting(active_trace, None), deferred():
+        yield
+
+
+def as_tensor(value: Value, device: str) -> Any:
+    """`value` with a tensor in the place of each known array."""
+    if isinstance(value, list):
+        return [as_tensor(item, device) for item in value]
+    return value.on(device) if isinstance(value, Known) else value
+
+
+def dtype_of(value: Array) -> DType:
+    return as_dtype(value.array.dtype) if isinstance(value, Known) else value.dtype
+
+
+def as_number(value: Any) -> Any:
+    """The one number in what `tolist` gave. Exporters often write a scalar with shape `(1,)`."""
+    while isinstance(value, list):
+        (value,) = value
+    return value

@@ -1,0 +1,168 @@
+"""What a loaded model does: running, compiling and training."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rushlight as rl
+from tests.onnx.models import build, saved
+
+# Flattens by shape arithmetic, as exporters write it, and ends in a branch on a length.
+NETWORK = """
+(float[batch, length, 2] x, float[batch] shift) => (float[batch, n] y, int64 count) {
+    h = MatMul(x, "layer.weight")
+    normal = BatchNormalization(h, gain, gain, "bn.mean", gain)
+    shape = Shape(normal)
+    zero = Constant <value_int = 0> ()
+    three = Constant <value_int = 3> ()
+    rows = Gather(shape, zero)
+    count = Size(normal)
+    columns = Div(count, rows)
+    a = Unsqueeze(rows, front)
+    b = Unsqueeze(columns, front)
+    target = Concat <axis = 0> (a, b)
+    flat = Reshape(normal, target)
+    few = Less(rows, three)
+    column = Unsqueeze(shift, back)
+    y = If(few) <
+        then_branch = t () => (float[] u) { u = Add(flat, column) },
+        else_branch = e () => (float[] v) { v = Mul(flat, half) }
+    >
+}
+"""
+WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda *args, **weights: rl.onnx.load(saved(build(*args, **weights), tmp_path / "m"))
+
+
+@pytest.fixture
+def network(load, device):
+    weights = {"layer.weight": WEIGHT, "gain": np.float32([1, 1]), "bn.mean": np.float32([1, 2])}
+    return load(NETWORK, front=[0], back=[-1], half=np.float32(0.5), **weights)
+
+
+def expected(x, shift):
+    flat = ((x @ WEIGHT - [[1], [2]]) / np.sqrt(1 + 1e-5) + 1).reshape(len(x), -1)
+    return flat + shift[:, None] if len(x) < 3 else flat / 2
+
+
+def sample(rng, batch):
+    return rng.normal(size=(batch, 2, 2)).astype(np.float32), np.ones(batch, np.float32)
+
+
+def test_runs_and_compiles_for_any_batch(network, rng):
+    compiled = rl.compile(network)
+    for batch in (2, 4, 2, 4):
+        x, shift = sample(rng, batch)
+        for y, count in (compiled(rl.tensor(x), rl.tensor(shift)), network(shift=shift, x=x)):
+            assert_allclose(y.numpy(), expected(x, shift), 1e-5, 1e-6)
+            assert count.item() == batch * 6
+    assert len(compiled.traces) == 2
+
+
+def test_weights_keep_their_names_and_only_real_ones_train(network):
+    assert set(network.state_dict()) == {"layer.weight", "gain", "bn.mean"}
+    assert [name for name, _ in network.named_parameters()] == ["layer.weight"]
+    assert (network.input_names, network.output_names) == (("x", "shift"), ("y", "count"))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fine_tunes(network, compiled, rng):
+    x, shift = sample(rng, 2)
+    optimizer = rl.optim.SGD(network.parameters(), lr=0.1)
+
+    def step(x, shift):
+        optimizer.zero_grad()
+        network(x, shift)[0].sum().backward()
+        optimizer.step()
+
+    run = rl.compile(step) if compiled else step
+    for _ in range(3):
+        run(rl.tensor(x), rl.tensor(shift))
+    grad = x.sum(axis=(0, 1))[:, None] / np.sqrt(1 + 1e-5)
+    assert_allclose(network.layer.weight.numpy(), WEIGHT - 0.3 * grad, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_its_own_weights(network, clone, rng):
+    x, shift = sample(rng, 2)
+    network(x, shift)
+    twin = clone(network)
+    network.state_dict()["layer.weight"][...] = 0
+    assert_allclose(twin(x, shift)[0].numpy(), expected(x, shift), 1e-5, 1e-6)
+
+
+def test_moves_to_another_device(network, rng):
+    x, shift = sample(rng, 2)
+    y, _ = network.to("reference")(x, shift)
+    assert y.device == "reference"
+    assert_allclose(y.numpy(), expected(x, shift), 1e-5, 1e-6)
+    with pytest.raises(TypeError, match="dtypes"):
+        network.to(rl.float16)
+
+
+def test_wrong_inputs_are_named(network, rng):
+    x, shift = sample(rng, 2)
+    with pytest.raises(TypeError, match=r"\['x', 'shift'\]"):
+        network(x, offset=shift)
+    with pytest.raises(TypeError, match="'x' must be float32, not float64"):
+        network(x.astype(np.float64), shift)
+    with pytest.raises(ValueError, match=r"'x' must have the shape \('batch', 'length', 2\)"):
+        network(x[..., :1], shift)
+    with pytest.raises(ValueError) as caught:
+        network(x[:, :1], shift)
+    assert "'normal' (BatchNormalization)" in caught.value.__notes__[0]
+
+
+def test_scales_are_settings_and_awkward_names_still_load(load, device):
+    text = """(float[2] x) => (float[4] y) {
+        doubled = Mul(scales, two)
+        wide = Resize(x, , doubled)
+        y = Sum(wide, train, "train.x", "a..b")
+    }"""
+    ones = {name: np.ones(4, np.float32) for name in ("train", "train.x", "a..b")}
+    model = load(text, scales=np.float32([1]), two=np.float32([2]), **ones)
+    assert len(list(model.train().parameters())) == 3
+    assert rl.compile(model)(rl.tensor([1.0, 2.0])).tolist() == [4, 4, 5, 5]
+
+
+def test_outputs_share_no_writes(load, device):
+    text = """(float[2] x) => (float[2] a, float[2] b, int64[1] c) {
+        a = Identity(x)
+        b = Identity(w)
+        c = Constant <value_ints = [7]> ()
+    }"""
+    model, x = load(text, w=np.float32([1, 2])), rl.ones(2)
+    for output in model(x):
+        output[...] = 0
+    assert [output.tolist() for output in model(x)] == [[1, 1], [1, 2], [7]]
+
+
+def test_local_functions_and_old_softmax(load, rng):
+    text = """(float[2, 2, 3] x) => (float[2, 2, 3] y) { y = local.Shares(x) }
+    <domain: "local", opset_import: ["" : 11]> Shares (a) => (b) { b = Softmax(a) }"""
+    x = rng.normal(size=(2, 2, 3)).astype(np.float32)
+    wanted = np.exp(x) / np.exp(x).sum(axis=(1, 2), keepdims=True)
+    assert_allclose(load(text, 11)(x).numpy(), wanted, 1e-5)
+
+
+def test_log_softmax_has_the_right_gradient_at_a_tie(load, device):
+    model = load("(double[3] x) => (double[3] y) { y = LogSoftmax(x) }")
+    x = rl.tensor(np.array([1.0, 1.0, -1.0]), requires_grad=True)
+    model(x)[0].backward()
+    assert_allclose(x.grad.numpy(), [1, 0, 0] - np.exp(x.numpy()) / np.exp(x.numpy()).sum())
+
+
+def test_an_index_out_of_range_raises_also_when_compiled(load, device):
+    model = load("(int64[n] i) => (float[n, 3] y) { y = Gather(table, i) }", table=WEIGHT)
+    compiled = rl.compile(model)
+    assert_array_equal(compiled(rl.tensor([-1])).numpy(), WEIGHT[[-1]])
+    for run in (model, compiled):
+        with pytest.raises(IndexError):
+            run(rl.tensor([2]))
