@@ -49,8 +49,9 @@ class QuantizedWeight(Module):
         """The whole matrix in floats, or those of its `rows`."""
         parts = [x for x in (self.values, self.scale, self.zero_point) if x is not None]
         if rows is not None:
-            parts = [F.embedding(rows, x.flatten(1)) for x in parts]
-            parts = [x.reshape(*rows.shape, *self.scale.shape[1:2], -1) for x in parts]
+            parts = [
+                F.embedding(rows, x.flatten(1)).reshape(*rows.shape, *x.shape[1:]) for x in parts
+            ]
         return _dequantized(*parts).flatten(-2)[..., : self.width]
 
 

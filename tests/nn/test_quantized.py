@@ -1,0 +1,126 @@
+"""`nn.quantize`: what the layers compute, what they read, and what stays as it was."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rushlight as rl
+from rushlight import nn
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.mix, self.head = nn.Embedding(11, 40), nn.Linear(40, 40), nn.Linear(40, 11)
+        self.head.weight = self.words.weight
+
+    def forward(self, tokens):
+        return self.head(self.mix(self.words(tokens)))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    rl.random.seed(0)
+
+
+@pytest.mark.parametrize("lead", [(), (1, 3), (2, 5), (0,)], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"group_size": None, "symmetric": False}], ids=["default", "affine rows"]
+)
+def test_a_linear_layer_multiplies_by_its_rounded_weights(lead, options, device, rng):
+    layer = nn.Linear(70, 9)
+    original, bias = layer.weight.numpy(), layer.bias.numpy()
+    assert nn.quantize(layer, **options) is layer
+    weight = layer.weight.numpy().astype(float)
+    assert 0 < abs(weight - original).max() <= abs(original).max() / 253
+
+    x = rl.tensor(rng.normal(size=(*lead, 70)), dtype=rl.float32, requires_grad=True)
+    y = layer(x)
+    y.sum().backward()
+    assert_allclose(y.detach().numpy(), x.detach().numpy() @ weight.T + bias, atol=1e-5)
+    assert_allclose(x.grad.numpy(), np.broadcast_to(weight.sum(axis=0), x.shape), atol=1e-5)
+    assert layer.bias.grad.tolist() == [np.prod(lead)] * 9
+
+
+@pytest.mark.parametrize("indices", [4, [[10, 0], [0, 3]], []], ids=str)
+def test_an_embedding_looks_up_its_rounded_rows(indices, device):
+    layer = nn.quantize(nn.Embedding(11, 40, padding_idx=3), symmetric=False)
+    indices, weight = np.array(indices, int), layer.weight.numpy()
+    assert_array_equal(layer(rl.tensor(indices)).numpy(), weight[indices], strict=True)
+    assert not weight[3].any()
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_few_rows_take_one_kernel_that_streams_through_int8(rows):
+    layer = nn.Linear(256, 512)
+    layer.load_state_dict({"weight": rl.random.normal(size=(256, 512)).T, "bias": layer.bias})
+    nn.quantize(layer)
+    with rl.no_grad():
+        plan = rl.explain(layer(rl.random.normal(size=(rows, 256)).materialize()))
+    assert len(plan.kernels) == 1
+    assert plan.peak_bytes == rows * 512 * 4
+    assert layer.int8.values.numpy().flags.c_contiguous
+
+
+def test_tied_weights_stay_tied_and_survive_a_file(device, tmp_path):
+    model, tokens = nn.quantize(Tied()), rl.tensor([1, 7])
+    assert model.head.int8 is model.words.int8
+    assert [name for name, _ in model.named_parameters()] == ["mix.bias", "head.bias"]
+    rl.save(model.state_dict(), tmp_path / "int8")
+    with nn.deferred_init():
+        fresh = nn.quantize(Tied())
+    assert not fresh.mix.int8.values.is_materialized
+    fresh.load_state_dict(rl.load(tmp_path / "int8"))
+
+    for other in (fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert other.head.int8 is other.words.int8
+        assert other(tokens).tolist() == model(tokens).tolist()
+
+
+def test_a_weight_tied_to_an_excluded_one_keeps_its_floats():
+    model = nn.quantize(Tied(), exclude=["head"])
+    assert model.words.weight is model.head.weight
+    assert "mix.int8.values" in model.state_dict()
+
+
+def test_hooks_and_compiled_calls_follow_the_change(device):
+    model, tokens = Tied().eval(), rl.tensor([5])
+    model.head.register_forward_hook(lambda module, args, output: -output)
+    compiled = rl.compile(model)
+    with rl.no_grad():
+        before = compiled(tokens).numpy()
+        nn.quantize(model)
+        after = compiled(tokens).numpy()
+        assert_allclose(after, model(tokens).numpy(), atol=1e-5)
+    assert 0 < abs(after - before).max() < abs(before).max() / 20
+    assert not any(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize("dtype", [rl.bfloat16, rl.float64], ids=str)
+def test_the_dtype_of_the_model_is_kept(dtype, device):
+    model, tokens = Tied().to(dtype), rl.tensor([5])
+    before = model(tokens).detach().numpy().astype(float)
+    after = nn.quantize(model)(tokens).detach()
+    assert after.dtype is dtype
+    assert_allclose(after.numpy().astype(float), before, atol=abs(before).max() / 20)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda model: nn.quantize(model), ValueError, "no Linear or Embedding"),
+        (lambda model: nn.quantize(rl.ones(2)), TypeError, "rl.quantize"),
+        (lambda model: nn.quantize(Tied(), group_size=0), ValueError, "at least 1"),
+        (lambda model: nn.quantize(Tied(), exclude=["tail"]), AttributeError, "tail"),
+        (lambda model: model.mix(rl.ones(64)), ValueError, "40"),
+        (lambda model: model.mix(rl.ones(40, dtype=rl.float64)), TypeError, "one dtype"),
+        (lambda model: model.words(rl.tensor([11])), IndexError, "11 embeddings"),
+        (lambda model: nn.init.zeros_(model.mix.weight), ValueError, "read-only"),
+    ],
+)
+def test_misuse_raises(call, error, message):
+    with pytest.raises(error, match=message):
+        call(nn.quantize(Tied()))
