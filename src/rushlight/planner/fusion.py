@@ -282,6 +282,8 @@ def _check_vector_axis(merged: Group, producer: Group, consumer: Group) -> None:
     walks = [leader.target] if isinstance(leader, Contraction) else leader.reads
     strides = [strides_under(merged.members[leader], access.strides) for access in walks]
     loops = [walk.index(1) for walk in sorted(strides, key=lambda walk: walk.count(0)) if 1 in walk]
+    if isinstance(leader, Fold):
+        loops = [loop for loop in loops if (loop in merged.inner) == leader.along]
     made = {block for stage in merged.members for block in stage.writes}
     strided = {
         access

@@ -7,15 +7,17 @@ from heapq import heapify, heappop, heappush
 
 from rushlight.planner.access import Block
 from rushlight.planner.fusion import Group
-from rushlight.planner.stages import Map
+from rushlight.planner.stages import Map, Ready
 
 
 def schedule(
     groups: Sequence[Group], overwritable: set[Block], results: set[Block]
 ) -> Iterator[Group]:
-    """The program's order, except that whatever might write in place waits as long as it can.
+    """The program's order, with two exceptions.
 
-    That lets the other readers of the old value go first, and puts off the point of no return.
+    Whatever might write in place waits as long as it can. That lets the other readers of the old
+    value go first, and puts off the point of no return. And what only prepares arguments for
+    another group runs right before it, so that its result is neither kept for long nor cold.
     """
 
     def may_overwrite(group: Group) -> bool:
@@ -26,14 +28,27 @@ def schedule(
         kept = (stage.target.block for stage in maps if stage.target.block in results)
         return any(stage.is_copy for stage in maps) or any(block.size in sizes for block in kept)
 
+    def only_prepares(group: Group) -> bool:
+        if group.producers or not group.consumers or may_overwrite(group):
+            return False
+        return not any(
+            isinstance(stage, Ready) or any(x.block in overwritable for x in stage.reads)
+            for stage in group.members
+        )
+
     def entry(group: Group) -> tuple[bool, int, Group]:
         return may_overwrite(group), group.position, group
 
-    waiting = {group: len(group.producers) for group in groups}
-    ready = [entry(group) for group in groups if not group.producers]
+    preparing = set(filter(only_prepares, groups))
+    waiting = {
+        group: len(group.producers.keys() - preparing) for group in groups if group not in preparing
+    }
+    ready = [entry(group) for group, count in waiting.items() if not count]
     heapify(ready)
     while ready:
         group = heappop(ready)[-1]
+        yield from (producer for producer in group.producers if producer in preparing)
+        preparing.difference_update(group.producers)
         yield group
         for consumer in group.consumers:
             waiting[consumer] -= 1

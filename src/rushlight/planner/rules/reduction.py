@@ -84,14 +84,14 @@ def reduced_in_bunches(
 ) -> Expression:
     """`reduced`, with a few terms combined in their own dtype before they join the total.
 
-    That divides the work on the wide total, and reads several streams of memory at once.
+    Across rows, that divides the work on the wide totals, and reads several streams of memory at
+    once. Along a row, kernels do the like by themselves.
     """
     inner = [axis for axis in natural_order(x, shape) if axis in axes and shape[axis] > 1]
-    if not inner or prod(shape) < _PIECE:
+    if not inner or prod(shape) < _PIECE or runs_along(x, shape, axes):
         return reduced(lowering, x, shape, axes, combine, dtype)
     cut = inner[0]
-    whole = lowering.target.lanes if runs_along(x, shape, (cut,)) else 1
-    fits = (n for n in (8, 4, 2) if shape[cut] % (n * whole) == 0 and n * (x.size + 1) <= MAX_TERMS)
+    fits = (n for n in (8, 4, 2) if shape[cut] % n == 0 and n * (x.size + 1) <= MAX_TERMS)
     bunch = next(fits, 1)
     shape = with_extent(shape, cut, shape[cut] // bunch)
     spread = moved(

@@ -39,18 +39,26 @@ def body_cycles(body: Body) -> float:
     return sum(2 if step.op in ("load", *WRITES) else step_cost(step) / 2 for step in body)
 
 
-def unrolling(
-    body: Body, operands: Sequence[Operand], axis: int, vectors: Sequence[float], cycles: float
-) -> int:
-    """How many vectors to work on at a time, in sweeps that are `vectors` long."""
-    is_dense = all(isinstance(x.strides[axis], Fixed) and not x.indexed for x in operands)
-    cost = sum(step_cost(step) for step in body if not step.per_row)
-    for count, most in _UNROLLED:
-        # What is left over goes a vector at a time, under a mask.
-        fits = all(n >= count and (n % count < 1 or n >= 16 * count) for n in vectors)
-        if is_dense and cycles >= _UNROLLED_FROM and cost <= most and fits:
-            return count
-    return 1
+class Unrolling(NamedTuple):
+    """How many `vectors` a loop works on at a time, and what is known of its length."""
+
+    vectors: int = 1
+    has_remainder: bool = True
+    is_one_turn: bool = False
+
+    @classmethod
+    def best_for(
+        cls, body: Body, operands: Sequence[Operand], axis: int, lengths: list[float], cycles: float
+    ) -> Unrolling:
+        """`lengths` are those of the sweeps, in vectors."""
+        is_dense = all(isinstance(x.strides[axis], Fixed) and not x.indexed for x in operands)
+        cost = sum(step_cost(step) for step in body if not step.per_row)
+        for count, most in _UNROLLED:
+            # What is left over goes a vector at a time, under a mask.
+            fits = all(n >= count and (n % count < 1 or n >= 16 * count) for n in lengths)
+            if is_dense and cycles >= _UNROLLED_FROM and cost <= most and fits:
+                return cls(count, any(n % count for n in lengths), set(lengths) == {count})
+        return cls()
 
 
 class Turn(NamedTuple):
@@ -78,7 +86,7 @@ class BodyEmitter:
         operands: Sequence[Operand],
         axis: int,
         lanes: int,
-        unrolling: int,
+        unrolling: Unrolling,
     ) -> None:
         self.k, self.body, self.lanes, self._unrolling = k, body, lanes, unrolling
         self._operands, self._axis = operands, axis
@@ -129,13 +137,20 @@ class BodyEmitter:
             self.evaluate(varying, values, point, lanes, mask)
             return Turn(values, position, mask)
 
-        start, stop = k.alike(*span)
-        if self._unrolling > 1:
-            width = self._unrolling * lanes
-            rest = stop - (stop - start & width - 1)
+        def turns_from(first: Value) -> None:
+            turns = [partial(turn, first + ahead, None) for ahead in range(0, width, lanes)]
+            finish(k.side_by_side(turns))
+
+        (start, stop), width = k.alike(*span), self._unrolling.vectors * lanes
+        if self._unrolling.is_one_turn:
+            turns_from(start)
+            return
+        if width > lanes:
+            rest = stop - (stop - start & width - 1) if self._unrolling.has_remainder else stop
             with k.loop(start, rest, width) as first:
-                turns = [partial(turn, first + ahead, None) for ahead in range(0, width, lanes)]
-                finish(k.side_by_side(turns))
+                turns_from(first)
+            if rest is stop:
+                return
             start, always_masked = rest, True
         else:
             is_dense = all(self._is_fixed(operand, 0, 1) for operand in self._operands)

@@ -18,7 +18,7 @@ from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.blocking import blocking
-from rushlight.backends.cpu.templates.body import BodyEmitter, unrolling
+from rushlight.backends.cpu.templates.body import BodyEmitter, Unrolling
 from rushlight.backends.cpu.templates.tile import LINE_BYTES, MAX_ROWS, Tile
 from rushlight.planner.access import POSITIONS
 from rushlight.planner.kernels import WRITES, ContractionKernel
@@ -100,7 +100,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     parameters = Parameters(
         Fixed(kernel.body),
         operands,
-        Fixed(unrolling(kernel.body, operands, axis, sweeps, block.cycles)),
+        Fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
         Fixed(_streams(kernel) if depth >= _PREFETCHING_DEPTH else ()),
         Fixed(_is_direct(kernel) and columns % tile.lanes == 0),
         Operand.of(product.left),

@@ -19,11 +19,11 @@ from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.body import (
     BodyEmitter,
     Turn,
+    Unrolling,
     Values,
     body_cycles,
     literal,
     step_cost,
-    unrolling,
 )
 from rushlight.graph.dtypes import INTEGER_RANGES, float32, float64
 from rushlight.planner.kernels import WRITES, Body, Instruction, LoopKernel
@@ -76,11 +76,11 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
         length = columns_per_task = min(columns_per_task, _TOTALS) if arrays else columns_per_task
     array_bytes = round_up(8 * (length + machine.lanes), 64) if arrays else 0
     operands = tuple(Operand.of(access, axis) for access in accesses)
-    together = unrolling(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
+    unrolling = Unrolling.best_for(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
     parameters = Parameters(
         Fixed(body),
         operands,
-        Fixed(together if lanes > 1 else 1),
+        Fixed(unrolling if lanes > 1 else Unrolling()),
         rows,
         row_count,
         rows_per_task,
