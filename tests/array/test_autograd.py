@@ -192,6 +192,39 @@ def test_a_frozen_leaf_gets_no_gradient(device):
     assert a.grad is None and b.grad.tolist() == [2]
 
 
+def test_no_grad_holds_in_a_generator_and_not_between_its_items():
+    @rl.no_grad()
+    def modes():
+        try:
+            sent = yield rl.is_grad_enabled()
+            yield sent
+        finally:
+            closed.append(rl.is_grad_enabled())
+
+    closed, items = [], modes()
+    assert (next(items), rl.is_grad_enabled(), items.send(5)) == (False, True, 5)
+    items.close()
+    assert closed == [False] and list(modes()) == [False, None] and rl.is_grad_enabled()
+
+
+def test_set_grad_enabled_is_a_statement_a_context_and_a_decorator():
+    with rl.enable_grad():
+        rl.set_grad_enabled(False)
+        assert not rl.is_grad_enabled()
+    with rl.set_grad_enabled(False):
+        assert not rl.is_grad_enabled()
+    decorated = rl.set_grad_enabled(False)(rl.is_grad_enabled)
+    assert (rl.is_grad_enabled(), decorated(), rl.is_grad_enabled()) == (True, False, True)
+
+
+def test_what_is_no_tensor_or_hook_is_named():
+    x = rl.ones(1).requires_grad_()
+    with pytest.raises(TypeError, match="tensors or lists of them, and got a str"):
+        rl.autograd.grad(x * 2, {"x": x})
+    with pytest.raises(TypeError, match="must be a function, not int"):
+        x.register_hook(3)
+
+
 def test_no_grad_nests_decorates_and_is_per_thread():
     x, seen = leaf([1.0]), []
 

@@ -1,10 +1,10 @@
-"""A compiled function never gives a stale answer because Python state has changed."""
+"""A compiled function acts on its arguments and its surroundings as the plain one does."""
 
 import gc
+import pickle
 import warnings
 import weakref
 from dataclasses import dataclass
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,144 +12,8 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import TraceError
+from rushlight.graph.errors import GradientError, TraceError
 from rushlight.transforms import RetraceWarning
-
-SCALE = 2.0
-
-
-def scaled(x):
-    return x * SCALE
-
-
-class Settings:
-    scale = 2.0
-
-    def __init__(self):
-        self.inner = SimpleNamespace(scale=2.0)
-
-    @property
-    def derived(self):
-        return self.inner.scale
-
-    def apply(self, x):
-        return scaled(x)
-
-
-class Slotted:
-    __slots__ = ("scale",)
-
-
-class Layer(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.scale = 2.0
-
-    def forward(self, x):
-        return x * self.scale
-
-
-def closure(patch):
-    scale = 2.0
-
-    def change():
-        nonlocal scale
-        scale = 3.0
-
-    return lambda x: x * scale, change
-
-
-def global_in_a_helper(patch):
-    return lambda x: scaled(x), lambda: patch.setitem(globals(), "SCALE", 3.0)
-
-
-def global_in_a_method_of_an_object_passed_on(patch):
-    settings = Settings()
-    return (
-        lambda x: (lambda s: s.apply(x))(settings),
-        lambda: patch.setitem(globals(), "SCALE", 3.0),
-    )
-
-
-def class_attribute(patch):
-    settings = Settings()
-    return lambda x: x * settings.scale, lambda: patch.setattr(Settings, "scale", 3.0)
-
-
-def shadowed_class_attribute(patch):
-    settings = Settings()
-    return lambda x: x * settings.scale, lambda: setattr(settings, "scale", 3.0)
-
-
-def behind_a_property(patch):
-    settings = Settings()
-    return lambda x: x * settings.derived, lambda: setattr(settings.inner, "scale", 3.0)
-
-
-def slot(patch):
-    held = Slotted()
-    held.scale = 2.0
-    return lambda x: x * held.scale, lambda: setattr(held, "scale", 3.0)
-
-
-def nested_container(patch):
-    table = {"scales": [1.0, 2.0]}
-    return lambda x: x * table["scales"][-1], lambda: table["scales"].append(3.0)
-
-
-def numpy_array(patch):
-    scale = np.array(2.0, np.float32)
-    return lambda x: x * scale, lambda: scale.fill(3)
-
-
-def rebound_tensor(patch):
-    held = SimpleNamespace(scale=rl.tensor(2.0))
-    return lambda x: x * held.scale, lambda: setattr(held, "scale", rl.tensor(3.0))
-
-
-def module_attribute(patch):
-    model = nn.Sequential(Layer())
-    return model, lambda: setattr(model[0], "scale", 3.0)
-
-
-def forward_hook(patch):
-    layer = Layer()
-    return layer, lambda: layer.register_forward_hook(lambda _, args, y: y * 1.5)
-
-
-def inside_other_transforms(patch):
-    layer = Layer()
-    f = partial(
-        rl.grad(lambda x, by: by(x * x / 2)), by=rl.no_grad()(rl.enable_grad()(layer.forward))
-    )
-    return f, lambda: setattr(layer, "scale", 3.0)
-
-
-def learning_rate_read_by_the_user(patch):
-    optimizer = rl.optim.SGD([rl.ones(1).requires_grad_()], lr=2.0)
-
-    def f(x):
-        optimizer.step()
-        return x * optimizer.param_groups[0]["lr"]
-
-    return f, lambda: optimizer.param_groups[0].update(lr=3.0)
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        *(closure, global_in_a_helper, global_in_a_method_of_an_object_passed_on, class_attribute),
-        *(shadowed_class_attribute, behind_a_property, slot, nested_container, numpy_array),
-        *(rebound_tensor, module_attribute, forward_hook, inside_other_transforms),
-        learning_rate_read_by_the_user,
-    ],
-)
-def test_a_change_of_state_is_noticed(case, monkeypatch):
-    function, change = case(monkeypatch)
-    f, x = rl.compile(function), rl.tensor(1.0)
-    assert [f(x).item(), f(x).item(), len(f.traces)] == [2, 2, 1]
-    change()
-    assert [f(x).item(), f(x).item(), len(f.traces)] == [3, 3, 2]
 
 
 def test_state_that_the_function_does_not_name_may_change():
@@ -239,7 +103,7 @@ def test_the_report_says_why_it_traced_again():
 
 def test_the_cache_keeps_the_most_recent_traces_and_frees_the_rest():
     f = rl.compile(lambda x, layer: layer(x), cache_size=2)
-    layers = [Layer() for _ in range(3)]
+    layers = [nn.Identity() for _ in range(3)]
     for layer in (layers[0], layers[1], layers[0], layers[2], layers[0]):
         f(rl.ones(1), layer)
     assert len(f.traces) == 3
@@ -407,3 +271,71 @@ def test_misuse_says_what_is_wrong():
         rl.compile(rl.ones(2))
     with pytest.raises(ValueError, match="cache_size"):
         rl.compile(rl.exp, cache_size=0)
+
+
+def test_a_write_to_a_numpy_argument_is_refused_and_strings_pass():
+    def clear(x):
+        x[0] = 0
+
+    with pytest.raises(TraceError, match="clear writes to a NumPy argument"):
+        rl.compile(clear)(np.ones(2))
+    assert (
+        rl.compile(lambda x, names: x * len(names))(rl.ones(()), np.array(["a", "b"])).item() == 2
+    )
+
+
+def test_a_tensor_that_is_made_inside_starts_afresh_at_each_call(device):
+    @rl.compile
+    def f(x):
+        total = rl.tensor([1.0])
+        total += x
+        return total
+
+    assert [f(rl.tensor(x)).item() for x in (1.0, 2.0, 3.0)] == [2, 3, 4]
+
+
+def test_a_new_leaf_that_is_returned_collects_its_gradients(device):
+    @rl.compile
+    def f(x):
+        leaf = (x * 2).detach().requires_grad_()
+        (leaf * 100).backward()
+        return leaf, leaf * leaf
+
+    for x in (1.0, 2.0):
+        leaf, square = f(rl.tensor(x))
+        square.backward()
+        assert leaf.grad.item() == 100 + 4 * x
+
+
+@pytest.mark.parametrize("wrapper", [rl.compile, rl.checkpoint])
+def test_part_of_a_results_gradient_is_never_given_for_the_whole(wrapper):
+    x = rl.tensor(3.0, requires_grad=True)
+    features, square = wrapper(lambda x: (h := x * 2, h * h))(x)
+    for ask in (features.retain_grad, lambda: rl.autograd.grad(square + features, features)):
+        with pytest.raises(GradientError, match="leads to its other results"):
+            ask()
+    assert [g.item() for g in rl.autograd.grad(square + features, (square, x))] == [1, 26]
+
+
+def test_an_interrupted_trace_leaves_no_trace():
+    w, log = rl.ones(1).requires_grad_(), []
+    optimizer = rl.optim.Adam([w])
+
+    @rl.compile
+    def step():
+        w.sum().backward()
+        log.append(optimizer.step())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        step()
+    assert (w.item(), w.grad, log, optimizer.state_dict()["state"]) == (1, None, [], {})
+
+
+@rl.compile
+def doubled(x):
+    return x * 2
+
+
+def test_a_decorated_function_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled

@@ -157,6 +157,10 @@ def test_a_pullback_can_be_used_again_after_the_output_was_read(device):
         (lambda: rl.jvp(rl.sin, rl.ones(2), rl.ones(2)), TypeError, "tuples"),
         (lambda: rl.jvp(rl.sin, (rl.ones(2),), (rl.ones(3),)), ValueError, "shapes"),
         (lambda: rl.jvp(rl.add, (1.0, 2.0), (1.0,)), ValueError, "nested like"),
+        (lambda: rl.grad(lambda x: x.item())(1.0), TypeError, "a number has no history"),
+        (lambda: rl.grad(rl.exp)(rl.nn.ReLU()), TypeError, "functional_call"),
+        (lambda: rl.grad(rl.ones(1))(1.0), TypeError, "needs a function"),
+        (lambda: rl.grad(rl.exp, 0.0)(1.0), TypeError, "integers as argnums"),
         (lambda: rl.jacobian(rl.exp)(1j), TypeError, "real function"),
     ],
 )
@@ -185,7 +189,10 @@ def test_gradcheck_passes_right_rules_and_catches_wrong_ones(rng):
     assert x.grad is None
 
 
-def test_jvp_refuses_a_backward_rule_that_is_not_linear():
+@pytest.mark.parametrize(
+    "around", [lambda f: f, rl.checkpoint, lambda f: lambda x: rl.concat([f(x), x]) @ rl.ones(4)]
+)
+def test_jvp_refuses_a_backward_rule_that_is_not_linear(around):
     clipped = rl.custom_gradient(lambda x: (x, lambda g: rl.clip(g, -1.0, 1.0)))
     with pytest.raises(GradientError, match="linear"):
-        rl.jvp(clipped, (rl.ones(2),), (rl.ones(2),))
+        rl.jvp(around(clipped), (rl.ones(2),), (rl.ones(2),))

@@ -61,7 +61,7 @@ def test_explain_predicts_the_memory_that_a_run_takes(monkeypatch):
 
 def test_the_drawing_shows_names_as_text():
     x, name = stored(8, 8), '<script>"&'
-    plan = rl.explain(**{name: (x @ x) @ x})
+    plan = rl.explain(**{name: (square := x @ x) @ x, "\0": square})
     svg = "{http://www.w3.org/2000/svg}"
     texts = [text.text for text in ElementTree.fromstring(plan.svg()).iter(f"{svg}text")]
     assert name in texts and sum("contraction" in text for text in texts) == 2

@@ -1,5 +1,7 @@
 """`checkpoint` and `custom_gradient`, and how all the transforms compose."""
 
+import copy
+import pickle
 from itertools import permutations
 
 import numpy as np
@@ -52,6 +54,19 @@ def test_checkpoint_draws_once_and_updates_statistics_once(device):
 
     for a, b in zip(run(rl.checkpoint), run(lambda f: f), strict=True):
         assert_allclose(a.numpy(), b.numpy(), atol=1e-5)
+
+
+def test_a_checkpointed_module_keeps_its_place_in_a_model():
+    block = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
+    model = nn.Sequential(rl.checkpoint(block)).eval()
+    assert list(model.state_dict()) == ["0.0.weight", "0.0.bias"] and not block[1].training
+    twins = model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), rl.compile(model)
+    for twin in twins:
+        assert type(twin[0]) is type(model[0])
+        for _ in range(2):
+            twin.zero_grad()
+            twin(rl.tensor([1.0, 2.0])).backward()
+            assert twin[0][0].weight.grad.tolist() == [[1, 2], [1, 2]]
 
 
 def test_checkpoint_keeps_hooks_reads_and_other_results(device):

@@ -173,6 +173,7 @@ def test_a_hook_sees_one_example(device):
     ("call", "error", "message"),
     [
         (lambda: rl.vmap(rl.add)(rl.ones(2), rl.ones(3)), ValueError, r"lengths \[2, 3\]"),
+        (lambda: rl.vmap(rl.add)(rl.ones(2), 3), ValueError, "of type int. Give None"),
         (lambda: rl.vmap(rl.exp, None)(rl.ones(2)), ValueError, "at least one"),
         (lambda: rl.vmap(rl.exp, 1)(rl.ones(2)), ValueError, "in_axes: axis 1"),
         (lambda: rl.vmap(rl.exp, (0, 0))(rl.ones(2)), ValueError, "nested like"),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ContextDecorator
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from functools import update_wrapper
+from inspect import isgeneratorfunction
+from typing import Any, TypeVar
 from weakref import ref
 
 from rushlight.array.cell import Cell
@@ -22,22 +23,19 @@ from rushlight.graph.reverse import gradients
 from rushlight.graph.sources import constant, stored
 from rushlight.runtime.pending import deferred
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 # What is to run at the end of the `backward` in progress.
 _queued: ContextVar[list[Callable[[], None]] | None] = ContextVar("queued", default=None)
 
 
-class set_grad_enabled(ContextDecorator):  # noqa: N801
+class _GradMode:
     """A context, or a decorator, in which this thread does or does not track gradients."""
 
-    def __init__(self, mode: bool) -> None:
-        self._mode = bool(mode)
-        self._outer: list[bool] = []
+    _mode: bool
 
-    def _recreate_cm(self) -> Self:
-        # A decorated function may run in several threads at once.
-        fresh = object.__new__(type(self))
-        set_grad_enabled.__init__(fresh, self._mode)
-        return fresh
+    def __init__(self) -> None:
+        self._outer: list[bool] = []
 
     def __enter__(self) -> None:
         self._outer.append(grad_enabled.get())
@@ -46,19 +44,61 @@ class set_grad_enabled(ContextDecorator):  # noqa: N801
     def __exit__(self, *_: object) -> None:
         grad_enabled.set(self._outer.pop())
 
+    def __call__(self, function: Function) -> Function:
+        mode = self._mode
 
-class no_grad(set_grad_enabled):  # noqa: N801
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with setting(grad_enabled, mode):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, and not while it waits."""
+            steps = function(*args, **kwargs)
+            resume, given = steps.send, None
+            while True:
+                try:
+                    with setting(grad_enabled, mode):
+                        item = resume(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = steps.send, (yield item)
+                except BaseException as error:
+                    resume, given = steps.throw, error
+
+        wrapper: Any = generate if isgeneratorfunction(function) else call
+        decorated: Function = update_wrapper(wrapper, function)  # type: ignore[assignment]
+        return decorated
+
+
+class no_grad(_GradMode):  # noqa: N801
     """A context, or a decorator, in which results do not require gradients."""
 
-    def __init__(self) -> None:
-        super().__init__(False)
+    _mode = False
 
 
-class enable_grad(set_grad_enabled):  # noqa: N801
+class enable_grad(_GradMode):  # noqa: N801
     """A context, or a decorator, that undoes an enclosing `no_grad`."""
 
-    def __init__(self) -> None:
-        super().__init__(True)
+    _mode = True
+
+
+class set_grad_enabled(_GradMode):  # noqa: N801
+    """Turn this thread's tracking on or off at once. As a context or a decorator, only within."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
+        self._mode = bool(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        if self._outer:
+            self.__exit__()
+        return super().__call__(function)
 
 
 def is_grad_enabled() -> bool:
@@ -189,6 +229,12 @@ def grad(
     that the outputs do not depend on gets `None` instead of raising.
     """
     outputs, inputs = _listed(outputs), _listed(inputs)
+    for x in (*outputs, *inputs):
+        if not isinstance(x, Tensor):
+            raise DTypeError(
+                f"autograd.grad takes tensors or lists of them, and got a {type(x).__name__}",
+                hint="rl.grad differentiates a function, for arguments nested in any way.",
+            )
     weights = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
     if len(weights) != len(outputs):
         raise ShapeError(
@@ -215,7 +261,7 @@ def grad(
 
 
 def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, Tensor) else list(given)
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
 
 
 def _seeded(
@@ -259,6 +305,9 @@ class HookHandle:
 
 
 def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    if not callable(hook):
+        raise DTypeError(f"a hook must be a function, not {type(hook).__name__}")
+
     def on_nodes(grad: Node) -> Node:
         shown = wrap(grad)
         replacement = hook(shown)

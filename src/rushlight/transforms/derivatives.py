@@ -15,6 +15,7 @@ from rushlight.graph.movement import narrow, permute, reshape
 from rushlight.graph.node import Node
 from rushlight.graph.sources import constant, iota
 from rushlight.transforms.linearization import Linearization, as_tree
+from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import nodes_like, unflatten
 
 Function = Callable[..., Any]
@@ -130,7 +131,10 @@ def _linearized(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Linearization:
+    require_callable(operation, function)
     chosen = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(hasattr(position, "__index__") for position in chosen):
+        raise DTypeError(f"{operation} needs integers as argnums, not {argnums!r}")
     if any(not -len(args) <= position < len(args) for position in chosen):
         raise DTypeError(
             f"{operation} was asked for argnums {argnums}, "
@@ -157,6 +161,11 @@ def _gradient(operation: str, run: Linearization, argnums: Argnums) -> Any:
             f"{operation} needs a function that returns one scalar, "
             f"not a {run.output_structure[0].__name__}",
             hint="To return more, give (scalar, aux) and pass has_aux=True.",
+        )
+    if not run.returned_tensors:
+        raise DTypeError(
+            f"{operation} needs a function that returns a tensor, since a number has no history",
+            hint="Leave out .item() or float(), and wrap a true constant in rl.tensor.",
         )
     (y,) = run.outputs
     if y.shape:

@@ -7,18 +7,17 @@ from typing import Any
 
 from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
+from rushlight.graph.calls import Call
 from rushlight.graph.errors import DTypeError, GradientError
 from rushlight.graph.identities import copy, detached, variable
 from rushlight.graph.modes import grad_enabled, setting
 from rushlight.graph.movement import zeros
 from rushlight.graph.node import LIVE, Holder, Node, ancestors, now
-from rushlight.graph.primitive import Fusion
+from rushlight.graph.primitive import Fusion, MultiPrimitive, Pick
 from rushlight.graph.reverse import gradients
 from rushlight.runtime.pending import deferred
+from rushlight.transforms.modules import is_module
 from rushlight.transforms.trees import Structure, flatten, tensor_nodes, unflatten
-
-# A value that is reached through these alone really is read. Others may only take it as an input.
-_READS_ITS_INPUTS = (Fusion.IDENTITY, Fusion.VIEW, Fusion.POINTWISE, Fusion.REDUCTION)
 
 
 class Linearization:
@@ -32,6 +31,11 @@ class Linearization:
         self, operation: str, function: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool
     ) -> None:
         leaves, self.input_structure = flatten(primals)
+        if any(map(is_module, leaves)):
+            raise DTypeError(
+                f"{operation} differentiates for tensors, not for a module",
+                hint="Pass dict(model.named_parameters()), and use it with nn.functional_call.",
+            )
         given = tensor_nodes(operation, leaves)
         for x in given:
             if not x.dtype.is_inexact:
@@ -52,6 +56,7 @@ class Linearization:
                 )
             result, aux = result if has_aux else (result, None)
             leaves, self.output_structure = flatten(result)
+            self.returned_tensors = all(isinstance(y, Tensor) for y in leaves)
             self.outputs = tensor_nodes(f"the result of a function given to {operation}", leaves)
         # The history has to outlast any plan that runs before the derivative is asked for.
         self._holders = [Holder(y) for y in self.outputs]
@@ -117,16 +122,30 @@ def _require_linear(pushed: list[Node], probes: list[Node]) -> None:
     """The derivative of a linear map does not depend on where it is taken."""
     if not probes:
         return
-    reading = set(probes)
-    for node in ancestors(pushed, lambda node: node.serial > probes[0].serial):
-        read = node.inputs[:1] if node.op.fusion is Fusion.IDENTITY else node.inputs
-        if node.op.fusion in _READS_ITS_INPUTS and not reading.isdisjoint(read):
-            reading.add(node)
-    if not reading.isdisjoint(pushed):
+    between = ancestors(pushed, lambda node: node.serial > probes[0].serial)
+    if not _reading(between, set(probes)).isdisjoint(pushed):
         raise GradientError(
             "forward-mode differentiation needs backward rules that are linear in the gradient",
             hint="A hook or a custom_gradient is not. Use vjp or grad.",
         )
+
+
+def _reading(nodes: list[Node], found: set[Node]) -> set[Node]:
+    """`found`, and those of `nodes` that surely read them. A bundle may ignore an input."""
+    inside: dict[Node, set[Node]] = {}
+    for node in nodes:
+        op = node.op
+        if isinstance(op, Pick) and node.inputs and isinstance(call := node.inputs[0].op, Call):
+            if call.graph.outputs[op.index] in inside.get(node.inputs[0], ()):
+                found.add(node)
+        elif found.isdisjoint(node.inputs[:1] if op.fusion is Fusion.IDENTITY else node.inputs):
+            continue
+        elif isinstance(op, Call):
+            pairs = zip(op.graph.arguments, node.inputs, strict=True)
+            inside[node] = _reading(op.graph.nodes, {x for x, given in pairs if given in found})
+        elif not isinstance(op, MultiPrimitive):
+            found.add(node)
+    return found
 
 
 def as_tree(structure: Structure, nodes: Sequence[Node]) -> Any:

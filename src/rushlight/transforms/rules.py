@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any
 
 from rushlight.array.operands import wrap
@@ -17,19 +17,29 @@ from rushlight.graph.pointwise import cast, conjugate
 from rushlight.graph.recomputation import checkpointed
 from rushlight.runtime.pending import deferred
 from rushlight.transforms.linearization import as_tree
+from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
 from rushlight.transforms.trees import Structure, flatten, leaves_like, tensor_nodes, unflatten
 
 Function = Callable[..., Any]
+
+# A forward pass may checkpoint its blocks anew each time, and a model has few kinds of block.
+_CLASSES = 64
 
 
 def checkpoint(function: Function) -> Function:
     """`function`, whose intermediates are computed again for its gradient instead of being kept.
 
     Its Python code runs once, so random draws and running statistics are as they would be without.
+    A module stays a module, with the same parameters.
 
     >>> rl.grad(rl.checkpoint(lambda x: rl.exp(x * x)))(0.0).item()
     0.0
     """
+    require_callable("checkpoint", function)
+    if is_module(function):
+        kind: Any = type(function)
+        twin: Function = sharing_attributes(_recomputing_class(kind), function)
+        return twin
 
     @wraps(function, updated=())
     def recomputing(*args: Any, **kwargs: Any) -> Any:
@@ -49,6 +59,11 @@ def checkpoint(function: Function) -> Function:
     return recomputing
 
 
+@lru_cache(_CLASSES)
+def _recomputing_class(kind: type) -> type:
+    return subclass(kind, checkpoint, __call__=checkpoint(kind.__call__))
+
+
 def custom_gradient(function: Function) -> Function:
     """A function with a derivative of your own. `function` returns `(value, backward)`.
 
@@ -61,6 +76,7 @@ def custom_gradient(function: Function) -> Function:
     >>> rl.grad(straight_through)(0.3).item()
     1.0
     """
+    require_callable("custom_gradient", function)
     name = getattr(function, "__name__", type(function).__name__)
 
     @wraps(function, updated=())

@@ -20,6 +20,7 @@ from rushlight.runtime.evaluation import evaluate
 from rushlight.runtime.pending import deferred
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.linearization import as_tree
+from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import flatten, leaves_like, tensor_nodes, unflatten
 
 
@@ -33,13 +34,14 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     >>> rl.vmap(lambda row, v: row @ v, in_axes=(0, None))(rl.eye(2) * 3, rl.ones(2)).tolist()
     [3.0, 3.0]
     """
+    require_callable("vmap", function)
 
     @wraps(function, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         axes = leaves_like("in_axes", structure, (in_axes, 0), prefix=True)
         batches = {
-            position: _axis_first(node_of("vmap", leaf), axis)
+            position: _axis_first(leaf, axis)
             for position, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))
             if axis is not None
         }
@@ -110,7 +112,16 @@ class _Mapping(Trace):
         return key, one
 
 
-def _axis_first(x: Node, axis: Any) -> Node:
+def _axis_first(leaf: Any, axis: Any) -> Node:
+    if not getattr(leaf, "ndim", 0):
+        what = (
+            "a 0-d array" if hasattr(leaf, "ndim") else f"an argument of type {type(leaf).__name__}"
+        )
+        raise ShapeError(
+            f"vmap cannot map over {what}",
+            hint="Give None in in_axes for an argument that all examples share.",
+        )
+    x = node_of("vmap", leaf)
     return permute(x, _moved_first("in_axes", axis, x.ndim))
 
 

@@ -25,6 +25,7 @@ from rushlight.transforms.trees import Structure, flatten, unflatten
 Key = tuple[Any, ...]
 
 _ONLY_TENSORS = frozenset({Tensor})
+_NOT_NUMBERS = "OSTUMm"  # The kinds of NumPy's objects, strings and times.
 
 
 class Arguments:
@@ -43,11 +44,12 @@ class Arguments:
         self.leaves = leaves
         key: list[Any] = [grad_enabled.get(), get_default_device(), structure]
         for position, x in enumerate(leaves):
-            if isinstance(x, np.ndarray):
-                x = leaves[position] = asarray(x)
-            if not isinstance(x, Tensor):
-                key.append(_entry(x))
-                continue
+            if type(x) is not Tensor:
+                if isinstance(x, np.ndarray) and x.dtype.kind not in _NOT_NUMBERS:
+                    x = leaves[position] = asarray(x)
+                elif not is_input(x):
+                    key.append(_entry(x))
+                    continue
             node, view = x._cell.node, x._view
             if view is None or not view.steps:
                 self.cells.append(x._cell)
@@ -63,9 +65,11 @@ class Arguments:
         nodes = [_marker(x) for x in self.views]
         marked = map(_reading, self.views, nodes)
         leaves = [next(marked) if _is_view(x) else x for x in self.leaves]
-        is_copied = any(x is not y for x, y in zip(leaves, originals, strict=True))
+        pairs = list(zip(leaves, originals, strict=True))
+        is_copied = any(x is not y for x, y in pairs)
         args, kwargs = unflatten(structure, leaves) if is_copied else (self.args, self.kwargs)
-        return Given(args, kwargs, nodes, leaves, structure, is_copied)
+        arrays = [x._cell for x, y in pairs if isinstance(y, np.ndarray) and x is not y]
+        return Given(args, kwargs, nodes, leaves, structure, is_copied, arrays)
 
 
 class Given(NamedTuple):
@@ -76,6 +80,8 @@ class Given(NamedTuple):
     structure: Structure
     # Whether the lists and dicts among the arguments are copies of the caller's.
     is_copied: bool
+    # The cells of the tensors that NumPy arrays were copied to.
+    arrays: list[Cell]
 
     def was_changed(self) -> bool:
         """Whether the function has added to or replaced something in a list or dict."""
@@ -84,8 +90,13 @@ class Given(NamedTuple):
         return structure != self.structure or any(x is not y for x, y in pairs)
 
 
-def _is_view(x: object) -> bool:
-    return isinstance(x, Tensor) and x._view is not None and bool(x._view.steps)
+def is_input(x: object) -> bool:
+    """Whether `x` is a tensor and no more. One with attributes is told apart like any object."""
+    return isinstance(x, Tensor) and not getattr(x, "__dict__", None)
+
+
+def _is_view(x: Any) -> bool:
+    return is_input(x) and x._view is not None and bool(x._view.steps)
 
 
 def _entry(x: Any) -> tuple[Any, ...]:

@@ -20,18 +20,22 @@ class Names(NamedTuple):
     globals: dict[str, set[Path]]
     # Parameters and the variables of its closure.
     variables: dict[str, set[Path]]
-    # Every attribute that it takes from anything.
+    # Every attribute that it takes from anything, and every string that could name one.
     attributes: set[str]
+    # The modules that it imports, with a dot in front for each level of a relative import.
+    imports: set[str]
 
 
 @lru_cache(_REMEMBERED)
 def names_in(code: CodeType) -> Names:
     """What `code` and the functions defined in it name."""
-    found = Names({}, {}, set())
+    found = Names({}, {}, {x for x in code.co_consts if isinstance(x, str)}, set())
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for position, step in enumerate(steps):
-        if step.opname in _ATTRIBUTES:
+        if step.opname in (*_ATTRIBUTES, "IMPORT_FROM"):
             found.attributes.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            found.imports.add("." * steps[position - 2].argval + step.argval)
         elif step.opname in _GLOBALS:
             found.globals.setdefault(step.argval, set()).add(_path(steps, position + 1))
         elif "LOAD_FAST" in step.opname or step.opname.endswith("_DEREF"):
@@ -49,6 +53,7 @@ def names_in(code: CodeType) -> Names:
             for name, paths in theirs.items():
                 mine.setdefault(name, set()).update(paths)
         found.attributes.update(inner.attributes)
+        found.imports.update(inner.imports)
     return found
 
 

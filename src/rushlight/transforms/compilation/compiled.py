@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import DTypeError, TraceError
-from rushlight.graph.modes import active_trace, setting, watcher
+from rushlight.graph.dtypes import Number
+from rushlight.graph.errors import TraceError
+from rushlight.graph.modes import active_trace, setting, sparing_modes, watcher
 from rushlight.runtime.evaluation import evaluate, guard
 from rushlight.transforms.checks import checks_behind
-from rushlight.transforms.compilation.arguments import Arguments, Key, difference
+from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference, is_input
 from rushlight.transforms.compilation.facts import Fact
 from rushlight.transforms.compilation.reach import Reach
-from rushlight.transforms.compilation.recording import NotReplayable, record
+from rushlight.transforms.compilation.recording import NotReplayable, Recording, record
 from rushlight.transforms.compilation.replay import Replay
 from rushlight.transforms.compilation.tracing import Recorder
 from rushlight.transforms.inspection.lines import LineRecorder
+from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
+from rushlight.transforms.trees import containers_in, flatten
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,6 +56,8 @@ class Compiled(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
+        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
+            return self._name  # As a decorator it has taken the name that pickle would look up.
         return Compiled, (self._function, self._cache_size)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -98,60 +103,59 @@ class Compiled(Generic[P, R]):
                 stacklevel=3,
             )
 
+    @sparing_modes
     def _trace(self, arguments: Arguments) -> Any:
-        reach = Reach()
+        given = arguments.for_tracing()
+        reach = _reach_of(self._function, given)
+        trace = Recorder(reach)
         try:
-            replay, outcome = self._record(arguments, reach)
-            if replay is None:
-                return outcome
-            cells = replay.match(arguments)
-            assert isinstance(cells, list), cells
-            result = replay.run(cells, arguments.views, outcome)
+            with setting(active_trace, trace), setting(watcher, trace.see):
+                result = self._function(*given.args, **given.kwargs)
+            trace.reserve_draws()
+            recorded = self._record(trace, arguments, given, result)
+        except BaseException:
+            trace.undo()
+            reach.restore()
+            raise
+        if recorded is None:
+            written = trace.let_stand()
+            del trace, given  # They hold old values, which the plan may now overwrite.
+            evaluate(written)
+            return result
+        trace.undo()
+        del trace, given, result
+        replay = Replay(recorded[0])
+        cells = replay.match(arguments)
+        assert isinstance(cells, list), cells
+        try:
+            result = replay.run(cells, arguments.views, recorded[1])
         except Exception:
             reach.restore()
             raise
         self._remember(arguments.key, replay)
         return result
 
-    def _record(self, arguments: Arguments, reach: Reach) -> tuple[Replay | None, Any]:
-        """A replay and its first numbers, or else the result of a trace that was let stand."""
-        given = arguments.for_tracing()
-        objects = [x for x in given.leaves if not isinstance(x, Tensor)]
-        # Only an object that is an argument by itself can be followed by its parameter's name.
-        direct = [x if any(x is y for y in objects) else None for x in given.args]
-        nested = [x for x in objects if not any(x is y for y in direct)]
-        reach.add_call(self._function, direct, nested)
-        trace, stands = Recorder(reach), False
+    def _record(
+        self, trace: Recorder, arguments: Arguments, given: Given, result: Any
+    ) -> tuple[Recording, list[Number]] | None:
+        """The recording and its first numbers, unless the trace holds for this call alone."""
+        if not trace.written.keys().isdisjoint(given.arrays):
+            raise TraceError(
+                f"{self._name} writes to a NumPy argument, of which compile gives it a copy",
+                hint="Pass a tensor, or write to a .copy() and return that.",
+            )
+        if given.is_copied and given.was_changed():
+            raise TraceError(
+                f"{self._name} changes a list or dict argument, which compile had to copy",
+                hint="Return the new value, or write to the tensors in it in place.",
+            )
         try:
-            with setting(active_trace, trace), setting(watcher, trace.see):
-                result = self._function(*given.args, **given.kwargs)
-            trace.reserve_draws()
-            try:
-                if given.was_changed():
-                    raise self._changed_argument(given.is_copied)
-                with setting(active_trace, trace):
-                    recording, numbers = record(self._name, trace, arguments, given, result)
-                return Replay(recording), numbers
-            except NotReplayable as obstacle:
-                self._latest = arguments.key, str(obstacle)
-            evaluate(checks_behind(trace.lines, trace.start))
-            stands = True
-        finally:
-            if not stands:
-                trace.undo()
-        trace.let_stand()
-        written = [cell.node for cell in trace.written]
-        del trace, given
-        evaluate(written)
-        return None, result
-
-    def _changed_argument(self, is_copied: bool) -> Exception:
-        if not is_copied:
-            return NotReplayable("it changes a list or dict among its arguments")
-        return TraceError(
-            f"{self._name} changes a list or dict among its arguments, which compile had to copy",
-            hint="Return the new value, or write to the tensors in it in place.",
-        )
+            with setting(active_trace, trace):
+                return record(self._name, trace, arguments, given, result)
+        except NotReplayable as obstacle:
+            self._latest = arguments.key, str(obstacle)
+        evaluate(checks_behind(trace.lines, trace.start))
+        return None
 
     def _remember(self, key: Key, replay: Replay) -> None:
         replay.last_used = self._calls
@@ -162,6 +166,17 @@ class Compiled(Generic[P, R]):
             self._replays[key].remove(oldest)
             if not self._replays[key]:
                 del self._replays[key]
+
+
+def _reach_of(function: Callable[..., Any], given: Given) -> Reach:
+    # Only an object that is an argument by itself can be followed by its parameter's name.
+    is_object = [flatten(x)[1] is None and not is_input(x) for x in given.args]
+    direct = [x if own else None for x, own in zip(given.args, is_object, strict=True)]
+    rest = [x for x, own in zip(given.args, is_object, strict=True) if not own]
+    nested = [x for x in flatten((rest, given.kwargs))[0] if not is_input(x)]
+    reach = Reach()
+    reach.add_call(function, direct, [*nested, *containers_in(given.structure)])
+    return reach
 
 
 def compile(function: Function, *, cache_size: int = CACHE_SIZE) -> Function:
@@ -179,31 +194,14 @@ def compile(function: Function, *, cache_size: int = CACHE_SIZE) -> Function:
     >>> halve(), halve(), w.item(), halve.traces
     (None, None, 4.0, ['first call'])
     """
-    if not callable(function):
-        raise DTypeError(f"compile needs a function or a module, not {type(function).__name__}")
+    require_callable("compile", function)
     if cache_size < 1:
         raise ValueError(f"compile needs a cache_size of at least 1, not {cache_size}")
-    is_module = hasattr(type(function), "forward") and hasattr(function, "__dict__")
-    compiler = _compiled_module if is_module else Compiled
-    return cast(Function, compiler(function, cache_size))
-
-
-def _compiled_module(module: Any, cache_size: int) -> Any:
-    """A module with the very attributes of `module`, whose calls are compiled."""
-    kind = type(module)
-    call = Compiled(kind.__call__, cache_size)
-    call._name = kind.__name__
-
-    def reduce(self: Any, protocol: int) -> Any:
-        return _compiled_module, (_sharing_attributes(kind, self), cache_size)
-
-    members = {"__call__": call, "__reduce_ex__": reduce, "__module__": kind.__module__}
-    if not hasattr(module, "traces"):
-        members["traces"] = call.traces
-    return _sharing_attributes(type(kind.__name__, (kind,), members), module)
-
-
-def _sharing_attributes(kind: type, module: object) -> Any:
-    twin: Any = object.__new__(kind)
-    object.__setattr__(twin, "__dict__", module.__dict__)
-    return twin
+    if not is_module(function):
+        return cast(Function, Compiled(function, cache_size))
+    call = Compiled(type(function).__call__, cache_size)
+    call._name = type(function).__name__
+    report = {} if hasattr(function, "traces") else {"traces": call.traces}
+    again = partial(compile, cache_size=cache_size)
+    kind = subclass(type(function), again, __call__=call, **report)
+    return cast(Function, sharing_attributes(kind, function))

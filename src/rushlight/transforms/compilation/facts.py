@@ -104,7 +104,7 @@ class Attribute(Fact):
 
 
 class Keys(Fact):
-    """Which keys a dict has. With an `Entry` for each, it is enough to count them."""
+    """The keys of a dict, in order."""
 
     __slots__ = ()
 
@@ -130,45 +130,47 @@ class Items(Fact):
 
 
 class Computed(Fact):
-    """The result of a function, compared with `==`."""
+    """The result of a function."""
 
     __slots__ = ()
 
     def read(self) -> Any:
         return self.place()
 
-    def holds(self) -> bool:
-        return bool(self.place() == self.seen)
-
 
 class Guards:
     """Facts, laid out so that the usual case is settled without a Python loop over them."""
 
     def __init__(self, facts: Iterable[Fact]) -> None:
-        self._facts = list({(type(x), id(x.place), x.key): x for x in facts}.values())
+        # The function may change something and change it back, so the first sight of it counts.
+        first: dict[Any, Fact] = {}
+        for fact in facts:
+            first.setdefault((type(fact), id(fact.place), fact.key), fact)
+        self._facts = list(first.values())
         entries, attributes, keys, items, self._computed = (
             [fact for fact in self._facts if type(fact) is kind]
             for kind in (Entry, Attribute, Keys, Items, Computed)
         )
         self._dicts, self._keys = [x.place for x in entries], [x.key for x in entries]
         self._objects, self._names = [x.place for x in attributes], [x.key for x in attributes]
-        self._sequences = [x.place for x in items]
-        self._sized = [x.place for x in (*keys, *items)]
+        self._containers = [x.place for x in (*keys, *items)]
         self._sizes = [len(x.seen) for x in (*keys, *items)]
+        # Most containers are empty lists of hooks, and their sizes say all there is to say.
+        self._filled = [x.place for x in (*keys, *items) if x.seen]
         self._expected = [x.seen for x in (*entries, *attributes)]
-        self._expected += chain.from_iterable(x.seen for x in items)
+        self._expected += chain.from_iterable(x.seen for x in (*keys, *items))
 
     def _values(self) -> Iterable[Any]:
         return chain(
             map(dict.get, self._dicts, self._keys, repeat(MISSING)),
             map(getattr, self._objects, self._names, repeat(MISSING)),
-            *self._sequences,
+            *self._filled,
         )
 
     def broken(self) -> Fact | None:
         """The first fact that is no longer true."""
         try:
-            sizes = list(map(len, self._sized))
+            sizes = list(map(len, self._containers))
             is_identical = sizes == self._sizes and all(map(is_, self._values(), self._expected))
         except ValueError:  # A variable of a closure has no value.
             return next((fact for fact in self._facts if not fact.holds()), None)

@@ -1,21 +1,24 @@
 """The Python state that a function can reach, found by reading its code.
 
 An object that the code uses only through named attributes is followed along those. One that it
-calls or passes on is followed whole. Other libraries' functions and objects are not entered.
+calls or passes on is followed whole, which for a class, a module or another library's object means
+along every attribute that the user's code names anywhere. Only the user's globals are followed.
 """
 
 from __future__ import annotations
 
-import os
+import builtins
 import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, partial
+from importlib.util import resolve_name
 from inspect import getattr_static
 from types import (
     BuiltinMethodType,
     FunctionType,
+    GetSetDescriptorType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -23,13 +26,12 @@ from types import (
 )
 from typing import Any
 
-import numpy as np
-
 from rushlight.array.cell import Cell
 from rushlight.array.random import Generator
 from rushlight.array.tensor import Tensor
 from rushlight.graph.modes import Sealed
-from rushlight.transforms.compilation.bytecode import Path, names_in
+from rushlight.transforms.compilation.authors import Authors, is_ours
+from rushlight.transforms.compilation.bytecode import Names, Path, names_in
 from rushlight.transforms.compilation.facts import (
     MISSING,
     PLAIN,
@@ -40,13 +42,15 @@ from rushlight.transforms.compilation.facts import (
     Items,
     Keys,
 )
+from rushlight.transforms.compilation.standard import is_unrepeatable, random_state_of, reader_of
 
 # The attribute, of an object by its id, that a fact was found under. An object can ask that some
 # go unguarded. It is `None` where the user's own code names the way, since that is always guarded.
 Owner = tuple[int, str | None] | None
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_HEAP_TYPE = 1 << 9  # The flag of a class that was defined in Python.
+# The operators through which another library's container or wrapper gives out what it holds.
+_ACCESSORS = ("__call__", "__getitem__", "__iter__")
+_NOT_OPERATORS = ("__init__", "__repr__", "__str__", "__reduce_ex__")
 
 
 class Reach:
@@ -57,19 +61,21 @@ class Reach:
         self.cells: dict[Cell, str] = {}
         # By id. Holding each object keeps its id from being used again.
         self.objects: dict[int, Any] = {}
+        self._authors = Authors()
         self._excused: dict[int, set[str | None]] = {}
-        self._own_packages = {"rushlight", "__main__"}
         self._visited: set[tuple[Any, ...]] = set()
         self._queue: deque[tuple[Any, Path, str, Owner, bool]] = deque()
-        # The attributes that any code names, and what classes define under other names.
+        # The attributes that the user's code names, and the objects that have others.
         self._named = {"forward"}
         self._unnamed: dict[str, list[tuple[Any, str]]] = {}
+        self._generators: list[Fact] = []
+        self._unrepeatable: list[tuple[str, Owner]] = []
 
     def add_call(self, function: Any, args: Sequence[Any], others: Sequence[Any]) -> None:
         """Visit a function, its positional arguments, and `others` that it is given."""
         while isinstance(function, MethodType):
             function, args = function.__func__, (function.__self__, *args)
-        self._adopt(function)
+        self._authors.adopt(function)
         if isinstance(function, FunctionType):
             self._function(function, args)
             args = args[function.__code__.co_argcount :]
@@ -83,7 +89,7 @@ class Reach:
         """Visit all of `obj`, but do not guard the attributes named."""
         if except_for:
             self._excused.setdefault(id(obj), {None}).update(except_for)
-        self._adopt(obj)
+        self._authors.adopt(obj)
         if not isinstance(obj, Sealed):
             self._follow(obj, (), _name(obj))
         elif self._is_new(obj):
@@ -94,34 +100,31 @@ class Reach:
         excused = self._excused
         return [x for x, by in self.facts if by is None or by[1] not in excused.get(by[0], ())]
 
+    def obstacle(self) -> str | None:
+        """What the function has taken a value from that a replay would freeze, if anything."""
+        for fact in self._generators:
+            if not fact.holds():
+                return f"it draws from {fact.label}, which is not rl.random"
+        for label, owner in self._unrepeatable:
+            if owner is None or owner[1] in self._named:
+                return f"it uses {label}, which a replay would not use again"
+        return None
+
     def restore(self) -> None:
         """Put everything back as it was first seen."""
         for fact, _ in reversed(self.facts):
             if not fact.holds():
                 fact.restore()
 
-    def _adopt(self, x: object) -> None:
-        """The user's code may well be installed like any library."""
-        self._own_packages.add((getattr(x, "__module__", None) or "").partition(".")[0])
-
-    def _is_foreign(self, module: str | None) -> bool:
-        package = (module or "").partition(".")[0]
-        if package in sys.stdlib_module_names:
-            return package != "builtins"  # Which is where `exec` puts things.
-        path = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package not in self._own_packages and f"-packages{os.sep}" in path
-
-    def _is_foreign_class(self, kind: type) -> bool:
-        return not kind.__flags__ & _HEAP_TYPE or self._is_foreign(kind.__module__)
+    # The walk.
 
     def _follow(
         self, x: Any, path: Path, label: str, owner: Owner = None, by_user: bool = True
     ) -> None:
-        if x is MISSING or isinstance(x, PLAIN):
+        if type(x) is str:
+            self._add_names((x,))  # It may go to `getattr`.
+        elif x is MISSING or isinstance(x, PLAIN):
             return
-        if isinstance(x, Tensor):
-            self.objects[id(x)] = x
-            self.cells.setdefault(x._cell, label)
         elif self._is_new(x, path, owner, by_user and bool(path)):
             self._queue.append((x, path, label, owner, by_user))
 
@@ -134,10 +137,21 @@ class Reach:
     def _drain(self) -> None:
         while self._queue:
             x, path, label, owner, by_user = self._queue.popleft()
-            # A generator's state is an input of each replay.
-            if isinstance(x, Generator) or (isinstance(x, Sealed) and not (by_user and path)):
+            if isinstance(x, Generator):
+                continue  # Its state is an input of each replay.
+            if isinstance(x, Tensor):
+                self.cells.setdefault(x._cell, label)
+                if path and hasattr(Tensor, path[0]):
+                    continue
+            if is_unrepeatable(x):
+                self._unrepeatable.append((label, owner))
+            elif (state := random_state_of(x)) is not None:
+                self._generators.append(Computed(label, state))
+            elif isinstance(x, Tensor | Sealed) and not (path and by_user):
+                self._when_named(x, getattr(x, "__dict__", ()), label)
+            elif self._contents(x, label, owner) and self._authors.is_foreign_class(type(x)):
                 continue
-            if path and not isinstance(x, list | tuple | dict | set | deque | np.ndarray):
+            elif path:
                 self._attribute(x, path, label, by_user)
             else:
                 self._whole(x, label, owner)
@@ -146,36 +160,72 @@ class Reach:
         self.facts.append((fact, owner))
         return fact.seen
 
-    def _whole(self, x: Any, label: str, owner: Owner) -> None:
+    def _when_named(self, x: Any, attributes: Iterable[str], label: str) -> None:
+        """Follow each of these attributes of `x` as soon as the user's code could be using it."""
+        for name in tuple(attributes):
+            if name in self._named:
+                self._follow(x, (name,), label)
+            else:
+                self._unnamed.setdefault(name, []).append((x, label))
+
+    def _add_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._named.add(name)
+            for x, label in self._unnamed.pop(name, ()):
+                self._follow(x, (name,), label)
+
+    # Objects.
+
+    def _contents(self, x: Any, label: str, owner: Owner) -> bool:
+        """Visit what `x` holds, and say whether it is a container at all."""
         if isinstance(x, dict):
             for key in self._note(Keys(label, x), owner):
                 name = f"{label}[{key!r}]" if isinstance(key, PLAIN) else f"{label}[...]"
+                self._follow(key, (), f"a key of {label}", owner)
                 self._follow(self._note(Entry(name, x, key), owner), (), name, owner)
         elif isinstance(x, list | set | deque | tuple | frozenset):
             is_fixed = isinstance(x, tuple | frozenset)
             for index, item in enumerate(x if is_fixed else self._note(Items(label, x), owner)):
                 self._follow(item, (), f"{label}[{index}]", owner)
-        elif isinstance(x, np.ndarray):
-            self._note(Computed(label, lambda: (x.shape, x.tobytes())), owner)
-        elif isinstance(x, FunctionType):
+        elif (read := reader_of(x)) is not None:
+            if self._is_new(x, "contents", owner):  # An array is costly to compare.
+                self._follow(self._note(Computed(label, read), owner), (), label, owner)
+        else:
+            return False
+        return True
+
+    def _whole(self, x: Any, label: str, owner: Owner) -> None:
+        if isinstance(x, FunctionType):
             self._function(x, ())
+            self._when_named(x, vars(x), label)
         elif isinstance(x, MethodType):
-            self._member(x.__func__, x.__self__, label)
+            self._member(x.__func__, x.__self__, label, owner)
         elif isinstance(x, BuiltinMethodType):
-            self._follow(x.__self__, (), label, owner)
+            if not isinstance(x.__self__, ModuleType):
+                self._follow(x.__self__, (), label, owner)
         elif isinstance(x, partial):
             self._follow((x.func, x.args, x.keywords), (), label)
         elif isinstance(x, type):
             self._class(x, x, label)
-        elif "__wrapped__" in getattr(x, "__dict__", ()):
-            self._follow(x.__wrapped__, (), label)
-        elif not isinstance(x, ModuleType):
+        elif isinstance(x, ModuleType):
+            self._when_named(x, vars(x), label)
+        else:
             self._instance(x, label)
 
     def _instance(self, x: Any, label: str) -> None:
-        if self._is_foreign_class(type(x)) and not isinstance(x, SimpleNamespace | Namespace):
-            return
-        if isinstance(attributes := getattr(x, "__dict__", None), dict):
+        attributes = getattr(x, "__dict__", {})
+        if "__wrapped__" in attributes:
+            self._follow(x.__wrapped__, (), label)
+            if is_ours(type(x).__module__):
+                return  # A compiled function, whose traces are not used within another.
+            if "cache_parameters" in attributes:
+                # What a cache takes in during a trace would pass for a constant of the function.
+                self._note(Computed(f"the cache of {label}", lambda: x.cache_info().currsize))
+        if self._authors.is_foreign_class(type(x)) and not isinstance(
+            x, SimpleNamespace | Namespace
+        ):
+            self._when_named(x, attributes, label)
+        else:
             for name in self._note(Keys(f"the attributes of {label}", attributes), (id(x), None)):
                 self._attribute(x, (name,), label, by_user=False)
         self._class(type(x), x, label)
@@ -183,45 +233,58 @@ class Reach:
     def _class(self, kind: type, x: Any, label: str) -> None:
         """Visit what the class of `x` defines, as soon as any code could be using it."""
         for base in kind.__mro__:
-            if self._is_foreign_class(base):
-                continue
-            is_ours = base.__module__.partition(".")[0] == "rushlight"
-            for name, member in vars(base).items():
-                if isinstance(member, MemberDescriptorType) and x is not kind:
-                    self._attribute(x, (name,), label, by_user=False)
-                elif is_ours:
-                    continue  # Our classes keep their state in their instances.
-                elif name in self._named or _is_operator(name, member, x is kind):
-                    self._follow(x, (name,), label, by_user=False)
-                else:
-                    self._unnamed.setdefault(name, []).append((x, label))
+            members = vars(base)
+            if self._authors.is_foreign_class(base):
+                used = [name for name in _ACCESSORS if name in members and x is not kind]
+            else:
+                used = [n for n, m in members.items() if isinstance(m, MemberDescriptorType)]
+                if not is_ours(base.__module__):  # Our classes keep their state in their instances.
+                    used += [n for n, m in members.items() if _is_operator(n, m, x is kind)]
+                    self._when_named(x, members, label)
+            for name in used:
+                self._attribute(x, (name,), label, by_user=False)
 
     def _attribute(self, x: Any, path: Path, label: str, by_user: bool) -> None:
-        name, rest = path[0], path[1:]
+        name = path[0]
         full, owner = f"{label}.{name}", None if by_user else (id(x), name)
-        attributes = getattr(x, "__dict__", None)
+        attributes, member = getattr(x, "__dict__", None), getattr_static(x, name, MISSING)
         if isinstance(x, ModuleType):
-            if x.__name__.partition(".")[0] != "rushlight" and not self._is_foreign(x.__name__):
-                self._follow(self._note(Entry(full, attributes, name)), rest, full)
+            if is_ours(x.__name__):
+                return
+            fact: Fact = Attribute(full, x, name)
         elif isinstance(attributes, dict) and name in attributes:
-            value = self._note(Entry(full, attributes, name), owner)
-            self._follow(value, rest, full, owner, by_user)
-        elif (member := getattr_static(x, name, MISSING)) is MISSING:
-            self._whole(x, label, None)  # It is set later, or `__getattr__` makes it.
-        elif isinstance(member, MemberDescriptorType):
-            self._follow(self._note(Attribute(full, x, name), owner), rest, full, owner, by_user)
-        elif hasattr(type(member), "__get__"):
-            self._member(member, x, label)
-            if isinstance(member, cached_property) and isinstance(attributes, dict):
-                self._note(Entry(full, attributes, name), owner)
+            fact = Entry(full, attributes, name)
+        elif isinstance(member, MemberDescriptorType | GetSetDescriptorType):
+            fact = Attribute(full, x, name)
+        elif member is not MISSING:
+            self._inherited(x, member, path, label, by_user)
+            return
+        elif self._authors.is_foreign_class(type(x)):
+            fact = Attribute(full, x, name)
         else:
-            if isinstance(attributes, dict):
-                self._note(Entry(full, attributes, name), owner)  # It may come to hide the class's.
-            kind = x if isinstance(x, type) else type(x)
-            self._follow(self._note(Attribute(full, kind, name), owner), rest, full, owner, by_user)
+            self._follow(x, (), label)  # It is set later, or `__getattr__` makes it.
+            return
+        self._follow(self._note(fact, owner), path[1:], full, owner, by_user)
 
-    def _member(self, member: Any, x: Any, label: str) -> None:
-        """A method or property of `x`."""
+    def _inherited(self, x: Any, member: Any, path: Path, label: str, by_user: bool) -> None:
+        """An attribute that `x` has from its class, where it is `member`."""
+        name, kind = path[0], x if isinstance(x, type) else type(x)
+        full, owner = f"{label}.{name}", None if by_user else (id(x), name)
+        is_descriptor = hasattr(type(member), "__get__")
+        is_library = is_ours(kind.__module__) or self._authors.is_foreign_class(kind)
+        if not (is_descriptor and is_library):
+            if isinstance(attributes := getattr(x, "__dict__", None), dict):
+                self._note(Entry(full, attributes, name), owner)  # It may come to hide the class's.
+            fact = Attribute(full, kind, name)
+            if fact.seen is fact.read():  # Unlike a class method, which is bound anew each time.
+                self._note(fact, owner)
+        if is_descriptor:
+            self._member(member, x, label, owner)
+        else:
+            self._follow(member, path[1:], full, owner, by_user)
+
+    def _member(self, member: Any, x: Any, label: str, owner: Owner) -> None:
+        """A method, a property or some other descriptor of `x`."""
         if isinstance(member, staticmethod):
             self._follow(member.__func__, (), label)
             return
@@ -231,6 +294,11 @@ class Reach:
             member = member.__wrapped__
         if isinstance(member, FunctionType):
             self._function(member, (x,), label)
+        else:
+            for part in (x, member, getattr(member, "func", None)):
+                self._follow(part, (), label, owner)
+
+    # Code.
 
     def _function(self, function: FunctionType, args: Sequence[Any], label: str = "") -> None:
         self.objects.update(zip(map(id, args), args, strict=True))
@@ -241,41 +309,46 @@ class Reach:
                 self._function(wrapped, args, label)
             else:
                 self._follow((wrapped, *args), (), _name(wrapped))
-        code = function.__code__
-        by_user = not code.co_filename.startswith(_PACKAGE)
-        if by_user and self._is_foreign(function.__globals__.get("__name__")):
-            return
+        code, module = function.__code__, function.__globals__.get("__name__")
+        by_user = not (is_ours(module) or self._authors.is_foreign(module))
         names = names_in(code)
         for name, x in zip(code.co_varnames[: code.co_argcount], args, strict=False):
+            known_as = label or (_name(x) if name == "self" else name)
             for path in names.variables.get(name, ()):
-                self._follow(
-                    x, path, label or (_name(x) if name == "self" else name), None, by_user
-                )
+                self._follow(x, path, known_as, None, by_user)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 value = self._note(Attribute(name, cell, "cell_contents"))
                 for path in names.variables.get(name, {()}):
                     self._follow(value, path, name, None, by_user)
-        if not by_user:
-            return
+        if by_user:
+            self._surroundings(function, names)
+
+    def _surroundings(self, function: FunctionType, names: Names) -> None:
+        """The globals, defaults and imports of a function of the user's."""
+        scope, title = function.__globals__, function.__name__
+        self._note(Attribute(f"the code of {title}", function, "__code__"))  # Notebooks reload it.
         for name, paths in names.globals.items():
-            if name in function.__globals__ or name not in function.__builtins__:
-                value = self._note(Entry(name, function.__globals__, name))
+            if name in scope or name not in vars(builtins):
+                value = self._note(Entry(name, scope, name))
                 for path in paths:
                     self._follow(value, path, name)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        self._follow(defaults, (), f"the defaults of {function.__name__}")
-        for name in names.attributes - self._named:
-            self._named.add(name)
-            for x, known_as in self._unnamed.pop(name, ()):
-                self._follow(x, (name,), known_as, by_user=False)
+        self._follow(defaults, (), f"the defaults of {title}")
+        modules = [resolve_name(name, scope.get("__package__")) for name in names.imports]
+        if "globals" in names.globals:
+            modules.append(scope.get("__name__", ""))
+        for name in modules:
+            fact = Computed(f"the module {name}", partial(sys.modules.get, name))
+            self._follow(self._note(fact), (), name)
+        self._add_names(names.attributes)
 
 
 def _is_operator(name: str, member: Any, is_called: bool) -> bool:
     """Whether Python may call the method without its being named."""
     is_special = name.startswith("__") and name.endswith("__") and callable(member)
-    return is_special and (is_called or name not in ("__init__", "__repr__", "__str__"))
+    return is_special and (is_called or name not in _NOT_OPERATORS)
 
 
 def _name(x: object) -> str:
-    return type(x).__name__
+    return x.__name__ if isinstance(x, type) else type(x).__name__

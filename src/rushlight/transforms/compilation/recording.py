@@ -17,7 +17,7 @@ from rushlight.graph.identities import detached
 from rushlight.graph.movement import View
 from rushlight.graph.node import LIVE, Node, ancestors
 from rushlight.graph.outline import cut
-from rushlight.graph.sources import ARGUMENT, DATA, Source
+from rushlight.graph.sources import ARGUMENT, DATA, Source, stored
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given
 from rushlight.transforms.compilation.facts import PLAIN, Guards
@@ -101,16 +101,17 @@ def record(
     name: str, trace: Recorder, arguments: Arguments, given: Given, result: Any
 ) -> tuple[Recording, list[Number]]:
     """The recording, and the numbers for its first run. The trace must not be undone yet."""
+    if given.was_changed():
+        raise NotReplayable("it changes a list or dict among its arguments")
     guards = Guards(trace.reach.guarded())
     if (fact := guards.broken()) is not None:
         raise NotReplayable(f"it changes {fact.label}")
-    if trace.obstacle is not None:
-        raise NotReplayable(trace.obstacle)
+    if obstacle := trace.obstacle or trace.reach.obstacle() or trace.interference():
+        raise NotReplayable(obstacle)
 
     leaves, structure = flatten(result)
     for leaf in leaves:
-        if not isinstance(leaf, (Tensor, *PLAIN)) and id(leaf) not in trace.reach.objects:
-            raise NotReplayable(f"it returns a new {type(leaf).__name__}")
+        _require_returnable(trace, leaf)
     written = trace.targets()
     changed = {
         cell: grad
@@ -165,6 +166,15 @@ def record(
         pinned=list(trace.reach.objects.values()),
     )
     return recording, [node.data for node in numbers]
+
+
+def _require_returnable(trace: Recorder, leaf: Any) -> None:
+    if isinstance(leaf, Tensor):
+        cell = leaf._cell
+        if not trace.is_older(cell) and (cell.is_variable or cell.grad is not None):
+            raise NotReplayable("it returns a new tensor that collects gradients")
+    elif not isinstance(leaf, PLAIN) and id(leaf) not in trace.reach.objects:
+        raise NotReplayable(f"it returns a new {type(leaf).__name__}")
 
 
 def _node_before(trace: Recorder, cell: Cell) -> Node:
@@ -243,7 +253,8 @@ def _graph(
         if node in copies:
             source_lines[copies[node]] = line
     _end_unreachable_histories(trace, original, copies)
-    return graph, list(read), fixed
+    # A tensor may yet hold one of these nodes, and a write to it would use up its buffer.
+    return graph, list(read), [stored(x.data, x.device) for x in fixed]
 
 
 def _end_unreachable_histories(trace: Recorder, original: Graph, copies: dict[Node, Node]) -> None:

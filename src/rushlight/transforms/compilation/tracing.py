@@ -47,6 +47,7 @@ class Recorder(Trace):
     def __init__(self, reach: Reach) -> None:
         super().__init__("compile")
         self.reach, self.start = reach, now()
+        self._reached_first = dict(reach.cells)
         # Each node that became a tensor's value, and the line that made it.
         self.lines: dict[Node, str] = {}
         self.before: dict[Cell, Before] = {}
@@ -64,7 +65,7 @@ class Recorder(Trace):
     def see(self, node: Node) -> None:
         self.lines.setdefault(node, user_line())
 
-    def _is_older(self, cell: Cell) -> bool:
+    def is_older(self, cell: Cell) -> bool:
         return cell in self.before or cell.node.serial <= self.start
 
     def _remember(self, cell: Cell) -> None:
@@ -96,7 +97,7 @@ class Recorder(Trace):
                     reached.append(reader)
 
     def before_grad(self, cell: Cell, *, writing: bool) -> None:
-        if cell not in self.grads_before and self._is_older(cell):
+        if cell not in self.grads_before and self.is_older(cell):
             self.grads_before[cell] = grad_tensor(cell)
             if not writing:
                 self.grads_read.append(cell)
@@ -146,6 +147,13 @@ class Recorder(Trace):
         for draws in self.draws.values():
             draws.key.data, draws.first.data = draws.generator._advance(draws.count)
 
+    def interference(self) -> str | None:
+        """A write that the trace was not told of, and so would take for a constant of its own."""
+        for cell, label in self._reached_first.items():
+            if not self.is_older(cell):
+                return f"another thread wrote to {label}"
+        return None
+
     def targets(self) -> list[Cell]:
         """The cells to write in a replay. Their aliases follow by themselves."""
         groups = [before.aliases for before in self.before.values() if before.aliases is not None]
@@ -167,10 +175,11 @@ class Recorder(Trace):
         for cell, grad in self.grads_before.items():
             cell.grad = grad
 
-    def let_stand(self) -> None:
-        """Make the writes final."""
+    def let_stand(self) -> list[Node]:
+        """Make the writes final, and give the values written."""
         for leaf, line in self._overwritten_leaves.items():
             release(leaf, line)
+        return [cell.node for cell in self.written]
 
 
 def holder_of(node: Node) -> Cell | None:

@@ -80,18 +80,10 @@ class Explanation:
             boxes.append(Box(lines, colour, kernel.reason, list(sources)))
             for write in kernel.writes:
                 makers.setdefault(write.block, []).append(boxes[-1])
-        for position, (result, node) in enumerate(
-            zip(planned.results, job.graph.outputs, strict=True)
-        ):
+        for position, node in enumerate(job.graph.outputs):
+            sources = dict.fromkeys(makers.get(planned.results[position].block, ()))
             lines = [self._names.get(position, "also stored"), _type(node)]
-            boxes.append(
-                Box(
-                    lines,
-                    _VALUE_COLOUR,
-                    "a result",
-                    list(dict.fromkeys(makers.get(result.block, ()))),
-                )
-            )
+            boxes.append(Box(lines, _VALUE_COLOUR, "a result", list(sources)))
         used = {source for box in boxes for source in box.sources}
         return draw([box for box in boxes if box.sources or box in used])
 
@@ -110,7 +102,8 @@ def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
     1
     """
     refuse_in_trace()
-    labels = [*(f"result {position}" for position in range(len(tensors))), *named]
+    labels = [f"result {position}" for position in range(len(tensors))]
+    labels += [name if name.isprintable() else repr(name) for name in named]  # XML has no "\0".
     roots = dict(zip(map(stored_node, (*tensors, *named.values())), labels, strict=True))
     device = common_device("explain", *roots)
     with guard.lock:
