@@ -317,3 +317,28 @@ def test_a_summary_counts_ties_once_and_leaves_no_trace():
     assert {row.path: row.output_shapes for row in table.rows}["0.norm"] == ((5, 3),)
     assert rl.random.default_generator.get_state() == random_state
     assert_state(model, before)
+
+
+@pytest.mark.parametrize(
+    ("slip", "repair"),
+    [
+        (lambda: nn.utils.clip_grad_norm_, "rl.optim.clip_grad_norm_"),
+        (lambda: nn.ReLU().cuda(), 'ReLU has no attribute .cuda.. Use to."cuda".'),
+        (lambda: rl.data.transforms.ToTensor(), "Leave it out"),
+        (lambda: nn.Sequential([nn.ReLU()]), r"Sequential\(\*modules\)"),
+        (lambda: nn.CrossEntropyLoss([1.0, 2.0]), "rl.tensor"),
+    ],
+)
+def test_a_slip_in_a_ported_script_names_its_repair(slip, repair):
+    with pytest.raises((AttributeError, TypeError), match=repair):
+        slip()
+
+
+def test_a_part_may_have_the_name_of_a_pytorch_method():
+    layer = nn.ReLU()
+    assert nn.ModuleDict({"half": layer}).half is layer
+
+
+@pytest.mark.parametrize("width", [4, np.int64(4), [4], np.array([4])])
+def test_a_normalized_shape_may_be_any_integers(width):
+    assert nn.LayerNorm(width)(rl.ones((2, 4))).tolist() == [[0] * 4] * 2

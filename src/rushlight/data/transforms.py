@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -201,3 +201,10 @@ class RandomVerticalFlip(_RandomFlip):
     """Swaps top and bottom with probability `p`."""
 
     axis = 2
+
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+
+    def __getattr__(name):
+        hint = ". Leave it out: images are tensors from 0 to 1 already." * (name == "ToTensor")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

@@ -1,5 +1,7 @@
 """Neural networks, with PyTorch's names, arguments and weight layouts, and `axis` for `dim`."""
 
+from typing import TYPE_CHECKING
+
 from rushlight.nn import functional, init
 from rushlight.nn.containers import ModuleDict, ModuleList, Sequential
 from rushlight.nn.layers.activations import (
@@ -94,6 +96,9 @@ from rushlight.nn.parameter import Parameter, deferred_init
 from rushlight.nn.quantized import quantize
 from rushlight.nn.state import StateError
 from rushlight.nn.stateless import functional_call
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+    from rushlight.nn.spellings import missing_name as __getattr__  # noqa: F401
 
 __all__ = [
     "ELU",

@@ -14,6 +14,7 @@ from rushlight.graph.dtypes import DType, as_dtype
 from rushlight.graph.errors import DTypeError
 from rushlight.graph.modes import active_trace
 from rushlight.nn.parameter import Parameter, settle
+from rushlight.nn.spellings import METHODS, MissingMethod
 from rushlight.nn.state import IncompatibleKeys, load_state
 
 # A "transient" is a buffer that is left out of the state dict.
@@ -103,9 +104,15 @@ class Module:
             raise KeyError(f"a {role} needs a name without dots, not {name!r}")
         expected = {"parameter": Parameter, "module": Module}.get(role, Tensor)
         if value is not None and not isinstance(value, expected):
+            if role == "module":
+                hint = "Group several modules as nn.Sequential(*modules)."
+            elif isinstance(value, Tensor):
+                hint = f"To change a parameter's values, write `{name}[...] = ` under rl.no_grad()."
+            else:
+                hint = "Convert it with rl.tensor."
             raise DTypeError(
                 f"{owner}.{name} takes a {_TYPES[role]} or None, not {type(value).__name__}",
-                hint=f"To change a tensor's values, write `{name}[...] = ` under rl.no_grad().",
+                hint=hint,
             )
         super().__setattr__(name, value)
         self._roles[name] = role
@@ -314,6 +321,10 @@ class Module:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *children]))
         return f"{type(self).__name__}(\n{textwrap.indent(body, '  ')}\n)"
+
+
+for _name in METHODS:
+    setattr(Module, _name, MissingMethod(_name))
 
 
 def _join(path: str, name: str) -> str:

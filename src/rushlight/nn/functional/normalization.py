@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterable
 from math import inf, prod
 
 from rushlight.array import api as rl
@@ -13,7 +15,11 @@ from rushlight.nn.functional.arguments import PerAxis, formula, require_floats, 
 
 
 def as_shape(normalized_shape: PerAxis) -> Shape:
-    return (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
+    if isinstance(normalized_shape, tuple):
+        return normalized_shape
+    if isinstance(normalized_shape, Iterable):
+        return tuple(normalized_shape)
+    return (operator.index(normalized_shape),)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> Tensor:
