@@ -233,6 +233,16 @@ def test_slips_are_explained(options, batches, error, message, tmp_path):
         linear(tmp_path, **options).fit(batches, epochs=2)
 
 
+def test_parts_of_another_model_are_refused(tmp_path):
+    learner, other = linear(tmp_path), linear(None)
+    learner.step_scheduler = optim.lr_scheduler.StepLR(other.optimizer, 1)
+    with pytest.raises(ValueError, match="StepLR schedules another optimizer"):
+        learner.fit(loader(), epochs=1)
+    learner.optimizer = other.optimizer
+    with pytest.raises(ValueError, match="2 of the optimizer's parameters are not the model's"):
+        learner.fit(loader(), epochs=1)
+
+
 def test_the_loss_must_be_one_number(tmp_path):
     learner = linear(tmp_path)
     learner.loss = nn.CrossEntropyLoss(reduction="none")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns
-from rushlight.data.datasets import Dataset
+from rushlight.data.datasets import Dataset, MapDataset, Subset
 from rushlight.data.loader import DataLoader, Portion, portion_of
 from rushlight.data.seeding import drawn_from, stream_of
 from rushlight.distributed.collectives import all_gather, rank, world_size
 from rushlight.distributed.sampler import DistributedSampler
+from rushlight.distributed.world import RankError
 
 
 def require_batches(data: Any) -> None:
@@ -28,6 +30,20 @@ def require_batches(data: Any) -> None:
         raise TypeError(
             f"a Learner needs batches, not a {type(data).__name__}. "
             "Pass rl.data.DataLoader(dataset, batch_size), with a TensorDataset around arrays."
+        )
+
+
+def require_same_split(data: Any) -> None:
+    """Raise if the ranks have drawn different subsets, which would mix training and test items."""
+    dataset, digest = getattr(data, "dataset", None), 0
+    while isinstance(dataset, Subset | MapDataset):
+        if isinstance(dataset, Subset):
+            digest = zlib.crc32(dataset.indices.tobytes(), digest)
+        dataset = dataset.dataset
+    if len(set(all_gather(digest))) > 1:
+        raise RankError(
+            "the ranks hold different subsets of the data",
+            hint="Call rl.random.seed with one seed on every rank before random_split.",
         )
 
 

@@ -36,6 +36,20 @@ class DivergedError(RushlightError, FloatingPointError):
     """A loss or weights that are no longer finite."""
 
 
+def _require_one_setup(learner: Learner) -> None:
+    """Parts that belong to another model would go untrained or unsaved, without any error."""
+    own = set(learner.model.parameters())
+    groups = learner.optimizer.param_groups
+    if strays := [x for group in groups for x in group["params"] if x not in own]:
+        raise ValueError(
+            f"{len(strays)} of the optimizer's parameters are not the model's. Make the optimizer "
+            "from this model, and make anything else that learns an attribute of the model."
+        )
+    for schedule in (learner.step_scheduler, learner.epoch_scheduler):
+        if schedule is not None and schedule.optimizer is not learner.optimizer:
+            raise ValueError(f"the {type(schedule).__name__} schedules another optimizer")
+
+
 class Fit:
     """The loop, and what it holds open. All that outlasts it belongs to the learner."""
 
@@ -46,6 +60,7 @@ class Fit:
     ) -> None:
         self.learner, self.train, self.valid, self.epochs = learner, train, valid, epochs
         self.monitor, sign = learner.monitored(valid is not None)
+        _require_one_setup(learner)
         plateau = learner.epoch_scheduler
         if isinstance(plateau, ReduceLROnPlateau) and (plateau.mode == "max") != (sign > 0):
             raise ValueError(
@@ -103,7 +118,9 @@ class Fit:
             self.log = stack.enter_context(log)
         if is_new:
             broadcast_tensors([*learner.model.parameters(), *learner.model.buffers()])
-            if world_size() > 1:  # Ranks that were seeded alike must not share dropout masks.
+            # Ranks that were seeded alike must not share dropout masks. Rank 0 keeps its stream,
+            # so that it shuffles as one process would.
+            if rank() > 0:
                 random.default_generator.set_state(stream_of(draw_seed(), rank()).get_state())
             self._save(LAST)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import math
 import os
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rushlight.extras import require
+from rushlight.train import system
 
 LAST, BEST, LOG = "last.safetensors", "best.safetensors", "log.jsonl"
 # It marks a folder as a run's, and is locked while one is using it.
@@ -59,7 +59,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other runs out, and clear away what a killed one was writing."""
     with (folder / _LOCK).open("a") as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock(lock)
         except BlockingIOError:
             raise BlockingIOError(f"another run is using {folder} right now") from None
         for name in (LAST, BEST):

@@ -12,13 +12,13 @@ from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns, rebuilt
 from rushlight.data.datasets import positive
-from rushlight.distributed.collectives import rank
+from rushlight.distributed.collectives import rank, world_size
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import Module
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from rushlight.train import checkpoints
-from rushlight.train.batches import length_of, portions, require_batches
+from rushlight.train.batches import length_of, portions, require_batches, require_same_split
 from rushlight.train.callbacks import Callback
 from rushlight.train.fitting import Fit
 from rushlight.train.folder import BEST
@@ -91,7 +91,8 @@ class Learner:
         )
         self.log_every, self.tensorboard = positive("log_every", log_every), tensorboard
         self.compile = compile
-        self.display = Display(progress and rank() == 0)
+        # A launcher gives each rank a terminal, even when the job's output goes to a file.
+        self.display = Display(progress and rank() == 0, plain=world_size() > 1)
         self.position = checkpoints.Position()
         self.tally = Tally(self.metrics)  # Of the epoch under way.
         self.owns_folder = self.stopping = False
@@ -148,6 +149,7 @@ class Learner:
         """
         for data in (train,) if valid is None else (train, valid):
             require_batches(data)
+            require_same_split(data)
         Fit(self, train, valid, positive("epochs", epochs)).run(resume)
         return self.history
 

@@ -37,10 +37,11 @@ def describe(values: Mapping[str, Any]) -> str:
 
 
 class Display:
-    """Standard output, or nothing if not `enabled`."""
+    """Standard output, or nothing if not `enabled`. With `plain`, a terminal gets no bar either."""
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, *, plain: bool = False) -> None:
         self._console = Console(quiet=not enabled, markup=False, highlight=False, emoji=False)
+        self._live = enabled and not plain
 
     def line(self, title: str, values: Mapping[str, Any] | None = None) -> None:
         """Print a line that stays."""
@@ -50,7 +51,7 @@ class Display:
     def bar(self, title: str, total: int | None, done: int = 0) -> Iterator[Bar]:
         """A bar over `total` batches, which goes away when the block ends."""
         console = self._console
-        if console.quiet or not (console.is_interactive or console.is_jupyter):
+        if not (self._live and (console.is_interactive or console.is_jupyter)):
             yield Bar(self, None, title, total, done)
             return
         columns = (

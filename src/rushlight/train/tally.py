@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import resource
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +13,7 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.distributed.collectives import all_gather, world_size
 from rushlight.train.metrics import Metric
+from rushlight.train.system import peak_memory_bytes
 
 
 class Tally:
@@ -75,11 +74,10 @@ class Meter:
     def items_per_second(self) -> float:
         return self.items / (time.perf_counter() - self._wall)
 
-    def costs(self) -> dict[str, float]:
+    def costs(self) -> dict[str, float | None]:
         seconds = time.perf_counter() - self._wall
-        unit = 1 if sys.platform == "darwin" else 1024  # Of `ru_maxrss`.
         return {
             "seconds": seconds,
             "cpu_percent": 100 * (time.process_time() - self._processor) / seconds,
-            "peak_memory_bytes": unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+            "peak_memory_bytes": peak_memory_bytes(),
         }

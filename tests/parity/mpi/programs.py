@@ -84,6 +84,11 @@ def interrupted(folder, step):
     assert draws[0] != draws[1], "the ranks would share dropout masks"
 
 
+def unseeded_split(folder):
+    part, _ = data.random_split(data.TensorDataset(*problem.columns()), [0.5, 0.5])
+    problem.learner(folder).fit(data.DataLoader(part, 8), epochs=1)
+
+
 def collectives(_):
     mine = np.arange(6).reshape(2, 3) + 10 * rank()
     both = np.stack([mine - 10 * rank(), mine + 10 * (1 - rank())])

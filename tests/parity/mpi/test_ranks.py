@@ -45,7 +45,7 @@ def test_two_ranks_match_one_process(program, launch, tmp_path):
     if name == "learner":
         for ours, expected in zip(first["history"], alone["history"], strict=True):
             assert problem.comparable(ours) == pytest.approx(problem.comparable(expected), rel=1e-4)
-        assert job.stdout.count("epoch 3/3") == 1
+        assert job.stdout.count("epoch 3/3") == 1 and "\x1b" not in job.stdout
         assert len((tmp_path / "two/run/log.jsonl").read_text().splitlines()) == 3
 
 
@@ -57,6 +57,10 @@ def test_a_signal_to_one_rank_saves_a_job_that_resumes_to_the_same_bits(launch, 
     assert "saved by 2 processes, not 1" in alone.stderr
     launch("interrupted", tmp_path / "broken", "0")
     assert problem.outcome(tmp_path / "broken") == problem.outcome(tmp_path / "whole")
+
+
+def test_ranks_that_split_the_data_differently_are_stopped(launch, tmp_path):
+    assert "before random_split" in launch("unseeded_split", tmp_path, succeeds=False).stderr
 
 
 @pytest.mark.parametrize("program", ["collectives", "threads"])
