@@ -16,11 +16,13 @@ OPTIMIZERS = [
     ("Adam", {"weight_decay": 0.5, "decoupled_weight_decay": True, "maximize": True}),
     ("AdamW", {}),
     ("AdamW", {"lr": 0.1, "betas": (0.0, 0.6), "weight_decay": 0.3, "amsgrad": True}),
+    ("AdamW", {"eps": 0.1, "maximize": True}),
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.8, "eps": 0.1, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
     ("RMSprop", {"maximize": True, "weight_decay": 0.1}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.3, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adagrad", {"lr": 0.3, "eps": 0.1, "maximize": True}),
     ("Adadelta", {}),
     ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
 ]
@@ -82,6 +84,7 @@ def test_continues_from_a_pytorch_checkpoint(name, options, rng, tmp_path):
     "options",
     [
         {"lr": 0.3, "max_iter": 4},
+        {"lr": 0.3, "max_iter": 9, "tolerance_grad": 1.0, "tolerance_change": 0.01},
         {"line_search_fn": "strong_wolfe", "max_iter": 6},
         {"line_search_fn": "strong_wolfe", "max_iter": 5, "max_eval": 50, "history_size": 2},
         {"line_search_fn": "strong_wolfe", "lr": 0.01, "max_iter": 3, "max_eval": 20},
@@ -166,6 +169,18 @@ def scheduled(library, name, kind):
     schedule = SCHEDULES[name](library.optim.lr_scheduler, optimizer)
     optimizer.step()
     return schedule
+
+
+def test_every_optimizer_and_schedule_that_pytorch_has_is_compared():
+    def shared(ours, theirs, base):
+        names = [name for name in ours.__all__ if hasattr(theirs, name)]
+        return {name for name in names if base in getattr(getattr(ours, name), "__mro__", ())[1:]}
+
+    optimizers = shared(rl.optim, torch.optim, rl.optim.Optimizer)
+    assert optimizers == {name for name, _ in OPTIMIZERS} | {"LBFGS"}
+    ours, theirs = rl.optim.lr_scheduler, torch.optim.lr_scheduler
+    compared = {type(scheduled(rl, name, "SGD")).__name__ for name in SCHEDULES}
+    assert shared(ours, theirs, ours.LRScheduler) == compared
 
 
 def follow(schedule, metrics):

@@ -49,8 +49,8 @@ def forbidden(*shape):
     return Data(lambda rng: (rng.random(shape) < 0.4) & (np.arange(shape[-1]) > 0))
 
 
-def future(length):
-    return given(np.triu(np.ones((length, length), bool), 1))
+def future(keys, queries=None):
+    return given(np.triu(np.ones((queries or keys, keys), bool), 1))
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ BASIC = [
     case("Flatten", start_axis=0, end_axis=2).on(IMAGE),
     case("Unflatten", axis=-1, unflattened_size=(3, -1)).on(IMAGE),
     case("Upsample", scale_factor=2).on(IMAGE),
+    case("Upsample", None, 1.7, "linear", recompute_scale_factor=True).on(SIGNAL),
     case("Upsample", (5, 12), mode="bicubic", align_corners=True).on(IMAGE),
 ]
 
@@ -183,9 +184,7 @@ NORMS = [
     case("LayerNorm", 9).on(IMAGE),
     case("LayerNorm", [7, 9], eps=0.1, bias=False).on(IMAGE),
     case("LayerNorm", 37, elementwise_affine=False).on(normal(37)),
-    case("RMSNorm", 9).on(
-        normal(3, 9),
-    ),
+    case("RMSNorm", 9).on(normal(3, 9)),
     case("RMSNorm", (7, 9), eps=0.1, elementwise_affine=False).on(IMAGE),
     case("GroupNorm", 2, 4).on(IMAGE),
     case("GroupNorm", 1, 4, eps=0.1, affine=False).on(normal(3, 4)),
@@ -198,7 +197,7 @@ NORMS = [
     case("BatchNorm3d", 4).on(VOLUME),
     case("InstanceNorm1d", 4).on(normal(4, 6)),
     case("InstanceNorm2d", 4, 0.1, 0.3, affine=True, track_running_stats=True).on(IMAGE),
-    case("InstanceNorm3d", 4, affine=True).on(VOLUME),
+    case("InstanceNorm3d", 4, affine=True, bias=False).on(VOLUME),
 ]
 
 SEQUENCES = normal(5, 2, 3)
@@ -212,6 +211,7 @@ CELLS = [
 RECURRENT = [
     case("RNN", 3, 4).on(SEQUENCES),
     case("RNN", 3, 4, 2, "relu", bidirectional=True).on(SEQUENCES, normal(4, 2, 4)),
+    case("RNN", 3, 4, 2, "tanh", False, True, 1.0).on(SEQUENCES),
     case("GRU", 3, 4).on(normal(5, 3), normal(1, 4)),
     case("GRU", 3, 4, 2, batch_first=True, bidirectional=True).on(SEQUENCES),
     case("GRU", 3, 4, 2, bias=False, dropout=1.0).on(SEQUENCES),
@@ -225,6 +225,12 @@ RECURRENT = [
 QUERIES, MEMORY, OTHER = normal(4, 2, 8), normal(5, 2, 8), normal(5, 2, 8)
 HEADS = case("MultiheadAttention", 8, 2)
 BLOCK = (8, 2, 12, 0.0)
+# For a decoder: on pairs with the target and with the memory, and then on their padding.
+MASKS = future(4), future(5, queries=4), forbidden(2, 4), forbidden(2, 5)
+CAUSAL = {"tgt_is_causal": True, "memory_is_causal": True}
+NORM = case("LayerNorm", 8)
+ENCODER = case("TransformerEncoder", case("TransformerEncoderLayer", *BLOCK), 2, NORM, False)
+DECODER = case("TransformerDecoder", case("TransformerDecoderLayer", *BLOCK), 2, NORM)
 ATTENTION = [
     HEADS.on(QUERIES, QUERIES, QUERIES),
     HEADS.on(QUERIES, MEMORY, MEMORY, key_padding_mask=forbidden(2, 5), need_weights=False),
@@ -248,14 +254,15 @@ ATTENTION = [
         QUERIES, MEMORY, future(4), forbidden(4, 5), forbidden(2, 4), forbidden(2, 5)
     ),
     case("TransformerDecoderLayer", *BLOCK, norm_first=True).on(normal(4, 8), normal(5, 8)),
-    case(
-        "TransformerEncoder",
-        case("TransformerEncoderLayer", *BLOCK),
-        2,
-        case("LayerNorm", 8),
-        False,
-    ).on(QUERIES, mask=future(4)),
-    case("TransformerDecoder", case("TransformerDecoderLayer", *BLOCK), 2).on(QUERIES, MEMORY),
+    case("TransformerDecoderLayer", *BLOCK).on(QUERIES, MEMORY, *MASKS[:2], **CAUSAL),
+    ENCODER.on(QUERIES, future(4), forbidden(2, 4), is_causal=True),
+    DECODER.on(QUERIES, MEMORY, *MASKS, **CAUSAL),
+    case("Transformer", 8, 2, custom_encoder=ENCODER, custom_decoder=DECODER).on(MEMORY, QUERIES),
+    case("Transformer", 8, 2, 1, 1, 12, 0.0, "gelu", None, None, 0.1, True, True, False).on(
+        *(normal(2, 5, 8), normal(2, 4, 8), future(5), *MASKS[:2], forbidden(2, 5), *MASKS[2:]),
+        src_is_causal=True,
+        **CAUSAL,
+    ),
     case("Transformer", 8, 2, 1, 2, 12, 0.0).on(
         MEMORY, QUERIES, tgt_mask=future(4), memory_key_padding_mask=forbidden(2, 5)
     ),

@@ -15,6 +15,8 @@ from tests.parity.nn.cases import FUNCTIONS, LAYERS, Case, Data
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 TORCH_KEYWORDS = {"axis": "dim", "start_axis": "start_dim", "end_axis": "end_dim"}
+# We refuse nested tensors, a speed-up of PyTorch's. The others are the same, spelled otherwise.
+OTHER_DEFAULTS = {"enable_nested_tensor", "generator", "shuffle"}
 CONTAINERS = {"Module", "Sequential", "ModuleList", "ModuleDict"}
 
 
@@ -162,11 +164,32 @@ def test_every_layer_that_pytorch_has_is_compared():
     assert shared == {case.name for case in LAYERS}
 
 
+def test_every_argument_of_a_layer_is_compared_away_from_its_default():
+    # These have no effect on values, have one allowed value, or have tests of their own.
+    exempt = {"self", "device", "dtype", "inplace", "enable_nested_tensor", "cache", "lengths"}
+    unused = {}
+    for case in LAYERS:
+        kind = getattr(nn, case.name)
+        for method, args, options in (
+            (kind.__init__, case.args, case.options),
+            (kind.forward, case.inputs, case.call_options),
+        ):
+            signature = inspect.signature(method)
+            given = signature.bind(None, *args, **options).arguments
+            names = unused.setdefault(method.__qualname__, set(signature.parameters) - exempt)
+            names -= {name for name, x in given.items() if x != signature.parameters[name].default}
+    left = {method: names for method, names in unused.items() if names}
+    assert left == {"_ConvTranspose.__init__": {"padding_mode"}}  # PyTorch has only "zeros" too.
+
+
 def shared_callables():
     for ours, theirs in (
         (nn, torch.nn),
         (nn.functional, torch.nn.functional),
         (nn.init, torch.nn.init),
+        (rl.optim, torch.optim),
+        (rl.optim.lr_scheduler, torch.optim.lr_scheduler),
+        (rl.data, torch.utils.data),
     ):
         for name in ours.__all__:
             mine, other = getattr(ours, name), getattr(theirs, name, None)
@@ -175,6 +198,8 @@ def shared_callables():
                 if not issubclass(other, torch.nn.RNNBase):
                     yield pytest.param(mine.__init__, other.__init__, id=name)
                 yield pytest.param(mine.forward, other.forward, id=f"{name}.forward")
+            elif isinstance(other, type) and ours is not nn and "__init__" in vars(mine):
+                yield pytest.param(mine.__init__, other.__init__, id=name)
             elif inspect.isfunction(other) and "args" not in inspect.signature(other).parameters:
                 yield pytest.param(mine, other, id=name)
 
@@ -188,8 +213,7 @@ def test_a_ported_call_means_the_same_or_raises(ours, theirs):
         if mine.kind is mine.POSITIONAL_OR_KEYWORD and position > ("self" in known):
             assert list(known).index(name) == position
         if name in known and mine.default is not mine.empty and not callable(mine.default):
-            # Nested tensors are a speed-up of PyTorch's, which we refuse.
-            assert mine.default == known[name].default or name == "enable_nested_tensor"
+            assert mine.default == known[name].default or name in OTHER_DEFAULTS
 
 
 LARGE = [
