@@ -63,7 +63,7 @@ class KernelBuilder:
             *self._lines,
             "ret void",
             "}",
-            f'attributes #0 = {{ nounwind "no-builtins" "no-stack-arg-probe" '
+            f'attributes #0 = {{ nounwind "no-builtins" '
             f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}',
         ])  # fmt: skip
 
