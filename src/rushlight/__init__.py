@@ -21,7 +21,6 @@ _MODULES = {
 }
 _FUNCTIONS = {
     "einsum": "array.einsum",
-    "scan": "array.recurrence",
     **dict.fromkeys(("dequantize", "quantize"), "array.quantization"),
     **dict.fromkeys(("get_num_threads", "set_num_threads"), "backends.cpu.threads"),
     **dict.fromkeys(("load", "save"), "io"),
@@ -46,7 +45,6 @@ if _TYPE_CHECKING:
     from rushlight.array.einsum import einsum as einsum
     from rushlight.array.quantization import dequantize as dequantize
     from rushlight.array.quantization import quantize as quantize
-    from rushlight.array.recurrence import scan as scan
     from rushlight.backends.cpu.threads import get_num_threads as get_num_threads
     from rushlight.backends.cpu.threads import set_num_threads as set_num_threads
     from rushlight.io import load as load

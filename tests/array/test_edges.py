@@ -223,9 +223,14 @@ def test_a_shape_too_large_to_allocate_says_its_size(make, device):
         (lambda x: rl.zeros(2, device="tpu"), RuntimeError, "no device 'tpu'"),
         (lambda x: rl.arange(0, 1, 0), ValueError, "nonzero step"),
         (lambda x: rl.arange(300, dtype=rl.uint8), OverflowError, "299 does not fit"),
-        (lambda x: rl.tensor([2**63]), OverflowError, "too large"),
-        (lambda x: rl.tensor([[1], [2, 3]]), ValueError, "inhomogeneous"),
-        (lambda x: rl.tensor(["a"]), TypeError, "not a dtype that a tensor can have"),
+        (lambda x: rl.tensor([2**63]), OverflowError, "does not fit in int64"),
+        (lambda x: rl.tensor([[1], [2, 3]]), ValueError, "lists of equal lengths"),
+        (lambda x: rl.tensor(["a"]), TypeError, "made from numbers.* of type str"),
+        (lambda x: rl.tensor([1, None]), TypeError, "of type NoneType"),
+        (lambda x: rl.tensor(row for row in x), TypeError, "of type generator"),
+        (lambda x: rl.tensor(np.array([None])), TypeError, "an array of object"),
+        (lambda x: rl.zeros(2, "U1"), TypeError, "not a dtype that a tensor can have"),
+        (lambda x: operator.delitem(x, 0), ValueError, "cannot be deleted"),
     ],
 )
 def test_a_bad_argument_raises_at_its_line(call, error, message):

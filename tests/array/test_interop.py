@@ -26,6 +26,7 @@ def test_one_element_converts_to_a_python_number():
     assert [type(rl.tensor([v]).item()) for v in (True, 1, 1.0, 1j)] == [bool, int, float, complex]
     x = rl.tensor(2.5, dtype=rl.bfloat16)
     assert (bool(x), int(x), float(x), complex(x), x.tolist()) == (True, 2, 2.5, 2.5, 2.5)
+    assert (round(x), round(rl.tensor(1.26), 1)) == (2, 1.3)
     assert "abc"[rl.tensor(1)] == "b"
     with pytest.raises(TypeError, match="integer tensor"):
         operator.index(x)

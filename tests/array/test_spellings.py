@@ -3,11 +3,13 @@
 import re
 from operator import attrgetter
 
+import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.array import spellings
+from rushlight.array import numpy_spellings, spellings
 from tests.array import porting
+from tests.programs.trials import default_device
 
 
 def test_the_porting_guide_is_current():
@@ -23,9 +25,34 @@ def test_each_missing_method_names_its_replacement():
 
 
 def test_each_missing_function_names_its_replacement():
-    for name, replacement in (spellings.FUNCTIONS | spellings.NUMPY).items():
+    tables = spellings.FUNCTIONS | numpy_spellings.FORMULAS | numpy_spellings.OTHERS
+    for call, replacement in tables.items():
         with pytest.raises(AttributeError, match=re.escape(replacement)):
-            getattr(rl, name)
+            attrgetter(call.partition("(")[0])(rl)
+
+
+def test_any_other_function_of_numpy_points_at_numpy():
+    for name in ("gcd", "unwrap", "linalg.tensorinv"):
+        with pytest.raises(AttributeError, match=f"np.{name} takes tensors"):
+            attrgetter(name)(rl)
+    assert np.gcd(rl.tensor([4, 9]), 6).tolist() == [2, 3]
+
+
+@default_device("reference")
+def test_each_formula_gives_what_numpy_gives(rng):
+    a, b = rng.normal(size=(2, 3, 3))
+    vectors = {"x": [1.5, -0.75, 0.0], "y": [-0.75, 2.0, -0.75], "i": [2, 0]}
+    arrays = {"a": a, "b": b} | {name: np.array(values) for name, values in vectors.items()}
+    tensors = {name: rl.tensor(array) for name, array in arrays.items()}
+    for call, formula in numpy_spellings.FORMULAS.items():
+        with np.errstate(all="ignore"):
+            wanted = np.asarray(eval(f"np.{call}", {"np": np, "n": 3, "k": 1, **arrays}))
+        found = np.asarray(eval(formula, {"rl": rl, "n": 3, "k": 1, **tensors}))
+        assert found.shape == wanted.shape, call
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(found, wanted, 1e-6, 1e-12, err_msg=call)
+        else:
+            np.testing.assert_array_equal(found, wanted, call)
 
 
 def test_every_replacement_exists():
@@ -60,6 +87,15 @@ def test_data_cannot_be_assigned():
         (lambda x: x.sort(), "argsort"),
         (lambda x: x.var(1), "correction=1"),
         (lambda x: x.std(unbiased=False), "correction="),
+        (lambda x: rl.linalg.vector_norm(x, dim=1), "axis= instead of dim="),
+        (lambda x: rl.fft.rfft(x, dim=1), "axis= instead of dim="),
+        (lambda x: rl.fft.fft2(x, dim=(0, 1)), "axes= instead of dim="),
+        (lambda x: rl.special.logsumexp(x, dim=1), "axis= instead of dim="),
+        (lambda x: rl.linalg.svd(x, compute_uv=False), "svdvals"),
+        (lambda x: rl.clip(x, a_min=0), "min= instead of a_min="),
+        (lambda x: rl.where(x > 0), "rl.nonzero"),
+        (lambda x: rl.concat(x, x), r"rl.concat\(\[a, b\]\)"),
+        (lambda x: rl.array([1, 2]), "rl.tensor"),
         (lambda x: x.size(0), r"x.shape\[axis\]"),
         (lambda x: rl.zeros(2, 3), r"rl.zeros\(\(2, 3\)\)"),
         (lambda x: rl.ones(2, 3, 4), r"rl.ones\(\(a, b, c\)\)"),

@@ -8,11 +8,13 @@ from math import nan as nan
 from math import pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from rushlight.array.attention import attention as attention
 from rushlight.array.autograd import enable_grad as enable_grad
 from rushlight.array.autograd import is_grad_enabled as is_grad_enabled
 from rushlight.array.autograd import no_grad as no_grad
 from rushlight.array.autograd import set_grad_enabled as set_grad_enabled
 from rushlight.array.creation import *
+from rushlight.array.curves import *
 from rushlight.array.datatypes import *
 from rushlight.array.dlpack import *
 from rushlight.array.elementwise import *
@@ -21,13 +23,16 @@ from rushlight.array.indexing import *
 from rushlight.array.laziness import eager as eager
 from rushlight.array.laziness import materialize as materialize
 from rushlight.array.manipulation import *
+from rushlight.array.nans import *
 from rushlight.array.printing import *
 from rushlight.array.products import *
+from rushlight.array.recurrence import scan as scan
 from rushlight.array.repetition import *
 from rushlight.array.searching import *
 from rushlight.array.sets import *
 from rushlight.array.sorting import *
 from rushlight.array.statistics import *
+from rushlight.array.summaries import *
 from rushlight.array.tensor import Tensor as Tensor
 from rushlight.graph import dtypes as _dtypes
 from rushlight.graph.dtypes import DType as DType

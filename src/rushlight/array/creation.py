@@ -23,12 +23,12 @@ from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.backends.host import can_share
 from rushlight.backends.reference.pointwise import convert
-from rushlight.graph import dtypes
+from rushlight.graph import dtypes, matrices
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import DEFAULTS, DType, as_dtype, float32, float64, int64
 from rushlight.graph.errors import DTypeError, ShapeError
 from rushlight.graph.identities import detached
-from rushlight.graph.movement import broadcast, positions, reshape
+from rushlight.graph.movement import broadcast, pad, positions, reshape
 from rushlight.graph.node import Node
 from rushlight.graph.pointwise import cast
 from rushlight.graph.shapes import Shape, with_extent
@@ -38,8 +38,8 @@ from rushlight.runtime.exchange import upload
 
 # fmt: off
 __all__ = [
-    "arange", "asarray", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid",
-    "ones", "ones_like", "tensor", "tril", "triu", "zeros", "zeros_like",
+    "arange", "asarray", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace",
+    "meshgrid", "ones", "ones_like", "tensor", "tril", "triu", "zeros", "zeros_like",
 ]
 # fmt: on
 
@@ -79,7 +79,7 @@ def asarray(
         items = [x if as_number(x) is not None else asarray(x, dtype, device=device) for x in obj]
         return asarray(stack(items), dtype)
     device = devices.resolve(device)
-    array = _from_numbers(obj, leaves, dtype) if leaves <= DEFAULTS.keys() else np.asarray(obj)
+    array = _as_array(obj, leaves, dtype)
     source = as_dtype(array.dtype)
     dtype = dtype or source
     if copy is False and not (
@@ -93,6 +93,20 @@ def asarray(
         return wrap(upload(convert(array, dtype), device, borrow=copy is False))
 
 
+def promoted_with_lists(operation: str, *operands: Any, inexact: bool = False) -> list[Node]:
+    """`promoted`, where a list of numbers keeps all the digits that the other operands have."""
+    others = [x for x in operands if not isinstance(x, list | tuple)]
+    if len(others) < len(operands):
+        known = promoted(operation, *(others or [False]), inexact=inexact)[0]
+        operands = tuple(
+            asarray(x, dtypes.promote(known.dtype, asarray(x).dtype), device=known.device)
+            if isinstance(x, list | tuple)
+            else x
+            for x in operands
+        )
+    return promoted(operation, *operands, inexact=inexact)
+
+
 def _leaf_types(data: Any) -> set[type]:
     """The types inside nested lists and tuples."""
     if not isinstance(data, list | tuple):
@@ -101,6 +115,27 @@ def _leaf_types(data: Any) -> set[type]:
     if types <= DEFAULTS.keys():
         return types
     return set().union(*map(_leaf_types, data))
+
+
+def _as_array(data: Any, leaves: set[type], dtype: DType | None) -> NDArray[Any]:
+    try:
+        array = (
+            _from_numbers(data, leaves, dtype) if leaves <= DEFAULTS.keys() else np.asarray(data)
+        )
+    except OverflowError:
+        raise OverflowError(f"an integer of the data does not fit in {dtype or int64}") from None
+    except ValueError as error:
+        if not isinstance(data, list | tuple):
+            raise
+        raise ShapeError("a tensor needs nested lists of equal lengths") from error
+    if array.dtype.kind in "OSU":
+        found = leaves - DEFAULTS.keys()
+        names = [f"an array of {array.dtype}" if t is np.ndarray else t.__name__ for t in found]
+        raise DTypeError(
+            "a tensor is made from numbers, in arrays or nested lists",
+            got={"data of type": " and ".join(sorted(names))},
+        )
+    return array
 
 
 def _from_numbers(data: Any, leaves: set[type], dtype: DType | None) -> NDArray[Any]:
@@ -331,6 +366,23 @@ def eye(
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     on_diagonal = pw.equal(*_diagonals("eye", shape, k, devices.resolve(device)))
     return _new("eye", cast(on_diagonal, _dtype(dtype, float32)), shape, requires_grad)
+
+
+@spelled
+def diag(v: Operand, /, k: int = 0) -> Tensor:
+    """The matrix with the vector `v` on diagonal `k`; or for a matrix, a copy of that diagonal.
+
+    >>> rl.diag(rl.tensor([1, 2])).tolist()
+    [[1, 0], [0, 2]]
+    """
+    node, k = node_of("diag", v), as_integer("diag", "k", k)
+    if node.ndim == 2:
+        return wrap(matrices.diagonal(node, 0, 1, k))
+    if node.ndim != 1:
+        raise ShapeError("diag needs a vector or a matrix", got={"shape": node.shape})
+    require_room("diag", (node.size + abs(k),) * 2, node.dtype)
+    widths = (max(-k, 0), max(k, 0))
+    return wrap(pad(matrices.diagonal_matrix(node), [widths, widths[::-1]]))
 
 
 def _matrices(operation: str, x: Operand) -> Node:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from rushlight.array.arguments import as_integer
+from rushlight.array.creation import promoted_with_lists
 from rushlight.array.datatypes import finfo
 from rushlight.array.operands import Operand, as_number, node_of, number_node, promoted, wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import INTEGER_RANGES, Number, bool_, float32, float64, uint64, widened
@@ -265,6 +267,7 @@ def round(x: Operand, /, decimals: int = 0) -> Tensor:
     return wrap(cast(pw.where(_is_finite(rounded), rounded, wide), dtype))
 
 
+@spelled
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` limited to `[min, max]`. NaN wins, and an element on a bound keeps its gradient.
 
@@ -289,10 +292,10 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
 
 
 def isclose(
-    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """`abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
-    x, y = promoted("isclose", a, b)
+    x, y = promoted_with_lists("isclose", a, b)
     x, y = (cast(v, widened(v.dtype) if v.dtype.is_inexact else float64) for v in (x, y))
     gap, size = pw.absolute(x - y), pw.absolute(y)
     absolute, relative = (scalar(float(v), gap.dtype, gap.device) for v in (atol, rtol))
@@ -301,7 +304,7 @@ def isclose(
 
 
 def allclose(
-    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())

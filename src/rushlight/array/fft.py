@@ -11,6 +11,7 @@ import operator
 from collections.abc import Sequence
 
 from rushlight.array.operands import node_of, promoted, wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import DType, as_dtype, complex_of, float32, float64, widened
@@ -117,6 +118,7 @@ def _to_real(name: str, x: Tensor, s: Several, axes: Several, norm: Norm) -> Ten
     return wrap(InverseRealFourier(ends[-1], lengths[-1], norm)(node))
 
 
+@spelled
 def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """`X[k] = sum(x[j] * exp(-2 pi i j k / n))` along `axis`.
 
@@ -126,21 +128,25 @@ def fft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backwa
     return _complex("fft", x, _one("fft", n), (axis,), norm, False)
 
 
+@spelled
 def ifft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `fft`."""
     return _complex("ifft", x, _one("ifft", n), (axis,), norm, True)
 
 
+@spelled
 def fftn(x: Tensor, /, s: Several = None, axes: Several = None, norm: Norm = "backward") -> Tensor:
     """`fft` along each of `axes`, by default all."""
     return _complex("fftn", x, s, axes, norm, False)
 
 
+@spelled
 def ifftn(x: Tensor, /, s: Several = None, axes: Several = None, norm: Norm = "backward") -> Tensor:
     """The inverse of `fftn`."""
     return _complex("ifftn", x, s, axes, norm, True)
 
 
+@spelled
 def fft2(
     x: Tensor, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward"
 ) -> Tensor:
@@ -148,6 +154,7 @@ def fft2(
     return _complex("fft2", x, s, axes, norm, False)
 
 
+@spelled
 def ifft2(
     x: Tensor, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward"
 ) -> Tensor:
@@ -155,21 +162,25 @@ def ifft2(
     return _complex("ifft2", x, s, axes, norm, True)
 
 
+@spelled
 def rfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The `n // 2 + 1` non-negative frequencies of a real signal."""
     return wrap(_from_real("rfft", x, _one("rfft", n), (axis,), norm))
 
 
+@spelled
 def irfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `rfft`. The signal's length `n` is even unless it is given."""
     return _to_real("irfft", x, _one("irfft", n), (axis,), norm)
 
 
+@spelled
 def rfftn(x: Tensor, /, s: Several = None, axes: Several = None, norm: Norm = "backward") -> Tensor:
     """`rfft` along the last of `axes`, then `fft` along the others."""
     return wrap(_from_real("rfftn", x, s, axes, norm))
 
 
+@spelled
 def irfftn(
     x: Tensor, /, s: Several = None, axes: Several = None, norm: Norm = "backward"
 ) -> Tensor:
@@ -177,6 +188,7 @@ def irfftn(
     return _to_real("irfftn", x, s, axes, norm)
 
 
+@spelled
 def rfft2(
     x: Tensor, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward"
 ) -> Tensor:
@@ -184,6 +196,7 @@ def rfft2(
     return wrap(_from_real("rfft2", x, s, axes, norm))
 
 
+@spelled
 def irfft2(
     x: Tensor, /, s: Several = None, axes: Several = (-2, -1), norm: Norm = "backward"
 ) -> Tensor:
@@ -191,12 +204,14 @@ def irfft2(
     return _to_real("irfft2", x, s, axes, norm)
 
 
+@spelled
 def hfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real spectrum of a signal with Hermitian symmetry, given its first half."""
     mirrored = wrap(pw.conjugate(node_of("hfft", x)))
     return _to_real("hfft", mirrored, _one("hfft", n), (axis,), OPPOSITE.get(norm, norm))
 
 
+@spelled
 def ihfft(x: Tensor, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `hfft`."""
     return wrap(
@@ -246,11 +261,13 @@ def _halves_swapped(operation: str, x: Tensor, axes: int | Several, round_up: bo
     return wrap(node)
 
 
+@spelled
 def fftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
     """Move frequency zero to the middle of each of `axes`."""
     return _halves_swapped("fftshift", x, axes, True)
 
 
+@spelled
 def ifftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _halves_swapped("ifftshift", x, axes, False)

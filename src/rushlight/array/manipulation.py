@@ -206,7 +206,9 @@ def read_only(part: Tensor) -> Tensor:
     return selected(part, _ReadOnly(part.shape, part.shape))
 
 
-def _pieces(operation: str, arrays: Sequence[Operand] | Tensor) -> list[Node]:
+def _pieces(operation: str, arrays: Sequence[Operand] | Tensor, axis: object) -> list[Node]:
+    if isinstance(axis, Tensor) and axis.shape:
+        raise DTypeError(f"{operation} takes one list", hint=f"Use rl.{operation}([a, b]).")
     if not isinstance(arrays, Sequence | Tensor):
         raise DTypeError(f"{operation} needs a list or tuple, not {type(arrays).__name__}")
     if len(arrays) == 0:
@@ -226,7 +228,7 @@ def joined(pieces: Sequence[Node], axis: int) -> Node:
 @spelled
 def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
     """Join along an existing axis. With `axis=None`, flatten each first."""
-    pieces = _pieces("concat", arrays)
+    pieces = _pieces("concat", arrays, axis)
     if axis is None:
         pieces, axis = [movement.reshape(piece, (piece.size,)) for piece in pieces], 0
     return wrap(joined(pieces, normalize_axis("concat", axis, pieces[0].ndim)))
@@ -235,7 +237,7 @@ def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
 @spelled
 def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    pieces = _pieces("stack", arrays)
+    pieces = _pieces("stack", arrays, axis)
     shape = pieces[0].shape
     for piece in pieces:
         if piece.shape != shape:

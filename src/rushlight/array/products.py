@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from rushlight.array.arguments import require_room
+from rushlight.array.elementwise import multiply
 from rushlight.array.operands import Operand, promoted, wrap
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
@@ -17,7 +19,7 @@ from rushlight.graph.pointwise import cast, conjugate
 from rushlight.graph.reductions import Sum
 from rushlight.graph.shapes import broadcast_shapes, normalize_axes, normalize_axis
 
-__all__ = ["matmul", "tensordot", "vecdot"]
+__all__ = ["kron", "matmul", "tensordot", "vecdot"]
 
 
 def _multiplied(a: Node, b: Node) -> Node:
@@ -95,3 +97,20 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
         raise ShapeError(f"vecdot needs equal lengths on axis {axis}", got={"shapes": shapes})
     shape = broadcast_shapes("vecdot", a.shape[:-1], b.shape[:-1])
     return wrap(reshape(cast(Sum((len(shape),))(conjugate(a) * b), dtype), shape))
+
+
+def kron(a: Operand, b: Operand, /) -> Tensor:
+    """The Kronecker product: a block `a[i, j] * b` for each element of `a`.
+
+    >>> rl.kron(rl.tensor([1, 10]), rl.tensor([1, 2])).tolist()
+    [1, 2, 10, 20]
+    """
+    operands = promoted("kron", a, b)
+    outer, inner = (_with_rank(x, max(y.ndim for y in operands)) for x in operands)
+    shape = tuple(m * n for m, n in zip(outer.shape, inner.shape, strict=True))
+    require_room("kron", shape, outer.dtype)
+    blocks = multiply(
+        wrap(reshape(outer, tuple(n for length in outer.shape for n in (length, 1)))),
+        wrap(reshape(inner, tuple(n for length in inner.shape for n in (1, length)))),
+    )
+    return wrap(reshape(blocks._node, shape))

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from math import prod
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from rushlight.array import sampling
 from rushlight.array.arguments import require_room
@@ -23,6 +23,7 @@ from rushlight.array.creation import asarray
 from rushlight.array.draw_arguments import Size, on_device, parameters, population, shape_of
 from rushlight.array.operands import Operand, wrap
 from rushlight.array.sorting import argsort
+from rushlight.array.spellings import missing_function
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import (
@@ -67,11 +68,8 @@ _ONE_WORD_SPAN = 1 << 32
 # One lock for all generators, so that they pickle and so that a fork cannot leave one locked.
 _reserving = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_reserving.acquire,
-        after_in_parent=_reserving.release,
-        after_in_child=_reserving._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+    # A fork must not hold it while it waits for a compiled step, which may need it.
+    os.register_at_fork(after_in_child=_reserving._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Generator:
@@ -328,3 +326,9 @@ integers = default_generator.integers
 categorical = default_generator.categorical
 permutation = default_generator.permutation
 choice = default_generator.choice
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing_function(name, "random")

@@ -49,6 +49,7 @@ def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
     return _position_of("argmin", Min, x, axis, keepdims)
 
 
+@spelled
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
     """`x1` where `condition` holds, and `x2` elsewhere. The other sends no NaN to the gradient.
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rushlight.array.operands import Operand, node_of, promoted, wrap
+from rushlight.array.creation import promoted_with_lists
+from rushlight.array.operands import Operand, node_of, wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import bool_, widened
+from rushlight.graph.dtypes import Number, bool_, widened
 from rushlight.graph.identities import detached
 from rushlight.graph.indexing import Gather
 from rushlight.graph.movement import reshape, zeros
@@ -73,9 +75,9 @@ def unique_values(x: Operand, /) -> Tensor:
     return _unique("unique_values", x).values
 
 
-def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
+def isin(x1: Operand, x2: Operand | Sequence[Number], /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` occurs in `x2`, or with `invert` whether it does not."""
-    wanted, among = map(detached, promoted("isin", x1, x2))
+    wanted, among = map(detached, promoted_with_lists("isin", x1, x2))
     if among.size == 0:
         found = zeros(wanted.shape, wanted, bool_)
     else:

@@ -23,6 +23,7 @@ from rushlight.graph.movement import narrow, permute, reshape
 from rushlight.graph.node import Node
 from rushlight.graph.ordering import Argsort, Sort
 from rushlight.graph.pointwise import cast
+from rushlight.graph.reductions import Sum
 from rushlight.graph.shapes import collapsed, normalize_axis
 from rushlight.graph.sources import scalar
 
@@ -83,9 +84,17 @@ def topk(x: Operand, /, k: int, axis: int = -1, largest: bool = True, sorted: bo
     return TopK(wrap(Gather(axis)(node, indices._node)), indices)
 
 
-def _quantile(
-    operation: str, x: Operand, q: Any, axis: AxisLike, method: str, keepdims: bool
+def quantiles(
+    operation: str,
+    x: Operand,
+    q: Any,
+    axis: AxisLike,
+    method: str,
+    keepdims: bool,
+    skips_nan: bool = False,
 ) -> Tensor:
+    require_choice(operation, "method", method, ("linear", "midpoint", *_RANKS))
+    _require_fractions(operation, q)
     node, axes = node_and_axes(operation, x, axis)
     dtype = require_real(operation, node).dtype if node.dtype.is_inexact else float32
     kept = [each for each in range(node.ndim) if each not in axes]
@@ -101,7 +110,12 @@ def _quantile(
         return cast(Gather(0)(columns, cast(ranks, int64)), widened(dtype))
 
     fractions = fill_node(operation, q, float64, node.device)
-    rank = reshape(fractions, (fractions.size, 1)) * scalar(count - 1.0, float64, node.device)
+    if skips_nan:
+        # NaNs sort last, so they only shorten their column.
+        top = pw.maximum(Sum((0,))(cast(pw.equal(columns, columns), float64)) - 1, 0)
+    else:
+        top = scalar(count - 1.0, float64, node.device)
+    rank = reshape(fractions, (fractions.size, 1)) * top
     if method in _RANKS:
         result = at(_RANKS[method](rank))
     else:
@@ -114,7 +128,7 @@ def _quantile(
         result = pw.scale(1 - share, low) + pw.scale(share, high)
         # Rounding must not move a value that lies between equal ends.
         result = pw.where(pw.equal(low, high) & pw.not_equal(result, low), low, result)
-    if node.dtype.is_float:
+    if node.dtype.is_float and not skips_nan:
         largest = cast(narrow(columns, 0, count - 1, 1), result.dtype)
         result = pw.where(pw.not_equal(largest, largest), largest, result)
     shape = collapsed(node.shape, axes) if keepdims else lengths
@@ -138,18 +152,16 @@ def quantile(
     >>> rl.quantile(rl.tensor([0.0, 4.0, 8.0]), [0.25, 1.0]).tolist()
     [2.0, 8.0]
     """
-    require_choice("quantile", "method", method, ("linear", "midpoint", *_RANKS))
-    _require_fractions(q)
-    return _quantile("quantile", x, q, axis, method, keepdims)
+    return quantiles("quantile", x, q, axis, method, keepdims)
 
 
-def _require_fractions(q: Any) -> None:
+def _require_fractions(operation: str, q: Any) -> None:
     fractions = q.numpy() if isinstance(q, Tensor) else np.asarray(q)
     if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"quantile needs q between 0 and 1; got {fractions}")
+        raise ValueError(f"{operation} needs q between 0 and 1; got {fractions}")
 
 
 @spelled
 def median(x: Operand, /, *, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """The middle element, or the mean of the middle two. NaN wins."""
-    return _quantile("median", x, 0.5, axis, "linear", keepdims)
+    return quantiles("median", x, 0.5, axis, "linear", keepdims)

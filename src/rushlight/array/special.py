@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, overload
 
 from rushlight.array.operands import Operand, promoted, wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import DType, widened
@@ -89,6 +90,7 @@ def logsumexp(
     *,
     return_sign: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
+@spelled
 def logsumexp(
     a: Operand,
     axis: Axis = None,

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from inspect import signature
+from inspect import isroutine, signature
 from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+
+from rushlight.array.numpy_spellings import FORMULAS, OTHERS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +24,10 @@ KEYWORDS = {
     "diagonal": "k=",
     "shifts": "shift=",
     "as_tuple": "rl.nonzero(x) for a tuple, or rl.argwhere(x) for a matrix",
+    "a_min": "min=",
+    "a_max": "max=",
+    "compute_uv": "rl.linalg.svdvals(x)",
+    "where": "rl.where(mask, x, neutral)",
     "out": "out[...] = result",
 }
 
@@ -41,6 +49,7 @@ METHODS = {
     "clamp_max": "x.clip(max=high)",
     "clamp_min": "x.clip(min=low)",
     "clone": "x.copy()",
+    "conjugate": "x.conj()",
     "contiguous": "x itself, with reshape in place of view",
     "copy_": "x[...] = source",
     "cpu": 'x.to("cpu")',
@@ -49,6 +58,8 @@ METHODS = {
     "cumsum": "x.cumulative_sum(axis)",
     "data": "x.detach() to read, or x[...] = value inside rl.no_grad() to write",
     "detach_": "x.requires_grad_(False)",
+    "diag": "rl.diag(x)",
+    "diagonal": "rl.linalg.diagonal(x)",
     "dim": "x.ndim",
     "div": "x / y",
     "div_": "x /= y",
@@ -59,7 +70,9 @@ METHODS = {
     "erf": "rl.special.erf(x)",
     "expand": "rl.broadcast_to(x, shape)",
     "expand_as": "rl.broadcast_to(x, y.shape)",
+    "fill": "x[...] = value",
     "fill_": "x[...] = value",
+    "flat": "x.flatten()",
     "float": "x.astype(rl.float32)",
     "gather": "rl.take_along_axis(x, indices, axis=axis)",
     "ge": "x >= y",
@@ -72,6 +85,7 @@ METHODS = {
     "inverse": "rl.linalg.inv(x)",
     "is_cuda": 'x.device == "cuda"',
     "is_floating_point": 'rl.isdtype(x.dtype, "real floating")',
+    "itemsize": "x.dtype.itemsize",
     "le": "x <= y",
     "log_softmax": "nn.functional.log_softmax(x, axis=axis)",
     "logsumexp": "rl.special.logsumexp(x, axis=axis)",
@@ -96,17 +110,21 @@ METHODS = {
     "normal_": "x[...] = rl.random.normal(size=x.shape)",
     "numel": "x.size",
     "permute": "rl.permute_dims(x, axes)",
+    "ravel": "x.flatten()",
     "repeat": "x.tile(repetitions)",
     "repeat_interleave": "rl.repeat(x, repeats, axis=axis)",
     "reshape_as": "x.reshape(y.shape)",
     "scatter_": "x[...] = x.scatter(axis, index, source)",
     "scatter_add_": "x[...] = x.scatter_add(axis, index, source)",
+    "searchsorted": "rl.searchsorted(x, values)",
     "sigmoid": "nn.functional.sigmoid(x)",
     "softmax": "nn.functional.softmax(x, axis=axis)",
     "split": "rl.split(x, count_or_positions, axis=axis)",
     "sub": "x - y",
     "sub_": "x -= y",
     "t": "x.T",
+    "tobytes": "x.numpy().tobytes()",
+    "trace": "rl.linalg.trace(x)",
     "transpose": "x.swapaxes(a, b) or rl.permute_dims(x, axes)",
     "type": "x.astype(dtype)",
     "type_as": "x.astype(y.dtype)",
@@ -122,12 +140,13 @@ METHODS = {
 
 # What replaces `torch.name`, where that is not `METHODS[name]`.
 FUNCTIONS = {
+    "Generator": "rl.random.Generator(seed)",
     "as_tensor": "rl.asarray(data)",
     "cat": "rl.concat(tensors, axis=axis)",
     "clamp": "rl.clip(x, min, max)",
     "concatenate": "rl.concat(tensors, axis=axis)",
+    "cuda": '"cuda" in rl.devices() to ask for a GPU, and x.to("cuda") to move to it',
     "device": 'a string, such as "cpu"',
-    "diag": "rl.linalg.diagonal(matrix), or vector * rl.eye(n)",
     "double": "rl.float64",
     "float": "rl.float32",
     "from_numpy": "rl.asarray(array)",
@@ -144,6 +163,7 @@ FUNCTIONS = {
     "randn": "rl.random.normal(size=shape)",
     "randn_like": "rl.random.normal(size=x.shape)",
     "randperm": "rl.random.permutation(n)",
+    "utils": "rl.data for torch.utils.data, and rl.checkpoint",
 }
 
 # Names that exist here, but whose PyTorch call does not fit or would mean something else.
@@ -155,34 +175,25 @@ CALLS = {
     "size": "x.shape or x.shape[axis]",
     "sort": "x.sort(axis=axis) and x.argsort(axis)",
     "std": "x.std(axis, correction=1)",
+    "where": "rl.where(mask, x, y); for the indices of a mask, rl.nonzero(mask)",
     "var": "x.var(axis, correction=1)",
 }
 
 
-# NumPy's older names for functions of the array standard.
-NUMPY = {
-    **{f"arc{name}": f"rl.a{name}" for name in ("sin", "cos", "tan", "tan2")},
-    **{f"arc{name}": f"rl.a{name}" for name in ("sinh", "cosh", "tanh")},
-    "absolute": "rl.abs",
-    "conjugate": "rl.conj",
-    "hstack": "rl.concat",
-    "invert": "rl.bitwise_invert",
-    "left_shift": "rl.bitwise_left_shift",
-    "mod": "rl.remainder",
-    "ndarray": "rl.Tensor",
-    "percentile": "rl.quantile",
-    "power": "rl.pow",
-    "ravel": "rl.flatten",
-    "right_shift": "rl.bitwise_right_shift",
-    "vstack": "rl.concat or rl.stack",
-}
-
-
-def missing_function(name: str) -> AttributeError:
-    """The error for `rl.name`."""
-    message = f"module 'rushlight' has no attribute {name!r}"
-    replacement = FUNCTIONS.get(name) or METHODS.get(name) or NUMPY.get(name)
-    return AttributeError(f"{message}. Use {replacement}." if replacement else message)
+def missing_function(name: str, module: str | None = None) -> AttributeError:
+    """The error for `rl.name`, or for `rl.module.name`."""
+    path = f"{module}.{name}" if module else name
+    owner = f"rushlight.{module}" if module else "rushlight"
+    message = f"module {owner!r} has no attribute {name!r}"
+    for call, formula in FORMULAS.items():
+        if call.startswith(f"{path}("):
+            return AttributeError(f"{message}. For np.{call}, use {formula}.")
+    if replacement := FUNCTIONS.get(path) or OTHERS.get(path) or METHODS.get(path):
+        return AttributeError(f"{message}. Use {replacement}.")
+    theirs = vars(getattr(np, module) if module else np).get(name)
+    if module != "random" and isroutine(theirs) | isinstance(theirs, np.ufunc):
+        message += f". np.{path} takes tensors, but gives arrays and no gradient."
+    return AttributeError(message)
 
 
 class MissingMethod:
@@ -222,15 +233,14 @@ def spelled(function: Function) -> Function:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             known = signature(function).parameters
+            keywords = KEYWORDS | ({"dim": "axes="} if "axes" in known else {})
             repairs = [
-                f"Use {KEYWORDS[word]} instead of {word}=."
+                f"Use {keywords[word]} instead of {word}=."
                 for word in kwargs
                 if word in KEYWORDS and word not in known
             ]
             if function.__name__ in CALLS:
-                repairs.append(
-                    f"For PyTorch's {function.__name__}, use {CALLS[function.__name__]}."
-                )
+                repairs.append(f"Use {CALLS[function.__name__]}.")
             if not repairs:
                 raise
             raise TypeError(" ".join([f"{error}.", *repairs])) from None

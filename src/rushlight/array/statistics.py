@@ -122,14 +122,22 @@ def _centred(x: Node, axes: Axes) -> Node:
     return x - _over_count(_reduce(Sum, x, axes), x, axes)
 
 
+def squared_size(x: Node) -> Node:
+    return pw.real(x * pw.conj(x)) if x.dtype.is_complex else x * x
+
+
+def deviation_of(variance: Node) -> Node:
+    """The square root, with a gradient of 0 at 0."""
+    return pw.where(pw.equal(variance, 0), 0, pw.sqrt(variance))
+
+
 def _variance(x: Node, axes: Axes, correction: float) -> Node:
     """In float32 for 16-bit floats."""
-    gaps = _centred(x, axes)
-    squares = pw.real(gaps * pw.conj(gaps)) if x.dtype.is_complex else gaps * gaps
+    squares = squared_size(_centred(x, axes))
     return _over_count(_reduce(Sum, squares, axes), x, axes, float(correction))
 
 
-def _like_half(result: Node, x: Node) -> Node:
+def like_half(result: Node, x: Node) -> Node:
     return cast(result, x.dtype) if x.dtype.is_half else result
 
 
@@ -139,7 +147,7 @@ def var(
 ) -> Tensor:
     """`sum(abs(x - mean(x)) ** 2) / (n - correction)`."""
     node, axes = node_and_axes("var", x, axis)
-    return reduced(_like_half(_variance(_floating(node), axes, correction), node), axes, keepdims)
+    return reduced(like_half(_variance(_floating(node), axes, correction), node), axes, keepdims)
 
 
 @spelled
@@ -148,9 +156,8 @@ def std(
 ) -> Tensor:
     """`sqrt(var(x))`. Its gradient is 0 where all the elements are equal."""
     node, axes = node_and_axes("std", x, axis)
-    variance = _variance(_floating(node), axes, correction)
-    deviation = pw.where(pw.equal(variance, 0), 0, pw.sqrt(variance))
-    return reduced(_like_half(deviation, node), axes, keepdims)
+    deviation = deviation_of(_variance(_floating(node), axes, correction))
+    return reduced(like_half(deviation, node), axes, keepdims)
 
 
 def _quantified(operation: str, x: Operand, axis: AxisLike, keepdims: bool) -> Tensor:
@@ -262,7 +269,7 @@ def cov(
     gaps = _centred(data, (1,))
     products = contractions.matmul(gaps, pw.conjugate(transpose(gaps)))
     result = _over_count(products, data, (1,), int(not bias) if ddof is None else ddof)
-    return wrap(_like_half(reshape(result, ()) if result.size == 1 else result, data))
+    return wrap(like_half(reshape(result, ()) if result.size == 1 else result, data))
 
 
 def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> Tensor:

@@ -215,6 +215,15 @@ class Tensor(Handle):
     __setitem__ = method(lambda: subscripts.set_item)
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __delitem__(self, key: object, /) -> None:
+        raise ValueError("a tensor's elements cannot be deleted. Index those that should stay.")
+
     # Functions that are also methods. Each means what PyTorch's does, or raises.
 
     astype = method(lambda: datatypes.astype)
@@ -347,6 +356,9 @@ class Tensor(Handle):
     def __complex__(self) -> complex:
         return complex(interop.item(self, "complex"))
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(interop.item(self, "round"), ndigits)
+
     def __index__(self) -> int:
         return interop.index(self)
 
@@ -392,7 +404,7 @@ class Tensor(Handle):
         return dlpack.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.HOST
+        return dlpack.device_of(self)
 
 
 for _name in spellings.METHODS:

@@ -34,7 +34,29 @@ def in_float(function):
     return lambda x, **options: function(x.astype(float), **options)
 
 
+def attended(q, k, v):
+    weights = np.exp(q @ k.mT / np.sqrt(q.shape[-1]))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def squashing_step(carries, slices, constants):
+    state = rl.tanh(carries[0] * slices[0] + 1)
+    return [state], [state]
+
+
+def scanned(state, steps):
+    (last,), (every,) = rl.scan(squashing_step, [state], [steps])
+    return last, every
+
+
+def looped(state, steps):
+    states = [state := np.tanh(state * step + 1) for step in steps]
+    return state, np.stack(states)
+
+
 CASES = [
+    case("attention", attended, *(Input((2, n, 4), -1, 1) for n in (5, 7, 7)), layouts=STRIDED),
+    case("scan", looped, Input((3,), -1, 1), Input((5, 3), -1, 1), ours=scanned, layouts=STRIDED),
     same("sum", X, dtypes=ANY),
     same("sum", X, dtypes=ANY, axis=(0, 2), keepdims=True),
     same("sum", X, dtypes=ANY, axis=1),

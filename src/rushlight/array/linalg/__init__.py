@@ -4,11 +4,14 @@ Functions act on the last two axes and broadcast the others. Integers are taken 
 the answer needs division, and 16-bit floats are computed as float32.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from numpy.linalg import LinAlgError
 
 from rushlight.array.linalg.equations import (
     det,
     inv,
+    lstsq,
     matrix_power,
     matrix_rank,
     pinv,
@@ -20,6 +23,7 @@ from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
 from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
 from rushlight.array.manipulation import matrix_transpose
 from rushlight.array.products import matmul, tensordot, vecdot
+from rushlight.array.spellings import missing_function as _missing_function
 
 __all__ = [
     "LinAlgError",
@@ -32,6 +36,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -50,3 +55,9 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise _missing_function(name, "linalg")

@@ -9,6 +9,7 @@ import numpy as np
 
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
 from rushlight.array.operands import as_number, common_device, node_of, promoted, wrap
+from rushlight.array.statistics import squared_size
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.contractions import matmul
@@ -31,6 +32,24 @@ class SlogdetResult(NamedTuple):
     logabsdet: Tensor
 
 
+class LstsqResult(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def _columns(operation: str, a: Node, b: Node) -> Node:
+    columns = as_column(b) if b.ndim == 1 else b
+    if b.ndim == 0 or columns.shape[-2] != a.shape[-2]:
+        raise ShapeError(
+            f"{operation} needs a right-hand side with one row for each of the matrix's",
+            got={"matrix": a.shape, "right-hand side": b.shape},
+            hint="For a stack of vectors, pass vectors[..., None].",
+        )
+    return columns
+
+
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The `x` with `x1 @ x == x2`: `(..., n, n), (..., n, k) -> (..., n, k)`.
 
@@ -41,13 +60,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """
     a, b = promoted("solve", x1, x2, inexact=True)
     require_matrices("solve", a, square=True)
-    columns = as_column(b) if b.ndim == 1 else b
-    if b.ndim == 0 or columns.shape[-2] != a.shape[-1]:
-        raise ShapeError(
-            "solve needs a right-hand side with one row for each of the matrix's",
-            got={"x1": a.shape, "x2": b.shape},
-            hint="For a stack of vectors, pass x2[..., None].",
-        )
+    columns = _columns("solve", a, b)
     rank, wide = max(a.ndim, columns.ndim), widened(a.dtype)
     x = Solve(True)(
         *(reshape(cast(m, wide), (1,) * (rank - m.ndim) + m.shape) for m in (a, columns))
@@ -68,6 +81,30 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """
     a, dtype = stack_of("pinv", x)
     return settled([PseudoInverse()(a, _tolerance("pinv", a, rtol))], dtype)[0]
+
+
+def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> LstsqResult:
+    """The shortest `x` that minimises `norm(a @ x - b)`: `(..., m, n), (..., m, k) -> (..., n, k)`.
+
+    `b` may also be one vector, and `rcond` is the `rtol` of `pinv`. The residuals are the summed
+    squares of each column's errors; unlike NumPy's, they are there whatever the rank.
+
+    >>> rl.linalg.lstsq(rl.ones((4, 1)), rl.tensor([1.0, 2.0, 4.0, 5.0])).solution.round()
+    tensor([3.])
+    """
+    given, sides = promoted("lstsq", a, b, inexact=True)
+    require_matrices("lstsq", given)
+    matrix, columns = (
+        wrap(cast(x, widened(x.dtype))) for x in (given, _columns("lstsq", given, sides))
+    )
+    x = pinv(matrix, rtol=rcond) @ columns
+    residuals = wrap(squared_size((matrix @ x - columns)._node)).sum(-2)
+    return LstsqResult(
+        narrowed((x[..., 0] if sides.ndim == 1 else x)._node, given.dtype),
+        narrowed(residuals._node, given.dtype),
+        matrix_rank(matrix, rtol=rcond),
+        narrowed(Svdvals()(matrix._node), given.dtype),
+    )
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:

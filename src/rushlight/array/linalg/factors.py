@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from rushlight.array.linalg.stacks import narrowed, settled, stack_of
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
 from rushlight.graph.matrices import adjoint
@@ -49,12 +50,14 @@ def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRR
     return QRResult(*(narrowed(factor, dtype) for factor in Qr(mode == "complete").results(a)))
 
 
+@spelled
 def eigh(x: Tensor, /) -> EigResult:
     """Ascending eigenvalues and column eigenvectors, from a Hermitian matrix's lower triangle."""
     a, dtype = stack_of("eigh", x, square=True)
     return EigResult(*settled(Eigh().results(a), dtype))
 
 
+@spelled
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eigh` alone."""
     a, dtype = stack_of("eigvalsh", x, square=True)
@@ -73,6 +76,7 @@ def eigvals(x: Tensor, /) -> Tensor:
     return settled(Eig().results(a)[:1], dtype)[0]
 
 
+@spelled
 def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     """`x == U * S @ Vh`, with `S` descending: `(..., m, n) -> (..., m, k), (..., k), (..., k, n)`.
 

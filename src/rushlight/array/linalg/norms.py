@@ -9,6 +9,7 @@ from typing import Literal
 from rushlight.array.linalg.factors import svdvals
 from rushlight.array.linalg.stacks import stack_of
 from rushlight.array.operands import node_of, promoted, wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import DType, real_of, widened
@@ -24,6 +25,7 @@ from rushlight.graph.sources import scalar
 MatrixOrder = float | Literal["fro", "nuc"]
 
 
+@spelled
 def vector_norm(
     x: Tensor, /, *, axis: int | Sequence[int] | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -40,6 +42,7 @@ def vector_norm(
     return _finished(norms, axes, keepdims, node.dtype)
 
 
+@spelled
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder | None = "fro") -> Tensor:
     """A norm of the last two axes.
 
@@ -63,6 +66,7 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder | None
     return _finished(norms, (rows, columns), keepdims, dtype)
 
 
+@spelled
 def norm(
     x: Tensor,
     ord: MatrixOrder | None = None,
@@ -81,6 +85,7 @@ def norm(
     return wrap(reshape(norms._node, collapsed(node.shape, axes))) if keepdims else norms
 
 
+@spelled
 def _p_norm(x: Node, axes: Axes, p: float) -> Node:
     if p == 0:
         return Sum(axes)(pw.sign(pw.where(pw.not_equal(x, x), 1, pw.absolute(x))))

@@ -6,6 +6,7 @@ import operator
 
 from rushlight.array.linalg.stacks import require_matrices
 from rushlight.array.operands import node_of, promoted, wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.statistics import sum as total
 from rushlight.array.tensor import Tensor
 from rushlight.graph import matrices
@@ -24,6 +25,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     return wrap(matrices.as_column(a) * b)
 
 
+@spelled
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross product of the 3-vectors along `axis`. The other axes broadcast.
 
