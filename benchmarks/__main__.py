@@ -63,7 +63,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.2, help="for each variant in each round")
     parser.add_argument("--json", type=Path, help="also write every median to this file")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     options = parser.parse_args()
+    if options.device == "cuda":
+        from benchmarks import gpu
+
+        gpu.report(options)
+        return
     suites = options.suites or [*SUITES, "costs"]
     if unknown := set(suites) - {*SUITES, "costs"}:
         parser.error(f"there is no suite {min(unknown)!r}")
