@@ -142,7 +142,7 @@ class _Compiled(Executable):
         arena = backend.take_arena(self._linked.arena_bytes)
         try:
             bases = [0, arena.address, *[x.address if type(x) is GpuBuffer else x for x in given]]
-            self._fill(self._words, 0, *bases)
+            self._fill(self._words.data, 0, *bases)
             for at, layout in self._takeovers:
                 given[at] = GpuBuffer(layout, given[at].owner, given[at].address)
             finish = partial(commit, [given[at] for at in self._outputs])

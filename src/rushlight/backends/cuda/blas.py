@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 from functools import cache, partial
+from typing import Any
 
 from rushlight.backends.cuda.gpu import Command
 from rushlight.backends.cuda.products import Gemm
@@ -28,7 +29,8 @@ _ONE_AND_ZERO = (ctypes.c_float * 2)(1, 0), (ctypes.c_double * 2)(1, 0)
 def _library() -> ctypes.CDLL:
     found = require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("cublas")
     library = ctypes.CDLL(found.abs_path)
-    sizes, matrix = [c_void_p, c_int, c_int, *[c_int64] * 3], [c_void_p, c_int, c_int64]
+    sizes: list[Any] = [c_void_p, c_int, c_int, c_int64, c_int64, c_int64]
+    matrix: list[Any] = [c_void_p, c_int, c_int64]
     one, many = library.cublasGemmEx_64, library.cublasGemmStridedBatchedEx_64
     one.argtypes = [*sizes, c_void_p, *matrix * 2, c_void_p, *matrix, c_int, c_int]
     matrix.append(c_int64)

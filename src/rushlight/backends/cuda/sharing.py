@@ -10,6 +10,7 @@ from rushlight.backends.cuda.buffers import GpuBuffer
 from rushlight.backends.cuda.places import VECTOR_BYTES
 from rushlight.backends.protocol import Backend
 from rushlight.graph.dtypes import as_dtype, bfloat16
+from rushlight.graph.node import Buffer
 from rushlight.graph.shapes import dense_strides
 
 
@@ -29,8 +30,9 @@ class Sharing:
         self.dlpack_device = self._gpu.dlpack_device
         self._gpu.attach()
 
-    def exported(self, buffer: GpuBuffer, copy: bool, options: dict[str, Any]) -> Any:
+    def exported(self, buffer: Buffer, copy: bool, options: dict[str, Any]) -> Any:
         """A capsule of a copy in C order, or of the buffer's own memory."""
+        assert isinstance(buffer, GpuBuffer)
         loan = _Loan(buffer.owner)
         if not copy:
             buffer.hold(loan)

@@ -15,6 +15,9 @@ from rushlight.backends.cuda.backend import CudaBackend
 from rushlight.runtime import devices
 from tests.backends.cuda.simulation.device import SimulatedGpu
 
+# Billions of simulated threads take too long. `test_templates` has the same code at a small size.
+_TOO_LARGE = {"test_offsets_have_64_bits"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--kernels", type=Path, help="a folder for the IR of each GPU kernel")
@@ -32,10 +35,12 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
 
 
+def _is_wanted(item):
+    is_generic = {"device", "compiled"} & set(getattr(item, "fixturenames", ()))
+    return is_generic and item.originalname not in _TOO_LARGE
+
+
 def pytest_collection_modifyitems(config, items):
     """Only the tests that are written for any back end."""
-    wanted = [bool({"device", "compiled"} & set(getattr(x, "fixturenames", ()))) for x in items]
-    config.hook.pytest_deselected(
-        items=[x for x, keep in zip(items, wanted, strict=True) if not keep]
-    )
-    items[:] = [x for x, keep in zip(items, wanted, strict=True) if keep]
+    config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(item)])
+    items[:] = filter(_is_wanted, items)

@@ -53,7 +53,7 @@ class SimulatedGpu(Gpu, Queue):
 
     def __init__(self, on_load=lambda ir: None, capacity=1 << 33):
         self.queue, self.capacity, self.events = self, capacity, Counter()
-        self._on_load, self._live, self._is_replaying = on_load, {}, False
+        self.on_load, self._live, self._is_replaying = on_load, {}, False
         self._own = [_Allocation(n, {}) for n in (64, LARGEST_BLOCK * translation.RECORD_BYTES)]
 
     def _note(self, event):
@@ -82,7 +82,7 @@ class SimulatedGpu(Gpu, Queue):
         return self._checked(Array(address, (nbytes,), uint8, (1,))).copy()
 
     def load(self, ir):
-        self._on_load(ir)
+        self.on_load(ir)
         return translation.load(ir)
 
     def launch(self, kernel, blocks, threads, parameters):

@@ -59,7 +59,11 @@ def _emit_grid(k):
                 k.run(entry.to(POINTER), words.to(POINTER), record(thread).address)
             expect_alike(first, first + WARP, 1)
             leave_if(fields[FAULT].differs(0) | (record(first)[t.PAUSE] & 1).equals(0))
+            votes = k.variable(0)
+            with k.loop(WARP) as lane:
+                votes.set(votes.get() | (record(first + lane)[t.OFFERED] & 1) << lane)
             with k.loop(first, first + WARP) as thread:
+                record(thread)[t.VOTES] = votes.get()
                 source = first + (record(thread)[t.LANE] & (WARP - 1))
                 record(thread)[t.RECEIVED] = record(source)[t.OFFERED]
 

@@ -11,9 +11,10 @@ from rushlight.backends.cpu.objects import cached_code, target_machine
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX
 
 # A thread's record has these int64 fields, and from `FRAME` on the coroutine's own state.
-THREAD, BLOCK, PAUSE, OFFERED, LANE, RECEIVED, CHECK, CONTEXT, FRAME = range(9)
+THREAD, BLOCK, PAUSE, OFFERED, LANE, RECEIVED, VOTES, CHECK, CONTEXT = range(9)
+FRAME = 16
 RECORD_BYTES = 1 << 14
-# What `PAUSE` holds. A shuffle's code is positive and odd, and a barrier's is positive and even.
+# What `PAUSE` holds. A pause of a warp is positive and odd, and one of a block positive and even.
 DONE, FRESH, TOO_LARGE = 0, -2, -4
 
 _FIELDS = "\n".join(f"%f{n} = getelementptr i64, ptr %me, i64 {n}" for n in range(FRAME + 1))
@@ -52,6 +53,7 @@ _REGISTER = re.compile(r"(%\w+) = call i32 @llvm.nvvm.read.ptx.sreg.(tid|ctaid).
 _SHUFFLE = re.compile(
     r"(%\w+) = call i32 @llvm.nvvm.shfl.sync.idx.i32\(i32 -1, (.+), (.+), i32 31\)"
 )
+_BALLOT = re.compile(r"(%\w+) = call i32 @llvm.nvvm.vote.ballot.sync\(i32 -1, (.+)\)")
 _ACCESS = re.compile(r"ptr addrspace\(1\) (%\w+), (?:align (\d+)|i(\d+))")
 
 
@@ -68,6 +70,9 @@ def _translated(line, n):
     if found := _SHUFFLE.fullmatch(line):
         offer = f"store {found[2]}, ptr %f{OFFERED}\nstore {found[3]}, ptr %f{LANE}"
         return f"{offer}\n{_pause(2 * n + 1)}\n{found[1]} = load i32, ptr %f{RECEIVED}"
+    if found := _BALLOT.fullmatch(line):
+        offer = f"%vote{n} = zext {found[2]} to i32\nstore i32 %vote{n}, ptr %f{OFFERED}"
+        return f"{offer}\n{_pause(2 * n + 1)}\n{found[1]} = load i32, ptr %f{VOTES}"
     if line == "call void @llvm.nvvm.barrier0()":
         return _pause(2 * n + 2)
     if found := _ACCESS.search(line):

@@ -87,6 +87,10 @@ class GpuBuilder(KernelBuilder):
             result = result.to(U64) | exchanged(bits >> 32).to(U64) << 32
         return result.to(unsigned).bits_as(x.type)
 
+    def ballot(self, x: Value) -> Value:
+        """A bit for each thread of this warp, set if its `x` is. The whole warp must ask."""
+        return self.call("llvm.nvvm.vote.ballot.sync", U32, "i32 -1", x)
+
     # Memory. An address in global memory is an int64.
 
     def load(self, address: Value, element: Type, count: int = 1) -> list[Value]:

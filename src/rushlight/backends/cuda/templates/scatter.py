@@ -2,14 +2,15 @@
 
 Each place of a row has one thread as its owner. Every owner reads all of the row's indices, which
 is cheap because they read them together, and applies only its own updates. So nothing is atomic,
-and a sum has the same bits as on the CPU.
+and a sum has the same bits as on the CPU. With few rows, a whole warp searches for each owner.
 """
 
 from __future__ import annotations
 
 from math import prod
 
-from rushlight.backends.cpu.codegen.values import I64
+from rushlight.backends.cpu.codegen.values import I64, U32, Value
+from rushlight.backends.cuda.codegen.builder import WARP
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.templates.frame import (
     ENOUGH_THREADS,
@@ -32,28 +33,48 @@ def schedule(loops: Loops) -> Launch:
     indexed = loops.operands[int(loops.body[write].detail)].indexed
     assert indexed is not None
     rows = prod(loops.outer)
-    owners = power_of_two(min(ENOUGH_THREADS // rows, indexed[0], prod(loops.inner)))
+    length = prod(loops.inner)
+    searchers = WARP if rows < WARP < length else 1
+    owners = power_of_two(min(ENOUGH_THREADS // (rows * searchers), indexed[0], length))
     spaces = [(owners, *loops.outer), (owners,), loops.inner]
-    turns, blocks = (
-        affordable_elements(loops.body, _LOOKAHEAD),
-        ceil_div(owners * rows, USUAL_BLOCK),
-    )
-    return launch_of(emit, turns, loops, spaces, blocks=blocks, threads=USUAL_BLOCK)
+    options = affordable_elements(loops.body, _LOOKAHEAD), searchers
+    blocks = ceil_div(owners * rows * searchers, USUAL_BLOCK)
+    return launch_of(emit, options, loops, spaces, blocks=blocks, threads=USUAL_BLOCK)
 
 
-def emit(frame: Frame, turns: int) -> None:
-    k, (threads, owners, inner) = frame.k, frame.spaces
+def emit(frame: Frame, options: tuple[int, int]) -> None:
+    k, (teams, owners, inner), (turns, searchers) = frame.k, frame.spaces, options
     (write,) = steps_of(frame.body, *WRITES)
     target, choice = frame.operands[int(frame.body[write].detail)], frame.body[write].args[1]
-    thread = frame.first_of_block(k.threads) + k.thread().to(frame.index_type)
-    (me, *row), exists = threads.point(thread)
-    with k.when(exists), k.loop(0, inner.count, turns) as first:
-        places = (inner.point(first + turn) for turn in range(turns))
-        points = [Point(frame, [*row, *at], is_inside) for at, is_inside in places]
-        for point in points:
-            point.evaluate([choice])
-        for point in points:
-            owner = target.chosen(*point.values[choice]) & (owners.count - 1).to(I64)
-            with k.when(point.exists & owner.to(frame.index_type).equals(me)):
-                point.prepare([write])
-                point.write(write)
+    thread = k.thread().to(frame.index_type)
+    member, team = thread & searchers - 1, thread // searchers
+    (me, *row), exists = teams.point(frame.first_of_block(k.threads // searchers) + team)
+
+    def point_at(position: Value) -> Point:
+        at, is_inside = inner.point(position)
+        return Point(frame, [*row, *at], is_inside)
+
+    def is_mine(point: Point) -> Value:
+        point.evaluate([choice])
+        owner = target.chosen(*point.values[choice]) & (owners.count - 1).to(I64)
+        return point.exists & owner.to(frame.index_type).equals(me)
+
+    def apply(point: Point, condition: Value) -> None:
+        with k.when(condition):
+            point.prepare([write])
+            point.write(write)
+
+    with k.when(exists), k.loop(0, inner.count, turns * searchers) as first:
+        starts = [first + turn * searchers for turn in range(turns)]
+        points = [point_at(start + member) for start in starts]
+        for start, point, found in zip(starts, points, list(map(is_mine, points)), strict=True):
+            if searchers == 1:
+                apply(point, found)
+                continue
+            waiting = k.variable(k.ballot(found))
+            with k.repeat() as leave_if:
+                bits = waiting.get()
+                leave_if(bits.equals(0))
+                earliest = k.call("llvm.cttz.i32", U32, bits, "i1 true").to(frame.index_type)
+                apply(point_at(start + earliest), member.equals(0))
+                waiting.set(bits & bits - 1)

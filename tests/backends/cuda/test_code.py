@@ -1,0 +1,53 @@
+"""The PTX that kernels become, and that the simulation notices what a GPU would."""
+
+import ctypes
+import re
+
+import pytest
+
+import rushlight as rl
+from rushlight.backends.cpu.codegen.values import I32, I64
+from rushlight.backends.cuda import program
+from rushlight.backends.cuda.codegen.builder import GpuBuilder
+from rushlight.backends.cuda.codegen.ptx import compile_ir
+from rushlight.runtime.evaluation import clear_plans
+from tests.backends.cuda.simulation.device import KernelFaultError
+
+
+def test_arithmetic_is_rounded_as_written_and_memory_moves_in_vectors(simulation, monkeypatch):
+    x, found = rl.ones(1 << 18).materialize(), []
+    monkeypatch.setattr(simulation, "on_load", found.append)
+    program._loaded.cache_clear()
+    clear_plans()
+    (rl.sqrt(x * x + x) / x).materialize()
+    (ptx,) = (compile_ir(ir).decode() for ir in found)
+    # The assembler contracts only those instructions that name no rounding.
+    arithmetic = set(re.findall(r"\b(?:add|mul|fma|mad|div|sqrt)\S*\.f32", ptx))
+    assert arithmetic == {"add.rn.f32", "mul.rn.f32", "div.rn.f32", "sqrt.rn.f32"}
+    assert "ld.global.v4" in ptx and "st.global.v4" in ptx and ".local" not in ptx
+
+
+def overrun(k, start):
+    k.store(start + k.thread().to(I64) * 4 + 4, [k.constant(I32, 0)])
+
+
+def misalign(k, start):
+    k.load(start + 8, I32, 4)
+
+
+def diverge(k, start):
+    with k.when(k.thread() < 32):
+        k.barrier()
+
+
+@pytest.mark.parametrize(
+    ("emit", "fault"), [(overrun, "not allocated"), (misalign, "misaligned"), (diverge, "barrier")]
+)
+def test_the_simulation_fails_a_faulty_kernel(simulation, emit, fault):
+    k = GpuBuilder(64)
+    emit(k, k.word())
+    _memory, address = simulation.allocate(4 * 64)
+    word = ctypes.c_int64(address)
+    parameters = ctypes.pointer(word)
+    with pytest.raises(KernelFaultError, match=fault):
+        simulation.launch(simulation.load(k.text()), 1, 64, ctypes.addressof(parameters))()

@@ -1,0 +1,93 @@
+"""Each way of sharing out loops among threads, against the reference."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import rushlight as rl
+from rushlight.backends.cuda import program
+from rushlight.backends.cuda.templates import frame
+from rushlight.nn import functional as F
+from rushlight.runtime.evaluation import clear_plans
+from tests.backends.agreement import assert_agrees, results_on, with_gradients
+
+
+def whole(rng, *shape, dtype=np.float32):
+    """Small whole numbers, whose sums are exact in any order."""
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("start", [0, 1], ids=["aligned", "misaligned"])
+@pytest.mark.parametrize("shape", [(5, 7), (260, 516)], ids=str)
+def test_maps(compiled, shape, start, rng):
+    def function(x, y):
+        return rl.where(x > 0, x * y.T + 1, x[::-1]), x.reshape(-1)[start : start - 4] * 3
+
+    assert_agrees(compiled, function, whole(rng, *shape), whole(rng, *shape[::-1]))
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (70, 100), (2, 9001)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows(compiled, shape, axis, rng):
+    def function(x):
+        return (x - x.max(axis=axis, keepdims=True)).sum(axis=axis), rl.cumulative_sum(x, axis=axis)
+
+    assert_agrees(compiled, function, whole(rng, *shape), atol=1e-30)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("shape", [(3000,), (300, 2), (100, 40)], ids=str)
+def test_updates_that_meet_are_applied_in_order(compiled, shape, dtype, rng):
+    def function(updates, places):
+        table = rl.zeros((37, *shape[1:]), dtype=updates.dtype, device=updates.device)
+        written = table.copy()
+        written[places] = updates
+        return written, rl.index_add(table, 0, places, updates)
+
+    updates = (rng.normal(size=shape) * 100).astype(dtype)
+    places, (last, total) = rng.integers(-37, 37, shape[0]), np.zeros((2, 37, *shape[1:]), dtype)
+    for place, update in zip(places, updates, strict=True):
+        last[place] = update
+        total[place] += update
+    assert_array_equal(results_on(compiled, function, [updates, places]), [last, total])
+
+
+def test_offsets_may_have_64_bits(compiled, monkeypatch, rng):
+    def function(x):
+        return (x.mT[::-1] + 1).reshape(-1), x.sum(axis=(0, 2)), x[x[0, 0].astype(rl.int64)]
+
+    monkeypatch.setattr(frame, "NARROW_BELOW", 0)
+    clear_plans()
+    assert_agrees(compiled, function, whole(rng, 6, 5, 35), atol=1e-30)
+    clear_plans()
+
+
+def test_products_take_any_layout(compiled, rng):
+    def function(a, b, x, w):
+        return a.T @ b[:, ::2], F.conv2d(x, w, padding=1).sum(axis=1)[:, 0]
+
+    arrays = whole(rng, 9, 4), whole(rng, 9, 12), whole(rng, 4, 2, 5, 6), whole(rng, 3, 2, 3, 3)
+    joined = with_gradients(lambda *inputs: rl.add(*function(*inputs)))
+    assert_agrees(compiled, joined, *arrays, atol=1e-30)
+
+
+def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, rng):
+    def function(x):
+        rl.random.seed(1)
+        smooth = rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * rl.special.erf(x)
+        return smooth, x * 1e-41, rl.random.uniform(size=1000, device=x.device)
+
+    x = rng.normal(size=1000).astype(np.float32)
+    for ours, theirs in zip(
+        *(results_on(d, function, [x]) for d in (compiled, "cpu")), strict=True
+    ):
+        assert_array_equal(ours, theirs)
+
+
+def test_new_sizes_seldom_need_new_kernels(compiled, rng):
+    def run(sizes):
+        for size in sizes:
+            F.softmax(rl.tensor(whole(rng, size, 24), device=compiled) * 2, axis=1).materialize()
+        return program._loaded.cache_info().misses
+
+    assert run(range(2, 6)) == run(range(6, 30))
