@@ -25,6 +25,8 @@ from rushlight.planner.kernels import Kernel, LibraryKernel
 
 # An arena above this size is given up after so many runs in a row have needed less than half of it.
 _LARGE_ARENA, _PATIENCE = 1 << 26, 64
+# Linking takes a step for each slice of work, so above this size it first asks for the memory.
+_DOUBTFUL_BYTES = 1 << 38
 _NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
 
 
@@ -69,6 +71,9 @@ reserves.append(_Arena.idle.clear)
 class _Compiled(Executable):
     def __init__(self, plan: Plan) -> None:
         self.plan: Plan = plan
+        largest = max([plan.memory.arena_bytes, *(result.block.nbytes for result in plan.results)])
+        if largest > _DOUBTFUL_BYTES:
+            allocate(largest)
         self._run, self._runner = runner.runner()
         program = self._program = Program(plan, host(), get_num_threads())
         formats = (
