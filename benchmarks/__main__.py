@@ -6,6 +6,7 @@ import re
 import statistics
 from pathlib import Path
 
+from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
 from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
@@ -23,13 +24,8 @@ def verdict(speed_up, target):
 
 
 def print_row(*cells):
-    widths = (34, 10, 40, 8, 12)
-    print(
-        "| "
-        + " | ".join(f"{cell:{width}}" for cell, width in zip(cells, widths, strict=True))
-        + " |",
-        flush=True,
-    )
+    padded = (cell.ljust(width) for cell, width in zip(cells, (34, 10, 40, 8, 12), strict=False))
+    print(f"| {' | '.join(padded)} |", flush=True)
 
 
 def report(workload, timing):
@@ -60,8 +56,8 @@ def main():
     parser.add_argument("--only", default="", help="a pattern that workload names must contain")
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.2, help="for each variant in each round")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each variant in each round")
     parser.add_argument("--json", type=Path, help="also write every median to this file")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     options = parser.parse_args()
@@ -103,9 +99,11 @@ def main():
             json.dumps({name: vars(timing) for name, timing in timings.items()}, indent=1)
         )
     if "costs" in suites:
-        from benchmarks import costs
-
-        costs.report()
+        print()
+        print_row("Cost", "Rushlight", "Held to", "Holds")
+        print_row(*["---"] * 4)
+        for *cells, holds in costs.rows():
+            print_row(*cells, "yes" if holds else "no")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rushlight.array import laziness
 from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, as_dtype, bfloat16
@@ -22,13 +23,13 @@ _NEED_NO_VALUES = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np
 
 
 def item(x: Tensor, wanted: str = "item") -> Any:
-    if x.size != 1:
+    if x.shape and x.size != 1:
         raise ShapeError(
             f"{wanted} needs a tensor with one element",
             got={"shape": x.shape},
             hint="Use any() or all()." if wanted == "bool" else None,
         )
-    return x.numpy().item()
+    return laziness.only_element(x)
 
 
 def index(x: Tensor) -> int:

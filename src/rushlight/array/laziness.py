@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import DTypeError
 from rushlight.graph.modes import active_trace, setting, watcher
-from rushlight.graph.node import Node
+from rushlight.graph.node import Node, is_pending
 from rushlight.runtime.evaluation import evaluate
-from rushlight.runtime.exchange import read, shows_stored_data
+from rushlight.runtime.exchange import read, read_item, shows_stored_data
 from rushlight.runtime.pending import note_stored
 
 
@@ -29,7 +29,7 @@ def materialize(*tensors: Tensor) -> None:
 
     No program needs this to be right. Inside a trace it does nothing.
     """
-    pending = [node for node in map(stored_node, tensors) if node.data is None]
+    pending = list(filter(is_pending, map(stored_node, tensors)))
     if pending and active_trace.get() is None:
         evaluate(pending)
         for node in pending:
@@ -45,6 +45,12 @@ def snapshot(x: Tensor) -> NDArray[Any]:
     if not is_materialized(x):
         materialize(x)
     return read(x._node)
+
+
+def only_element(x: Tensor) -> Any:
+    if x._cell.node.data is None and not is_materialized(x):
+        materialize(x)
+    return read_item(x._node)
 
 
 @contextmanager

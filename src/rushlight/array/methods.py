@@ -10,7 +10,10 @@ import numpy as np
 from rushlight.array.handle import Handle
 from rushlight.graph.errors import DTypeError, ShapeError
 from rushlight.graph.identities import detached
+from rushlight.graph.node import Node
+from rushlight.graph.pointwise import TABLE
 from rushlight.graph.pointwise import cast as cast_node
+from rushlight.graph.sources import SCALAR
 
 if TYPE_CHECKING:
     from rushlight.array.operands import Operand
@@ -22,6 +25,7 @@ Binary: TypeAlias = "Callable[[Operand, Operand], Tensor]"
 # Any other type gets its own turn at an operator. Lists are here so that they raise with a hint,
 # where `x == [1, 2]` would otherwise be quietly false.
 _OPERANDS: Any = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple)
+_ARITHMETIC = {name: TABLE[name] for name in ("add", "subtract", "multiply", "divide")}
 
 
 class _Late:
@@ -46,20 +50,42 @@ def method(find: Callable[[], Function]) -> Function:
 
 def operator(find: Callable[[], Binary]) -> Binary:
     """`self + other`."""
-
-    def forward(self: Any, other: Any, /) -> Any:
-        return find()(self, other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    return forward
+    return method(lambda: _operator(find(), is_reflected=False))
 
 
 def reflected(find: Callable[[], Binary]) -> Binary:
     """`other + self`."""
+    return method(lambda: _operator(find(), is_reflected=True))
 
-    def backward(self: Any, other: Any, /) -> Any:
-        return find()(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
-    return backward
+def _operator(function: Binary, *, is_reflected: bool) -> Binary:
+    def general(self: Any, other: Any, /) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return function(other, self) if is_reflected else function(self, other)
+
+    op = _ARITHMETIC.get(function.__name__)
+    if op is None:
+        return general
+
+    def arithmetic(self: Any, other: Any, /) -> Any:
+        """Floats with a number, or with their like, need no promotion and no broadcasting."""
+        a, kind = self._cell.node, type(other)
+        if self._view is not None or not a.dtype.is_float:
+            return general(self, other)
+        if kind is float or kind is int:
+            b = Node(SCALAR, (), (), a.dtype, a.device, float(other))
+        elif kind is type(self) and other._view is None:
+            b = other._cell.node
+            if b.shape != a.shape or b.dtype is not a.dtype or b.device != a.device:
+                return general(self, other)
+        else:
+            return general(self, other)
+        return wrap(Node(op, (b, a) if is_reflected else (a, b), a.shape, a.dtype, a.device))
+
+    from rushlight.array.operands import wrap
+
+    return arithmetic
 
 
 def in_place(find: Callable[[], Binary]) -> Binary:

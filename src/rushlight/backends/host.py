@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
-from ctypes import addressof, c_char
+from ctypes import addressof, c_char, c_double, c_float, c_int64
 from math import inf, prod
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.protocol import Backend
-from rushlight.graph.dtypes import DType, as_dtype, bfloat16
+from rushlight.graph.dtypes import DType, as_dtype, bfloat16, float32, float64, int64
 from rushlight.graph.node import Buffer
 from rushlight.graph.shapes import Shape, Strides, dense_strides
 
@@ -22,8 +22,13 @@ Layout = tuple[Shape, DType, Strides]
 ALIGNMENT = 64
 # Below this size the system allocator keeps freed memory mapped by itself.
 _POOLED_FROM = 1 << 16
+# Below this size, clearing memory takes less time than getting the address of a NumPy array.
+_SMALL = 1 << 13
+_SMALL_TYPES = [c_char * (size + 2 * ALIGNMENT) for size in range(0, _SMALL, ALIGNMENT)]
 # Idle blocks are kept up to this total, or up to the total in use if that is more.
 _IDLE_BYTES = 1 << 28
+
+_C_TYPES: dict[DType, Any] = {float32: c_float, float64: c_double, int64: c_int64}
 
 # Each of these frees memory that is kept only to be used again.
 reserves: list[Callable[[], None]] = []
@@ -39,6 +44,9 @@ def format_bytes(count: float) -> str:
 
 def allocate(nbytes: int) -> tuple[object, int]:
     """Aligned, uninitialised memory: an object that keeps it alive, and its address."""
+    if nbytes < _SMALL:
+        small = _SMALL_TYPES[nbytes // ALIGNMENT]()
+        return small, addressof(small) + ALIGNMENT - 1 & -ALIGNMENT
     try:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
@@ -158,9 +166,12 @@ class HostBuffer(Buffer):
             raise MemoryError(f"cannot allocate {wanted}") from None
         return cls(layout, lease, lease.block[1])
 
-    def seen_as(self, layout: Layout) -> HostBuffer:
-        """The same memory, for the result that takes it over."""
-        return HostBuffer(layout, self.owner, self.address)
+    def taken_over(self, layout: Layout) -> HostBuffer:
+        """The same memory, for the result that is about to overwrite it."""
+        if self.packed is not None or (layout is not self.layout and layout != self.layout):
+            return HostBuffer(layout, self.owner, self.address)
+        self.layout, self.reuses = layout, 0
+        return self
 
     def array(self, *, writable: bool = False) -> NDArray[Any]:
         """The elements, in place. A read-only array keeps them from being overwritten."""
@@ -190,6 +201,11 @@ class HostBackend(Backend):
     def download(self, buffer: Buffer) -> NDArray[Any]:
         assert isinstance(buffer, HostBuffer)
         return buffer.array()
+
+    def item(self, buffer: Buffer) -> Any:
+        assert isinstance(buffer, HostBuffer)
+        element = _C_TYPES.get(buffer.layout[1])
+        return element.from_address(buffer.address).value if element else super().item(buffer)
 
 
 def can_share(array: NDArray[Any]) -> bool:

@@ -56,6 +56,10 @@ class Backend(ABC):
     def download(self, buffer: Buffer) -> NDArray[Any]:
         """The buffer's values as a read-only array, which no later write changes."""
 
+    def item(self, buffer: Buffer) -> Any:
+        """The buffer's only element, as a Python number."""
+        return self.download(buffer).item()
+
     @abstractmethod
     def prepare(self, job: Job) -> Executable: ...
 

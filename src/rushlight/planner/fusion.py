@@ -142,12 +142,16 @@ class _Fuser:
         ):
             raise Refused("its consumer is another contraction")
         folds = producer.folds + consumer.folds
+        maps = [stage for stage in stages if type(stage) is Map]
         if producer.contraction or consumer.contraction:
             if folds or not self._target.has_epilogues:
                 raise Refused("its consumer cannot be an epilogue")
-            maps = [stage for stage in stages if isinstance(stage, Map)]
-            if any(self._may_overwrite(stage) for stage in maps):
-                raise Refused("its consumer updates a tensor in place, which comes last")
+        else:
+            # Fusing a pass over all of a row saves more than writing it in place would.
+            totals = {fold.target.block.size for fold in folds}
+            maps = [stage for stage in maps if stage.target.block.size in totals]
+        if any(map(self._may_overwrite, maps)):
+            raise Refused("its consumer updates a tensor in place, which comes last")
         if len({fold.along for fold in folds}) > 1:
             raise Refused("its consumer reduces other axes")
         terms = sum(stage.value.size for stage in stages if isinstance(stage, Map))

@@ -5,7 +5,7 @@ This runs before every plan, so it is written for speed.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from rushlight.graph.node import LIVE, Buffer, Holder, Node, by_age
@@ -14,42 +14,32 @@ from rushlight.graph.node import LIVE, Buffer, Holder, Node, by_age
 class Capture:
     """Everything that a plan for `roots` depends on.
 
-    `nodes` is the pending work, oldest first, and `inputs` the stored values that it reads.
+    `nodes` is the pending work, oldest first, and `inputs` the stored values that it reads,
+    which have `data`.
     `held` are those of `nodes` that something will be able to read afterwards, and `donated` are
     the inputs that nothing will. Captures with equal keys differ only in their inputs' values.
     """
 
-    __slots__ = ("donated", "held", "inputs", "key", "nodes", "roots")
+    __slots__ = ("data", "donated", "held", "inputs", "key", "nodes", "roots")
 
     def __init__(self, roots: Iterable[Node], *, with_dependents: bool = True) -> None:
         self.roots = dict.fromkeys(roots)
-        self.nodes: list[Node] = []
-        inside: set[Node] = set()
-        overwritten = self._collect(self.roots, inside)
+        self.nodes = list(self.roots)
+        inside = set(self.roots)
+        overwritten = _collect(self.nodes, inside)
         if overwritten and with_dependents:
             # Computing these now is what lets a write reuse the memory that they read.
-            dependents = [node for node in held_dependents(overwritten) if node not in inside]
+            dependents = [node for node in held_dependents(list(overwritten)) if node not in inside]
             self.roots.update(dict.fromkeys(dependents))
-            overwritten += self._collect(dependents, inside)
+            inside.update(dependents)
+            overwritten |= _collect(dependents, inside)
+            self.nodes += dependents
         self.nodes.sort(key=by_age)
         self.held = self._find_held(inside)
-        self.donated = {x for x in overwritten if x not in self.held and _is_spare(x, inside)}
+        self.donated: Collection[Node] = ()
+        if overwritten:
+            self.donated = {x for x in overwritten if x not in self.held and _is_spare(x, inside)}
         self._make_key()
-
-    def _collect(self, roots: Iterable[Node], inside: set[Node]) -> list[Node]:
-        """Add the pending ancestors of `roots`, and give the overwritten values that they read."""
-        found, overwritten = list(roots), []
-        inside.update(found)
-        for node in found:
-            for source in node.inputs:
-                if source.data is not None:
-                    if source.superseded:
-                        overwritten.append(source)
-                elif source not in inside:
-                    inside.add(source)
-                    found.append(source)
-        self.nodes += found
-        return list(dict.fromkeys(overwritten))
 
     def _find_held(self, inside: set[Node]) -> set[Node]:
         held = set(self.roots)
@@ -67,6 +57,7 @@ class Capture:
                         break
                 if node.keep:
                     self.roots[node] = None
+                    held.add(node)
             if node.history is LIVE and (is_held or node in reachable):
                 reachable.update(node.inputs)
                 held.update(node.op.saved(node))
@@ -74,32 +65,43 @@ class Capture:
 
     def _make_key(self) -> None:
         key: list[Any] = [self.nodes[0].device]
-        add = key.append
         numbers: dict[Node, int] = {}
         inputs: list[Node] = []
-        self.inputs = inputs
+        data: list[Any] = []
         roots, held, donated = self.roots, self.held, self.donated
         for node in self.nodes:
-            add(node.op)
+            key.append(node.op)
             for source in node.inputs:
-                number = numbers.get(source)
-                if number is None:
-                    numbers[source] = len(numbers)
-                    inputs.append(source)
-                    data = source.data
-                    add(data.layout if isinstance(data, Buffer) else source.dtype)
-                    if source in donated:
-                        add("donated")
-                else:
-                    add(number)
+                if source in numbers:
+                    key.append(numbers[source])
+                    continue
+                numbers[source] = len(numbers)
+                inputs.append(source)
+                data.append(source.data)
+                key.append(getattr(source.data, "layout", source.dtype))
+                if source in donated:
+                    key.append("donated")
             if not node.inputs:
-                add((node.shape, node.dtype))
-            if node in roots:
-                add("root")
-            elif node in held:
-                add("held")
+                key.append((node.shape, node.dtype))
+            if node in held:
+                key.append("root" if node in roots else "held")
             numbers[node] = len(numbers)
+        self.inputs, self.data = inputs, data
         self.key = tuple(key)
+
+
+def _collect(found: list[Node], inside: set[Node]) -> dict[Node, None]:
+    """Add the pending ancestors of `found` to both, and give the overwritten values they read."""
+    overwritten: dict[Node, None] = {}
+    for node in found:
+        for source in node.inputs:
+            if source.data is not None:
+                if source.superseded:
+                    overwritten[source] = None
+            elif source not in inside:
+                inside.add(source)
+                found.append(source)
+    return overwritten
 
 
 def held_dependents(sources: Sequence[Node]) -> list[Node]:

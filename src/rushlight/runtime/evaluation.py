@@ -14,7 +14,7 @@ from rushlight.graph.errors import TraceError, user_line
 from rushlight.graph.identities import Detach
 from rushlight.graph.modes import active_trace
 from rushlight.graph.movement import Transfer
-from rushlight.graph.node import LIVE, Buffer, Node
+from rushlight.graph.node import LIVE, Buffer, Node, is_pending
 from rushlight.graph.primitive import MultiPrimitive, Pick
 from rushlight.planner.job import Job
 from rushlight.runtime.capture import Capture
@@ -86,10 +86,9 @@ def evaluate(nodes: Iterable[Node]) -> None:
     """Store all of `nodes`, with one plan for each device."""
     refuse_in_trace()
     with guard.lock:
-        roots = [node for node in nodes if node.data is None]
+        roots = list(filter(is_pending, nodes))
         while roots:
-            device = roots[0].device
-            local = [node for node in roots if node.device == device]
+            local = roots if len(roots) == 1 else _on_first_device(roots)
             capture = Capture(local)
             try:
                 _run(capture)
@@ -98,7 +97,11 @@ def evaluate(nodes: Iterable[Node]) -> None:
                 if len(capture.roots) == len(local):
                     raise
                 _run(Capture(local, with_dependents=False))
-            roots = [node for node in roots if node.data is None]
+            roots = list(filter(is_pending, roots))
+
+
+def _on_first_device(nodes: list[Node]) -> list[Node]:
+    return [node for node in nodes if node.device == nodes[0].device]
 
 
 def _run(capture: Capture) -> None:
@@ -115,6 +118,10 @@ def _run(capture: Capture) -> None:
         watch(nodes, entry.job)
 
     def commit(buffers: Sequence[Buffer]) -> None:
+        for spent in capture.donated:
+            if spent.data is not None:
+                spent.data.holders.clear()
+                spent.data = None
         results = iter(buffers)
         for position, count in outputs:
             node = nodes[position]
@@ -124,10 +131,8 @@ def _run(capture: Capture) -> None:
                 node.store(tuple([next(results) for _ in range(count)]))
             if count is not None or node.history is LIVE:
                 _share_with_readers(node)
-        for spent in capture.donated:
-            spent.data = None
 
-    entry.executable.run([node.data for node in capture.inputs], commit)
+    entry.executable.run(capture.data, commit)
 
 
 def _share_with_readers(node: Node) -> None:

@@ -41,6 +41,15 @@ def read(node: Node) -> NDArray[Any]:
     return array
 
 
+def read_item(node: Node) -> Any:
+    """The only element of `node`, as a Python number."""
+    if not isinstance(node.data, Buffer):
+        return read(node).item()
+    refuse_in_trace()
+    with guard.lock:
+        return backend(node.device).item(node.data)
+
+
 def shows_stored_data(node: Node) -> bool:
     """Whether `node` is stored, or only rearranges what is."""
     return _views_to_data(node) is not None

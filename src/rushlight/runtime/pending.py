@@ -49,9 +49,9 @@ def relieve(node: Node) -> None:
 def note_stored(node: Node) -> None:
     """Watch a new value, in case many small unread results each keep one like it alive."""
     global _recent, _recent_bytes
-    if node.nbytes < _NEGLIGIBLE_BYTES:
+    if (nbytes := node.nbytes) < _NEGLIGIBLE_BYTES:
         return
-    _recent_bytes += node.nbytes
+    _recent_bytes += nbytes
     if _recent_bytes > _SWEEP_BYTES and _may_run():
         earlier, _recent, _recent_bytes = _recent, [], 0
         for weak in earlier:

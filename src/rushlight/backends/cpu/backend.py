@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from rushlight.backends.cpu.machine import host
 from rushlight.backends.cpu.packing import WithPackedWeights
 from rushlight.backends.cpu.program import SLICE_CYCLES, Program
 from rushlight.backends.cpu.threads import get_num_threads, pool
-from rushlight.backends.host import HostBackend, HostBuffer, Layout, allocate, reserves
+from rushlight.backends.host import HostBackend, HostBuffer, allocate, reserves
 from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
 from rushlight.backends.reference.primitives import evaluate
 from rushlight.graph.dtypes import Number
@@ -28,6 +29,8 @@ _LARGE_ARENA, _PATIENCE = 1 << 26, 64
 # Linking takes a step for each slice of work, so above this size it first asks for the memory.
 _DOUBTFUL_BYTES = 1 << 38
 _NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
+# Each run fills in the words from this byte on: the next step, the scratch memory and the bases.
+_FILLED = 8 * runner.NEXT
 
 
 class CpuBackend(HostBackend):
@@ -84,14 +87,13 @@ class _Compiled(Executable):
         self._new_layouts = [layouts[block] for block in program.new_results]
         # Each output is an argument, a new result, or a result that took over an argument.
         places = {block: at for at, block in enumerate((*plan.arguments, *program.new_results))}
-        self._takeovers: list[tuple[int, Layout]] = []
-        for result in dict.fromkeys(plan.results):
-            at = places[home := plan.memory.home(result.block)]
-            if home.kind == "argument" and home is not result.block:
-                self._takeovers.append((at, result.layout))
-                at = len(plan.arguments) + len(program.new_results) + len(self._takeovers) - 1
-            places[result.block] = at
-        self._outputs = [places[result.block] for result in plan.results]
+        homes = {result: plan.memory.home(result.block) for result in plan.results}
+        self._outputs = [places[homes[result]] for result in plan.results]
+        self._takeovers = [
+            (places[home], result.layout)
+            for result, home in homes.items()
+            if home.kind == "argument" and home is not result.block
+        ]
 
     def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
         program, threads = self._program, pool.wanted or 1
@@ -101,43 +103,31 @@ class _Compiled(Executable):
         given: list[Any] = [*arguments, *map(HostBuffer.empty, self._new_layouts)]
         temporaries = self.plan.memory.arena_bytes
         arena = _Arena.take(temporaries + workers * program.scratch_bytes)
-        words = program.words
-        self._fill(
-            words,
-            8 * runner.SCRATCH,
-            arena.address + temporaries,
-            program.scratch_bytes,
-            *[x.address if type(x) is HostBuffer else x for x in given],
-            arena.address,
-        )
-        words[runner.NEXT] = 0
+        bases = [x.address if type(x) is HostBuffer else x for x in given]
+        self._fill(program.words, _FILLED, 0, arena.address + temporaries, *bases, arena.address)
         for counter in program.counters:
-            words[counter] = 0
-        given += [given[at].seen_as(layout) for at, layout in self._takeovers]
-        outputs = [given[at] for at in self._outputs]
-
-        def finish() -> None:
-            self._advance(program)
-            commit(outputs)
-
+            program.words[counter] = 0
+        for at, layout in self._takeovers:
+            given[at] = given[at].taken_over(layout)
+        outputs = list(map(given.__getitem__, self._outputs))
         try:
-            finish()
+            self._finish(program, commit, outputs)
         except BaseException:
             # There is no way back once an argument is overwritten, or `commit` has begun.
-            at = words[runner.NEXT]
+            at = program.words[runner.NEXT]
             if at > program.reversible_steps or at == program.step_count:
-                uninterrupted(finish)
+                uninterrupted(partial(self._finish, program, commit, outputs))
             raise
         finally:
             _Arena.idle[:] = (arena,)
 
-    def _advance(self, program: Program) -> None:
+    def _finish(self, program: Program, commit: Commit, outputs: list[Buffer]) -> None:
         """Run the program from where it stands to its end."""
-        words, timer = program.words, kernel_timer.get()
-        if timer is not None:
+        if (timer := kernel_timer.get()) is not None:
             self._advance_timed(program, timer)
-        while words[runner.NEXT] < program.step_count:
+        while program.words[runner.NEXT] < program.step_count:
             self._step(program, SLICE_CYCLES)
+        commit(outputs)
 
     def _step(self, program: Program, budget: int) -> None:
         words = program.words

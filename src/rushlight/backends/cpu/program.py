@@ -83,6 +83,7 @@ class Program:
         for kernel in plan.kernels[plan.memory.reversible :]:
             self._link(kernel, locate)
 
+        self._words[runner.SCRATCH_STEP] = self.scratch_bytes
         self._words[runner.COUNT] = self.step_count = len(self._steps)
         self._words[runner.STEPS] = self._append([word for step in self._steps for word in step])
         self.words = (ctypes.c_int64 * len(self._words))()

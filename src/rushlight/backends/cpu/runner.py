@@ -11,9 +11,9 @@ from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.pointers import Pointer
 from rushlight.backends.cpu.codegen.values import BOOL, I64, POINTER
 
-# A program begins with these words: the next step, whether that waits for Python, the number of
-# steps, their address, and where this run's scratch memory is.
-NEXT, IS_WAITING, COUNT, STEPS, SCRATCH, SCRATCH_STEP, HEADER_WORDS = range(7)
+# A program begins with these words: whether the next step waits for Python, the number of steps,
+# their address, each thread's bytes of scratch memory, the next step, and the scratch's address.
+IS_WAITING, COUNT, STEPS, SCRATCH_STEP, NEXT, SCRATCH, HEADER_WORDS = range(7)
 
 # What a step's `function` can be, other than a kernel's address.
 CALL_PYTHON, REPEAT = 0, 1

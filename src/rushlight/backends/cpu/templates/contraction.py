@@ -227,7 +227,7 @@ class _Task:
 
     def panels(self, depth: _Depth) -> _Panels:
         p, steps = self.p, depth.runs * depth.length
-        corner = [*self.batch, *[0] * len(p.rows), self.first_column]
+        corner: list[Int] = [*self.batch, *[0] * len(p.rows), self.first_column]
         matrix = p.right.address + dot(corner, p.right.strides) + depth.done * p.right_step
         for pack, step, at in p.right_packing:
             packed = self._in_scratch(at)
