@@ -20,6 +20,7 @@ ROUNDS = 5
 
 def _run(*arguments, cache):
     environment = {**os.environ, "RUSHLIGHT_CACHE_DIR": cache}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     command = [sys.executable, *arguments]
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
 

@@ -1,10 +1,10 @@
+import importlib
 from collections import OrderedDict
 from functools import partial
 from itertools import cycle, pairwise
 
 import numpy as np
 import torch
-import torch._inductor.config
 from torch import nn
 from torch.nn import functional as F
 
@@ -98,7 +98,7 @@ def _inference(function, *inputs, compiled=False, after=lambda: None, finish=np.
         return result
 
     # Freezing lets the compiler fold and pack the weights.
-    with torch._inductor.config.patch(freezing=True):
+    with importlib.import_module("torch._inductor.config").patch(freezing=True):
         run()
         return run, finish(run().numpy())
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import reduce
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from rushlight.array.arguments import as_tensor
@@ -100,7 +100,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = dtypes.real_of(_dtype_of(type))
     if not dtype.is_float:
         raise DTypeError(f"finfo needs a floating dtype, not {dtype}", hint="See iinfo.")
-    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    info = (import_module("ml_dtypes") if dtype is dtypes.bfloat16 else np).finfo(dtype.numpy)
     limits = (info.eps, info.max, info.min, info.smallest_normal, info.smallest_subnormal)
     eps, high, low, normal, subnormal = map(float, limits)
     return FloatInfo(dtype.bits, eps, high, low, normal, subnormal, dtype)

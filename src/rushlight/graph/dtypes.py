@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from rushlight.graph.errors import DTypeError
@@ -17,16 +18,24 @@ Number = bool | int | float | complex
 class DType:
     """An element type. There is one object for each, so `is` and `==` agree."""
 
-    __slots__ = ("is_complex", "is_float", "is_integer", "itemsize", "kind", "name", "numpy")
+    __slots__ = ("_numpy", "is_complex", "is_float", "is_integer", "itemsize", "kind", "name")
 
-    def __init__(self, name: str, kind: Kind, scalar_type: type[Any]) -> None:
-        self.name = name
-        self.kind = kind
-        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
-        self.itemsize = self.numpy.itemsize
+    def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
+        self.name, self.kind, self.itemsize = name, kind, itemsize
+        self._numpy: np.dtype[Any] | None = None
         self.is_integer = kind in ("signed", "unsigned")
         self.is_float = kind == "float"
         self.is_complex = kind == "complex"
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy's dtype for it."""
+        if self._numpy is None:
+            # It teaches NumPy bfloat16, but takes longer to import than all the rest.
+            if self is bfloat16:
+                import_module("ml_dtypes")
+            self._numpy = np.dtype(self.name)
+        return self._numpy
 
     @property
     def bits(self) -> int:
@@ -49,21 +58,21 @@ class DType:
         return as_dtype, (self.name,)
 
 
-bool_ = DType("bool", "bool", np.bool_)
-int8 = DType("int8", "signed", np.int8)
-int16 = DType("int16", "signed", np.int16)
-int32 = DType("int32", "signed", np.int32)
-int64 = DType("int64", "signed", np.int64)
-uint8 = DType("uint8", "unsigned", np.uint8)
-uint16 = DType("uint16", "unsigned", np.uint16)
-uint32 = DType("uint32", "unsigned", np.uint32)
-uint64 = DType("uint64", "unsigned", np.uint64)
-float16 = DType("float16", "float", np.float16)
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
-float32 = DType("float32", "float", np.float32)
-float64 = DType("float64", "float", np.float64)
-complex64 = DType("complex64", "complex", np.complex64)
-complex128 = DType("complex128", "complex", np.complex128)
+bool_ = DType("bool", "bool", 1)
+int8 = DType("int8", "signed", 1)
+int16 = DType("int16", "signed", 2)
+int32 = DType("int32", "signed", 4)
+int64 = DType("int64", "signed", 8)
+uint8 = DType("uint8", "unsigned", 1)
+uint16 = DType("uint16", "unsigned", 2)
+uint32 = DType("uint32", "unsigned", 4)
+uint64 = DType("uint64", "unsigned", 8)
+float16 = DType("float16", "float", 2)
+bfloat16 = DType("bfloat16", "float", 2)
+float32 = DType("float32", "float", 4)
+float64 = DType("float64", "float", 8)
+complex64 = DType("complex64", "complex", 8)
+complex128 = DType("complex128", "complex", 16)
 
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 FLOATS = (float16, bfloat16, float32, float64)
@@ -74,7 +83,7 @@ ALL = (*REAL, complex64, complex128)
 DEFAULTS: dict[type, DType] = {bool: bool_, int: int64, float: float32, complex: complex64}
 INTEGER_RANGES = {t: (int(np.iinfo(t.numpy).min), int(np.iinfo(t.numpy).max)) for t in INTEGERS}
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
 _KIND_ORDER = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
 
@@ -84,11 +93,15 @@ def as_dtype(spec: Any) -> DType:
         return spec
     if isinstance(spec, type) and spec in DEFAULTS:
         return DEFAULTS[spec]
-    try:
-        if spec is not None:
-            return _BY_NUMPY[np.dtype(spec).newbyteorder("=")]
-    except (TypeError, KeyError):
-        pass
+    if isinstance(spec, str) and spec == bfloat16.name:
+        return bfloat16
+    if spec is not None:
+        with suppress(TypeError):
+            given = np.dtype(spec).newbyteorder("=")
+            if given in _BY_NUMPY:
+                return _BY_NUMPY[given]
+            if given.name == bfloat16.name:
+                return bfloat16
     raise DTypeError(
         f"{spec!r} is not a dtype that a tensor can have",
         hint=f"The dtypes are {', '.join(map(str, ALL))}.",

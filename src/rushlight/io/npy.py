@@ -14,7 +14,7 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy_format
 
-from rushlight.graph.dtypes import ALL
+from rushlight.graph.dtypes import ALL, bfloat16
 from rushlight.io.archive import read_exactly
 from rushlight.io.reading import handed_over, tidy_booleans
 
@@ -22,7 +22,7 @@ _HEADER_READERS = {
     (1, 0): npy_format.read_array_header_1_0,
     (2, 0): npy_format.read_array_header_2_0,
 }
-_TENSOR_DTYPES = frozenset(dtype.numpy for dtype in ALL)
+_TENSOR_DTYPES = frozenset(dtype.numpy for dtype in ALL if dtype is not bfloat16)
 
 
 def read_archive(archive: ZipFile, device: str) -> dict[str, Any]:
