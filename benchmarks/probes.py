@@ -76,10 +76,10 @@ def scaling():
     def nodes(count):
         def run():
             y = x = rl.ones(8, requires_grad=True)
-            for _ in range(count * 2_000):
+            for _ in range(count * 5_000):
                 y = y + 1
             y.backward()
-            x.grad.materialize()
+            rl.materialize(y, x.grad)
 
         return run
 
