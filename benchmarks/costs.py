@@ -68,6 +68,7 @@ def rows():
         yield "first CNN step, empty cache", f"{cold:.2f} s", eager, cold <= peer
         yield "first CNN step, warm cache", f"{ours:.2f} s", f"a third of {eager}", ours <= peer / 3
 
+        probe("first_step", OURS, inputs["transformer"])
         for name in ("CNN", "transformer"):
             ours, peer = (probe("memory_growth", x, inputs[name]) >> 20 for x in (OURS, "pytorch"))
             yield f"memory growth, {name}", f"{ours} MiB", f"pytorch, {peer} MiB", ours <= peer

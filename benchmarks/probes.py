@@ -76,7 +76,7 @@ def scaling():
     def nodes(count):
         def run():
             y = x = rl.ones(8, requires_grad=True)
-            for _ in range(count * 5_000):
+            for _ in range(count * 10_000):
                 y = y + 1
             y.backward()
             rl.materialize(y, x.grad)

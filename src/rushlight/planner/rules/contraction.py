@@ -21,6 +21,8 @@ from rushlight.planner.stages import Contraction
 # A deep product with a small result is cut into at most this many shallower ones, for the
 # threads to share, each at least this deep.
 _MAX_PARTS, _SHALLOWEST_PART = 16, 512
+# Only these counts are added up in their consumers' code, or each batch size would compile anew.
+_UNROLLED_PARTS = (2, 4)
 # With more rows than this, packing the right operand in each run costs under 2% of the product.
 _PACKING_IS_FREE = 512
 
@@ -101,7 +103,9 @@ def _tiled(
     target = over_stage(result.with_strides(result.strides[1:]), result.strides[0])
     space = (parts, *(shape[axis] for axis in others), width)
     lowering.emit(Contraction(space, target, product))
-    total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, left.block.dtype)
+    unrolled = parts if parts in _UNROLLED_PARTS else 1
+    dtype = left.block.dtype
+    total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, dtype, unrolled)
     return restrided(total, lambda strides: strides[1:])
 
 

@@ -58,7 +58,13 @@ def _reduction(lowering: Lowering, op: Reduction, node: Node) -> Expression:
 
 
 def reduced(
-    lowering: Lowering, x: Expression, shape: Shape, axes: Axes, combine: Pointwise, dtype: DType
+    lowering: Lowering,
+    x: Expression,
+    shape: Shape,
+    axes: Axes,
+    combine: Pointwise,
+    dtype: DType,
+    unrolled_up_to: int = _UNROLLED,
 ) -> Expression:
     """A recipe of `dtype` for `x` combined along `axes`, which stay with length 1."""
     axes = tuple(axis for axis in axes if shape[axis] != 1)
@@ -66,7 +72,7 @@ def reduced(
     if length == 0:
         return Literal(int(combine is pointwise.multiply), dtype)
     along = runs_along(x, shape, axes)
-    is_short = length <= _UNROLLED and length * (x.size + 1) <= MAX_TERMS
+    is_short = length <= unrolled_up_to and length * (x.size + 1) <= MAX_TERMS
     if length == 1 or (is_short and (not along or rows >= _MANY_ROWS)):
         return converted(_unrolled(x, shape, axes, combine), dtype)
 

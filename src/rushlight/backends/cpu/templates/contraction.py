@@ -101,7 +101,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         Fixed(kernel.body),
         operands,
         Fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
-        Fixed(_streams(kernel) if depth >= _PREFETCHING_DEPTH else ()),
+        Fixed(_streams(kernel)),
         Fixed(_is_direct(kernel) and columns % tile.lanes == 0),
         Operand.of(product.left),
         Operand.of(product.right),
@@ -277,7 +277,7 @@ class _Task:
                     share,
                 ]
             if self._streams:
-                with k.when(depth.is_last):
+                with k.when(depth.is_last & (depth.runs * depth.length >= _PREFETCHING_DEPTH)):
                     self._prefetch_streams(height, column)
             tile = k.select(self._width - column < p.tile.columns, narrow, whole)
             result = (sums + column).address, step, depth.done
