@@ -12,6 +12,15 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'this needs {module}. In Rushlight\'s folder, run: pip install ".[{extra}]"',
+            f'this needs {module}, from the extra "{extra}". Run: {install_command(extra)}',
             name=error.name,
         ) from error
+
+
+def install_command(extra: str) -> str:
+    """It names the extra's own packages, so it works however Rushlight was installed."""
+    from importlib.metadata import requires
+
+    entries = (entry.partition(";") for entry in requires("rushlight") or ())
+    packages = [f'"{name.strip()}"' for name, _, marker in entries if f'"{extra}"' in marker]
+    return f"pip install {' '.join(packages)}"
