@@ -1,6 +1,6 @@
 """How a contraction is cut into tiles, blocks and tasks, from a model of the caches and threads.
 
-Only the blocks of the depth affect the order of a sum, and they depend on shapes alone.
+Only the blocks of the depth affect the order of a sum, and they do not depend on threads.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from rushlight.planner.kernels import ContractionKernel
 
 # Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
 MAX_DEPTH = 1024
+# A transposed left operand takes a cache line for each step. This many stay in the first level.
+_MAX_TRANSPOSED_DEPTH = 128
 # With more rows than this, the tile is swept over a panel often enough to repay packing it.
 _FEW_ROWS = 24
 # In cycles: packing one vector, streaming one, and starting a task.
@@ -54,8 +56,10 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
     )
     *outer, length = product.depth
     runs = prod(outer)
-    block_length = ceil_div(length, ceil_div(length, MAX_DEPTH))
-    block_runs = 1 if block_length < length else ceil_div(runs, ceil_div(runs, MAX_DEPTH // length))
+    is_transposed = product.left.strides[-2] == 1 and product.left_steps[-1] > 1
+    most = _MAX_TRANSPOSED_DEPTH if is_transposed else MAX_DEPTH
+    block_length = ceil_div(length, ceil_div(length, most))
+    block_runs = 1 if block_length < length else ceil_div(runs, ceil_div(runs, most // length))
     depth = block_runs * block_length
 
     is_ready = product.is_in_panels or (
@@ -63,10 +67,9 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
         and columns % tile.lanes == 0
         and (0 < product.right_step <= tile.columns or rows <= _FEW_ROWS)
     )
-    is_transposed = len(kernel.rows) == 1 and not outer and product.left.strides[-2] == 1
-    packs_left = (
-        is_transposed and product.left_steps[0] * size >= _FAR_APART and columns > tile.columns
-    )
+    is_matrix = len(kernel.rows) == 1 and not outer
+    is_spread = product.left_steps[0] * size >= _FAR_APART
+    packs_left = is_transposed and is_matrix and is_spread and columns > tile.columns
     # Panels get half of the cache, or a quarter while the next ones arrive. Unfinished sums get a
     # quarter too.
     room = machine.l2_bytes // size // 4

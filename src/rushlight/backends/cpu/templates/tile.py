@@ -188,6 +188,8 @@ def _emit_transposing_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
         written = Pointer(panels, element) + (first * depth + column - first)
         whole = depth & -lanes
         with k.loop(0, whole, lanes) as row:
+            for read in reads:
+                (read + (row + step * lanes)).prefetch()
             square = transposed(k, [(read + row).load(lanes) for read in reads])
             for i, line in enumerate(square):
                 (written + (row + i) * width).store(line)
