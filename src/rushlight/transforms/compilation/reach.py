@@ -150,7 +150,7 @@ class Reach:
             elif isinstance(x, Tensor | Sealed) and not (path and by_user):
                 self._when_named(x, getattr(x, "__dict__", ()), label)
             elif self._contents(x, label, owner) and self._authors.is_foreign_class(type(x)):
-                continue
+                continue  # Only a subclass of the user's has more to it than its contents.
             elif path:
                 self._attribute(x, path, label, by_user)
             else:
@@ -221,9 +221,8 @@ class Reach:
             if "cache_parameters" in attributes:
                 # What a cache takes in during a trace would pass for a constant of the function.
                 self._note(Computed(f"the cache of {label}", lambda: x.cache_info().currsize))
-        if self._authors.is_foreign_class(type(x)) and not isinstance(
-            x, SimpleNamespace | Namespace
-        ):
+        is_namespace = isinstance(x, SimpleNamespace | Namespace)
+        if self._authors.is_foreign_class(type(x)) and not is_namespace:
             self._when_named(x, attributes, label)
         else:
             for name in self._note(Keys(f"the attributes of {label}", attributes), (id(x), None)):
