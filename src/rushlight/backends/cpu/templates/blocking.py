@@ -21,8 +21,11 @@ MAX_DEPTH = 1024
 _MAX_TRANSPOSED_DEPTH = 128
 # With more rows than this, the tile is swept over a panel often enough to repay packing it.
 _FEW_ROWS = 24
-# In cycles: packing one vector, streaming one, and starting a task.
+# In cycles: packing one vector (twice that to transpose it), streaming one, and starting a task.
 _PACK_CYCLES, _STREAM_CYCLES, _TASK_CYCLES = 4, 3, 400
+# Threads that write parts of one row take cache lines from each other, as each prefetches past its
+# end, and whoever reads the row next finds some of it in another core.
+_SHARED_ROW_CYCLES = 400
 # Columns of the left operand that are this many bytes apart evict each other from the cache.
 _FAR_APART = 256
 # A tile of fewer rows than this waits for its own sums, and is no quicker.
@@ -75,7 +78,9 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
     room = machine.l2_bytes // size // 4
     most_columns = max(room * (1 if product.is_in_panels else 2) // depth, tile.columns)
     most_sums = None if depth == runs * length else room
-    per_vector = _STREAM_CYCLES if is_ready else _PACK_CYCLES
+    per_vector = (
+        _STREAM_CYCLES if is_ready else _PACK_CYCLES * (1 + (product.right.strides[-1] != 1))
+    )
     tasks = _tasks(kernel, tile, per_vector, packs_left, most_columns, most_sums, threads)
     return Blocking(tile, packs_left, not is_ready, block_runs, block_length, *tasks)
 
@@ -121,5 +126,7 @@ def _tasks(
             # Threads never run quite level, and the last task shows it.
             turns = ceil_div(tasks, threads) + (threads > 1) / 16
             elapsed = each * turns + (tasks > 1) * PARALLEL_FROM / 4
+            if batch * ceil_div(rows, height) % threads and columns < kernel.columns:
+                elapsed += height * _SHARED_ROW_CYCLES
             options.append((elapsed, height, columns, each * tasks))
     return min(options, key=lambda option: option[0])[1:]

@@ -105,7 +105,7 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
     zero = k.constant(tile.element.times(tile.lanes), 0)
     sums = {(i, j): k.variable(zero) for i in range(tile.rows) for j in range(tile.vectors)}
 
-    right = k.variable(panel)
+    right, lines = k.variable(panel), range(0, tile.columns, 8 * LINE_BYTES // tile.element.bits)
     with k.loop(runs) as run:
         offset = k.variable(Pointer(starts, I64)[run])
         with k.loop(length):
@@ -118,8 +118,8 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
             right.set((line + panel_step).address)
             offset.set(offset.get() + left_step)
             if wanted is not None:
-                for ahead in range(0, tile.columns * tile.element.bits // 8, LINE_BYTES):
-                    (Pointer(wanted.get(), U8) + ahead).prefetch(level=2)
+                for part in lines:
+                    (Pointer(wanted.get(), tile.element) + part).prefetch(level=2)
                 wanted.set((Pointer(wanted.get(), U8) + upcoming[1]).address)
 
     places = {
