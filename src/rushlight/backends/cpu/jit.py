@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 from typing import Any
+from weakref import finalize
 
 import llvmlite.binding as llvm
 
@@ -17,6 +18,8 @@ from rushlight.backends.cpu.objects import object_code, target_machine
 
 # So many functions stay loaded, besides those that cached plans use. Each takes a few pages.
 MAX_LOADED = 2048
+# A linker keeps a few kilobytes for each function that it ever loaded, so it is replaced in time.
+_FUNCTIONS_PER_LINKER = 128
 
 _library_numbers = count()
 
@@ -28,16 +31,25 @@ class Function:
         library = llvm.JITLibraryBuilder().add_object_img(object_code(ir, host()))
         # Linking raises if the process lacks a symbol, so no code runs with one unresolved.
         library.add_current_process().export_symbol(ENTRY)
-        self._library = library.link(_linker(), f"kernel{next(_library_numbers)}")
-        self.address: int = self._library[ENTRY]
+        number = next(_library_numbers)
+        linker = _linker(number // _FUNCTIONS_PER_LINKER)
+        loaded = library.link(linker, f"kernel{number}")
+        # At exit the code stays, since workers may still be running it.
+        finalize(self, _unload, loaded, linker).atexit = False
+        self.address: int = loaded[ENTRY]
 
     def callable(self, arguments: int) -> Callable[..., None]:
         """The function for Python to call, on 64-bit integers. It runs without the GIL."""
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address)
 
 
-@cache
-def _linker() -> Any:
+def _unload(loaded: Any, linker: Any) -> None:
+    """`linker` is passed so that it outlives `loaded`, in whatever order garbage is collected."""
+    loaded.close()
+
+
+@lru_cache(1)
+def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
 
 

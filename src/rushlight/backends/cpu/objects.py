@@ -92,15 +92,21 @@ def target_machine(machine: Machine) -> Any:
     )
 
 
-def optimized(ir: str, machine: Machine) -> Any:
-    """The templates emit the vectors and loops that they want, so a few clean-ups are enough."""
-    module = llvm.parse_assembly(ir, llvm.create_context())
-    module.data_layout = str(target_machine(machine).target_data)
+@cache
+def _clean_ups() -> Any:
+    """Made once, because llvmlite never frees a pass manager."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(
+    return passes
+
+
+def optimized(ir: str, machine: Machine) -> Any:
+    """The templates emit the vectors and loops that they want, so a few clean-ups are enough."""
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.data_layout = str(target_machine(machine).target_data)
+    _clean_ups().run(
         module,
         llvm.create_pass_builder(target_machine(machine), llvm.create_pipeline_tuning_options(0)),
     )
