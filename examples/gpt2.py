@@ -118,14 +118,15 @@ def load_pretrained(name=MODEL):
     sizes = (config[key] for key in ("vocab_size", "n_positions", "n_embd", "n_head", "n_layer"))
     with nn.deferred_init():
         model = GPT2(*sizes)
-    published, state = rl.load(fetch(name, "model.safetensors")), {}
-    for key in list(published):
-        tensor = published.pop(key)
+    state = {
+        key.removeprefix("transformer."): tensor
+        for key, tensor in rl.load(fetch(name, "model.safetensors")).items()
+        if not re.search(r"\.attn\.(masked_)?bias$", key)  # Those are causal masks.
+    }
+    for key in state:
         # Its linear weights are (in, out). Turned one at a time, they are never held twice.
         if re.search(r"\.c_\w+\.weight$", key):
-            tensor = tensor.T.copy().materialize()
-        if not re.search(r"\.attn\.(masked_)?bias$", key):  # Those are causal masks.
-            state[key.removeprefix("transformer.")] = tensor
+            state[key] = state[key].T.copy().materialize()
     model.load_state_dict(state)
     return model.eval(), Tokenizer.from_file(str(fetch(name, "tokenizer.json")))
 

@@ -180,6 +180,18 @@ def test_damage_is_refused_or_harmless(kind, path, rng):
     assert refusals > 150
 
 
+def test_a_damaged_array_is_refused_or_keeps_its_size(path, rng):
+    whole, refusals = io.BytesIO(), 0
+    np.save(whole, ARRAYS["weight"])
+    for contents in samples.damaged(whole.getvalue(), rng, 150):
+        path.write_bytes(contents)
+        try:
+            assert rl.load(path).numpy().nbytes == ARRAYS["weight"].nbytes
+        except FileFormatError:
+            refusals += 1
+    assert refusals > 75
+
+
 def test_damage_behind_a_right_checksum_is_refused_or_readable(path, rng):
     refusals = 0
     for operations in samples.damaged(samples.TORCH_STATE, rng, 600):

@@ -17,17 +17,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from rushlight.array import api as rl
-from rushlight.array.operands import wrap
 from rushlight.io.atomic import replacing
 from rushlight.io.nesting import Flattened, rebuilt
-from rushlight.io.reading import blaming, tidy_booleans
-from rushlight.runtime.exchange import upload
+from rushlight.io.reading import aligned_bytes, blaming, handed_over, tidy_booleans
 
 FORMAT_VERSION = 1
 
-_ITEM_SIZES = {
-    "BOOL": 1, "U8": 1, "I8": 1, "U16": 2, "I16": 2, "F16": 2, "BF16": 2,
-    "U32": 4, "I32": 4, "F32": 4, "U64": 8, "I64": 8, "F64": 8, "C64": 8,
+_DTYPES = {
+    "BOOL": rl.bool, "U8": rl.uint8, "I8": rl.int8, "U16": rl.uint16, "I16": rl.int16,
+    "U32": rl.uint32, "I32": rl.int32, "U64": rl.uint64, "I64": rl.int64, "F16": rl.float16,
+    "BF16": rl.bfloat16, "F32": rl.float32, "F64": rl.float64, "C64": rl.complex64,
 }  # fmt: skip
 
 
@@ -75,11 +74,18 @@ def read(path: Path, device: str) -> Any:
             tidy_booleans(array)
             # A copy is aligned for vectors. It is made only where it cannot raise the peak.
             unread -= sizes[name]
-            tensors[name] = wrap(upload(array, device, share=sizes[name] > unread))
+            tensors[name] = handed_over(array if sizes[name] > unread else _aligned(array), device)
             del array
         if description is None:
             return {name: tensors[name] for name in sizes}
         return rebuilt(description["state"], tensors.__getitem__)
+
+
+def _aligned(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy outside the back end's pool, which would keep the memory of a dropped weight."""
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _description(metadata: Mapping[str, str]) -> Any:
@@ -98,9 +104,10 @@ def _description(metadata: Mapping[str, str]) -> Any:
 
 
 def _size(name: str, entry: Any) -> int:
-    if (code := entry.get_dtype()) not in _ITEM_SIZES:
+    if (code := entry.get_dtype()) not in _DTYPES:
         raise ValueError(f"{name!r} has the dtype {code}, which a tensor cannot have")
-    return int(prod(entry.get_shape())) * _ITEM_SIZES[code]
+    # Asking for its NumPy dtype is also what teaches NumPy bfloat16.
+    return int(prod(entry.get_shape())) * _DTYPES[code].numpy.itemsize
 
 
 def _verified(name: str, array: NDArray[Any], dtype: str, checksum: int) -> NDArray[Any]:
