@@ -159,6 +159,16 @@ def test_log_softmax_has_the_right_gradient_at_a_tie(load, device):
     assert_allclose(x.grad.numpy(), [1, 0, 0] - np.exp(x.numpy()) / np.exp(x.numpy()).sum())
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "grad"),
+    [("Celu", [200, -1], [1, np.exp(-1)]), ("LpNormalization", [0, 0], [1, 1])],
+)
+def test_the_branch_not_taken_leaves_the_gradient_finite(node, x, grad, load, device):
+    x = rl.tensor(x, dtype=rl.float32, requires_grad=True)
+    load(f"(float[2] x) => (float[2] y) {{ y = {node}(x) }}")(x).sum().backward()
+    assert_allclose(x.grad.numpy(), grad, 1e-6)
+
+
 def test_an_index_out_of_range_raises_also_when_compiled(load, device):
     model = load("(int64[n] i) => (float[n, 3] y) { y = Gather(table, i) }", table=WEIGHT)
     compiled = rl.compile(model)

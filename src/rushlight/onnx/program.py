@@ -102,7 +102,7 @@ class Program(Sealed):
             captured += [name for name in step.reads if name not in defined]
             defined.update(step.outputs)
         self.captured = list(dict.fromkeys(captured + [x for x in outputs if x not in defined]))
-        # A plan stores every costly value that is still held, so each is dropped after its last use.
+        # A plan stores every costly value that is still held, so each goes after its last use.
         self._spent: list[set[str]] = []
         needed = set(outputs)
         for step in reversed(steps):

@@ -42,7 +42,8 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return rl.where(x > 0, x, alpha * rl.expm1(x / alpha))
+    # The exponential of a large x would overflow, and spoil the gradient of the other branch.
+    return rl.where(x > 0, x, alpha * rl.expm1(rl.where(x > 0, 0, x) / alpha))
 
 
 @operator("Selu")

@@ -12,7 +12,7 @@ from rushlight.onnx.registry import operator
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
-    """`(batch, length, heads * width) -> (batch, heads, length, width)`, unless it is so already."""
+    """`(batch, length, heads * width) -> (batch, heads, length, width)`, if it is not yet."""
     if x.ndim == 4:
         return x
     batch, length, features = x.shape

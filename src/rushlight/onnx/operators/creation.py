@@ -70,7 +70,7 @@ def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> T
     return rl.where((places == classes) | (places == classes - count), values[1], values[0])
 
 
-# A `seed` promises the numbers of another generator, so it is refused wherever it would matter.
+# A `seed` promises the numbers of another generator, so it is refused.
 
 
 @operator("RandomNormal", folds=False)

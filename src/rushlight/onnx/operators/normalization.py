@@ -95,7 +95,8 @@ def standardize(x: Tensor, *, axes: list[int] | None = None, epsilon: float = 1e
 @operator("LpNormalization")
 def unit_norm(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     total = rl.sum(rl.abs(x) if p == 1 else x * x, axis=axis, keepdims=True)
-    return rl.where(total == 0, 0, x / (total if p == 1 else rl.sqrt(total)))
+    total = rl.where(total == 0, 1, total)  # Zeros stay zeros, with a finite gradient.
+    return x / (total if p == 1 else rl.sqrt(total))
 
 
 @operator("LRN")
