@@ -49,6 +49,13 @@ def test_a_skipped_nan_gets_a_zero_gradient(device):
     assert x.grad.tolist() == [[0, 0, 2], [0, 0, 0]]
 
 
+def test_the_gradient_of_a_long_convolution_is_a_few_kernels():
+    signal = rl.tensor(np.ones(200), device="cpu", requires_grad=True)
+    rl.convolve(signal, np.ones(90)).backward()
+    assert len(rl.explain(signal.grad).kernels) < 6
+    assert signal.grad.tolist() == [90] * 200
+
+
 def test_a_correlation_stays_within_one(device, rng):
     x = rl.tensor(rng.normal(size=(40, 1)) * rng.normal(size=9), dtype=rl.float32)
     assert abs(rl.corrcoef(x)).max() == 1

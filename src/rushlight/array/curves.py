@@ -14,6 +14,7 @@ from rushlight.array.spellings import spelled
 from rushlight.array.statistics import reduced
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
+from rushlight.graph.contractions import Convolution
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.indexing import Gather
@@ -174,6 +175,11 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     short, long = sorted((reshape(node, (node.size,)) for node in given), key=lambda n: n.size)
     reach = short.size - 1
     widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    if long.dtype.is_float:
+        # The gradient of windows would be one kernel for each of their elements.
+        slide = Convolution((1,), (widths[mode],), (1,), 1)
+        result = slide(reshape(long, (1, 1, long.size)), wrap(short)[None, None, ::-1]._node)
+        return wrap(reshape(result, (result.size,)))
     windows = Windows(short.shape, (1,), (1,))(pad(long, [widths[mode]]))
     return vecdot(wrap(pw.conjugate(short))[::-1], wrap(windows))
 

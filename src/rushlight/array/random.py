@@ -330,5 +330,5 @@ choice = default_generator.choice
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         raise missing_function(name, "random")

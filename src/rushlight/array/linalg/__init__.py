@@ -4,7 +4,7 @@ Functions act on the last two axes and broadcast the others. Integers are taken 
 the answer needs division, and 16-bit floats are computed as float32.
 """
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
@@ -23,7 +23,7 @@ from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
 from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
 from rushlight.array.manipulation import matrix_transpose
 from rushlight.array.products import matmul, tensordot, vecdot
-from rushlight.array.spellings import missing_function as _missing_function
+from rushlight.array.spellings import missing_function
 
 __all__ = [
     "LinAlgError",
@@ -57,7 +57,7 @@ __all__ = [
 ]
 
 
-if not _TYPE_CHECKING:
+if not TYPE_CHECKING:
 
-    def __getattr__(name):
-        raise _missing_function(name, "linalg")
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "linalg")
