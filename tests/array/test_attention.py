@@ -26,7 +26,14 @@ def value_and_gradients(function, arrays, dtype, **options):
     return [x.numpy() for x in (y, *rl.autograd.grad(y, inputs, weights))]
 
 
-SIZES = [(1, 1, 1, 1), (1, 40, 8, 8), (17, 5, 3, 20), (33, 129, 32, 7), (70, 1100, 5, 66)]
+SIZES = [
+    (1, 1, 1, 1),
+    (1, 40, 8, 8),
+    (17, 5, 3, 20),
+    (33, 129, 32, 7),
+    (70, 1100, 5, 66),
+    (261, 35, 9, 18),
+]
 
 
 @pytest.mark.parametrize("sizes", SIZES, ids=str)

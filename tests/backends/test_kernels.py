@@ -173,3 +173,23 @@ def test_writes_at_offsets_given_at_run_time(compiled, rng):
         return x, before, rl.concat([x, x[:2] * 3]), rl.arange(20, device=x.device)[3:17:2] + 1
 
     assert_agrees(compiled, program, whole(rng, 5, 37), whole(rng, 37))
+
+
+@pytest.mark.parametrize("sizes", [(67, 130, 96), (101, 300, 40), (128, 64, 64)], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bare_products_stored_straight_into_a_larger_array(compiled, sizes, dtype, rng):
+    def program(a, b):
+        return a.T @ b, rl.concat([a.T @ (b + 1), a.T[:, :5]], axis=1)
+
+    m, k, n = sizes
+    a, b = whole(rng, k, m, dtype=dtype), whole(rng, k, n, dtype=dtype)
+    assert_agrees(compiled, program, a, b, atol=1e-30)
+
+
+@pytest.mark.parametrize("length", [16, 32, 35, 64, 96, 1100, 1150])
+def test_rows_that_take_several_vectors_at_a_time(compiled, length, rng):
+    def program(x):
+        centred = x - x.max(axis=1, keepdims=True)
+        return centred * centred.sum(axis=1, keepdims=True), (x * x).sum(axis=0), x[:, ::-1] > 0
+
+    assert_agrees(compiled, program, whole(rng, 150, length), atol=1e-30)

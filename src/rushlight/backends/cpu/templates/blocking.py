@@ -78,9 +78,8 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
     room = machine.l2_bytes // size // 4
     most_columns = max(room * (1 if product.is_in_panels else 2) // depth, tile.columns)
     most_sums = None if depth == runs * length else room
-    per_vector = (
-        _STREAM_CYCLES if is_ready else _PACK_CYCLES * (1 + (product.right.strides[-1] != 1))
-    )
+    packing = _PACK_CYCLES if product.right.strides[-1] == 1 else 2 * _PACK_CYCLES
+    per_vector = _STREAM_CYCLES if is_ready else packing
     tasks = _tasks(kernel, tile, per_vector, packs_left, most_columns, most_sums, threads)
     return Blocking(tile, packs_left, not is_ready, block_runs, block_length, *tasks)
 

@@ -1,0 +1,47 @@
+"""A new primitive fails here until the reference and the planner both know it."""
+
+import importlib
+import pkgutil
+
+from rushlight import graph
+from rushlight.backends.cpu.codegen.pointwise import FUNCTIONS
+from rushlight.backends.reference import pointwise as reference_pointwise
+from rushlight.backends.reference.primitives import compute
+from rushlight.graph.pointwise import COMPLEX, TABLE
+from rushlight.graph.primitive import Fusion, Primitive
+from rushlight.planner.lowering import RULES
+
+# These never reach a back end as operations: they are its arguments, or the runtime's own work.
+HANDLED_ABOVE = {"Argument", "Data", "Transfer"}
+
+
+def final_primitives():
+    for module in pkgutil.iter_modules(graph.__path__):
+        importlib.import_module(f"{graph.__name__}.{module.name}")
+    kinds = [Primitive]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return [
+        kind
+        for kind in kinds
+        if kind.__module__.startswith("rushlight.") and not kind.__subclasses__()
+        if kind.__name__ not in HANDLED_ABOVE
+    ]
+
+
+def test_the_reference_computes_every_primitive():
+    fallback = compute.dispatch(Primitive)
+    assert [kind for kind in final_primitives() if compute.dispatch(kind) is fallback] == []
+
+
+def test_the_planner_lowers_every_primitive():
+    expanded = (Fusion.COMPOSITE, Fusion.IDENTITY)
+    lowered = [kind for kind in final_primitives() if kind.fusion not in expanded]
+    missing = [kind.__name__ for kind in lowered if RULES.keys().isdisjoint(kind.__mro__)]
+    assert missing == ["Scalar"]  # It is an argument by then, or else a constant.
+
+
+def test_every_pointwise_row_has_code():
+    real = {name for name, op in TABLE.items() if op.kinds != COMPLEX} - {"where", "complex"}
+    assert real == FUNCTIONS.keys()
+    assert real <= reference_pointwise.FUNCTIONS.keys()
