@@ -1,11 +1,14 @@
 """What `load` refuses: the unsupported, the damaged, and paths that leave the folder."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 
 import rushlight as rl
 from rushlight.io import FileFormatError
+from rushlight.onnx.registry import OPERATORS
 from tests.io.samples import damaged
 from tests.onnx.models import build, saved
 
@@ -67,6 +70,12 @@ def refused(path, cause):
 )
 def test_what_cannot_run_is_refused_by_name(model, cause, path):
     refused(saved(model, path), cause)
+
+
+def test_the_manual_lists_the_operators(pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "models.md").read_text(encoding="utf-8")
+    cells = re.findall(r"^\| [\w ]+ \| (.+) \|$", page.split("\n#")[-1], re.MULTILINE)[1:]
+    assert sorted(", ".join(cells).split(", ")) == sorted([*OPERATORS, "Constant"])
 
 
 def test_other_kinds_of_file_are_refused(path):
