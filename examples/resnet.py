@@ -93,6 +93,8 @@ def classify(options):
 def finetune(options):
     rl.random.seed(0)
     augmented, plain = (data.ImageFolder(options.folder, steps) for steps in (AUGMENT, PREPARE))
+    if len(plain.classes) < 2:
+        raise SystemExit(f"{options.folder} needs a folder of photos for each of several classes")
     order = rl.random.permutation(len(plain)).tolist()
     held_out = max(1, len(order) // 5)
     training = data.DataLoader(data.Subset(augmented, order[held_out:]), 16, shuffle=True)
