@@ -10,9 +10,9 @@ from scipy import special
 
 import rushlight as rl
 
+_IN_NUMPY = ("exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "sin", "cos")
 FUNCTIONS = {
-    **{name: (getattr(rl, name), getattr(np, name)) for name in ("exp", "expm1", "log", "log1p")},
-    **{name: (getattr(rl, name), getattr(np, name)) for name in ("tanh", "sin", "cos")},
+    **{name: (getattr(rl, name), getattr(np, name)) for name in _IN_NUMPY},
     **{name: (getattr(rl.special, name), getattr(special, name)) for name in ("erf", "expit")},
 }
 _CHUNK = 1 << 22

@@ -21,3 +21,9 @@ def test_within_four_ulp_over_the_whole_range(name):
 def test_a_scalar_gives_the_bits_of_a_vector(name, rng):
     function, x = FUNCTIONS[name][0], rl.tensor(rng.uniform(0, 5, 20).astype(np.float32))
     assert_array_equal([function(value).item() for value in x], function(x).numpy())
+
+
+def test_a_power_of_the_base_has_a_whole_logarithm():
+    twos, tens = np.arange(-149, 128), np.arange(0, 11)
+    assert_array_equal(rl.log2(rl.tensor((2.0**twos).astype(np.float32))).numpy(), twos)
+    assert_array_equal(rl.log10(rl.tensor((10.0**tens).astype(np.float32))).numpy(), tens)

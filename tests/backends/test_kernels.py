@@ -133,6 +133,7 @@ CONVOLUTIONS = {
     "pointwise": ((3, 20, 7, 7), (24, 20, 1, 1), 2, 0, 1, 1),
     "grouped": ((2, 12, 8, 8), (18, 4, 3, 3), 1, 1, 2, 3),
     "depthwise": ((2, 20, 9, 9), (20, 1, 3, 3), 2, 1, 1, 20),
+    "large depthwise": ((4, 24, 20, 21), (24, 1, 3, 3), 1, 1, 1, 24),
     "one filter": ((2, 5, 9, 9), (1, 5, 5, 5), 1, 2, 1, 1),
     "line": ((3, 6, 50), (17, 6, 7), 2, 3, 1, 1),
     "volume": ((2, 3, 5, 6, 7), (8, 3, 2, 3, 3), 1, 1, 1, 1),
@@ -193,3 +194,12 @@ def test_rows_that_take_several_vectors_at_a_time(compiled, length, rng):
         return centred * centred.sum(axis=1, keepdims=True), (x * x).sum(axis=0), x[:, ::-1] > 0
 
     assert_agrees(compiled, program, whole(rng, 150, length), atol=1e-30)
+
+
+def test_transposed_operands_in_squares_and_small_ones_copied(compiled, rng):
+    def program(x, y, w):
+        spread = x[:, None, :] * w.T[None]
+        return x + y.T, rl.permute_dims(spread, (2, 1, 0)).reshape(-1), spread.sum(axis=1) + 1
+
+    arrays = whole(rng, 96, 64), whole(rng, 64, 96), whole(rng, 64, 12)
+    assert_agrees(compiled, program, *arrays, atol=1e-30)

@@ -78,7 +78,7 @@ TRANSFORMER = {"width": 32, "heads": 2, "blocks": 2, "vocabulary": 64, "length":
 # The network, then its contractions, its kernels in all, and its temporaries in KiB.
 STEPS = {
     "mlp": ((32, 96), {"widths": (96, 64, 48, 10)}, 8, 21, 24),
-    "cnn": ((8, 1, 16, 16), {"side": 16, "channels": (16, 32), "hidden": 32}, 11, 36, 448),
+    "cnn": ((8, 1, 16, 16), {"side": 16, "channels": (16, 32), "hidden": 32}, 11, 37, 448),
     "transformer": ((4, 32), TRANSFORMER, 27, 106, 640),
     "lstm": ((8, 12, 16), {"inputs": 16, "hidden": 32}, 8, 36, 230),
 }

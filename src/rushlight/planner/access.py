@@ -65,6 +65,10 @@ class Access:
         moved = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         return replace(self, offset=self.offset + moved)
 
+    def visited(self, shape: Shape, also: Axes = ()) -> Shape:
+        """`shape` without the axes, other than `also`, along which it repeats."""
+        return tuple(n if self.strides[axis] or axis in also else 1 for axis, n in enumerate(shape))
+
     def footprint(self, shape: Shape) -> int:
         """How many elements it visits, counting a broadcast one once."""
         return prod([extent for extent, stride in zip(shape, self.strides, strict=True) if stride])

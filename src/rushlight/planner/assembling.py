@@ -23,11 +23,9 @@ from rushlight.planner.kernels import (
 from rushlight.planner.rules.reduction import accumulator
 from rushlight.planner.stages import Contraction, Fold, Looped, Map, Ready, Stage
 from rushlight.planner.target import Target
+from rushlight.planner.vectors import Loop, cost_per_element, in_squares
 
-# In loads of a whole vector: what a strided one costs, and what starting a loop does.
-_STRIDED_COST, _LOOP_COST = 12, 8
-
-Loops = list[tuple[int, int]]
+Loops = list[Loop]
 
 
 def assemble(
@@ -185,19 +183,16 @@ def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKer
     _vector_loop_last(inner if along else outer, busy, target.lanes)
     outer = outer or [_ONCE]
     operands = [_over(outer + inner, access) for access in operands]
-    return LoopKernel(body, tuple(operands), _extents(outer), _extents(inner), along)
+    extents = _extents(outer)
+    if not inner and target.lanes > 1:
+        extents, operands = in_squares(extents, operands)
+    return LoopKernel(body, tuple(operands), extents, _extents(inner), along)
 
 
 def _vector_loop_last(loops: Loops, walks: Sequence[Strides], lanes: int) -> None:
-    def cost_per_element(loop: tuple[int, int]) -> float:
-        axis, extent = loop
-        per_vector = sum(
-            min(abs(walk[axis]), 1) if walk[axis] in (0, 1, -1) else _STRIDED_COST for walk in walks
-        )
-        return (per_vector * -(-extent // lanes) + _LOOP_COST) / extent
-
     if loops:
-        loops.append(loops.pop(loops.index(min(reversed(loops), key=cost_per_element))))
+        best = min(reversed(loops), key=lambda loop: cost_per_element(loop, walks, lanes))
+        loops.append(loops.pop(loops.index(best)))
 
 
 def _contraction_kernel(

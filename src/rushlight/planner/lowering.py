@@ -19,11 +19,12 @@ from rushlight.graph.pointwise import Pointwise
 from rushlight.graph.primitive import Fusion, MultiPrimitive, Primitive
 from rushlight.graph.shapes import Axes, Shape, dense_strides
 from rushlight.graph.sources import argument
-from rushlight.planner.access import POSITIONS, Access, Block, Packing
+from rushlight.planner.access import POSITIONS, Access, Block, Packing, memory_order
 from rushlight.planner.expressions import (
     Expression,
     Load,
     converted,
+    moved,
     natural_order,
     plain_access,
     restrided,
@@ -32,6 +33,7 @@ from rushlight.planner.job import Job
 from rushlight.planner.kernels import LibraryKernel, NodeKernel
 from rushlight.planner.stages import Contraction, Map, Ready, Stage
 from rushlight.planner.target import Target
+from rushlight.planner.vectors import is_worth_copying
 
 # A recipe of no more instructions than this is repeated by each of its readers rather than stored.
 CHEAP = 3
@@ -207,7 +209,24 @@ class Lowering:
             node = copy(argument(shape, x.dtype, ""))
             self.emit(Ready(LibraryKernel(node, (x.access,), (target,))), after=after)
         else:
+            if 1 in target.strides:
+                x = self.contiguous_along(x, shape, target.strides.index(1))
             self.emit(Map(shape, target, x, alone=alone), after=after)
+
+    def contiguous_along(self, x: Expression, shape: Shape, axis: int) -> Expression:
+        """`x`, with small operands that it reads many times copied so that `axis` is innermost."""
+
+        def is_strided(access: Access) -> bool:
+            return abs(access.strides[axis]) > 1 and is_worth_copying(access, shape)
+
+        def copy_of(access: Access) -> Access:
+            others = (other for other in memory_order(shape, access.strides) if other != axis)
+            return self.store(Load(access), access.visited(shape), (*others, axis))
+
+        if not 1 < self.target.lanes <= shape[axis]:
+            return x
+        copies = {access: copy_of(access) for access in x.accesses if is_strided(access)}
+        return moved(x, lambda access: copies.get(access, access)) if copies else x
 
     def stored(self, node: Node, order: Axes | None = None) -> Access:
         """Where `node` is in memory. It is put there now if need be, or if `order` is given."""

@@ -56,13 +56,8 @@ def _operand(lowering: Lowering, x: Node, dtype: DType, shape: Shape) -> Access:
             whole = converted(Load(Access(access.block, (1,))), dtype)
             access = replace(access, block=lowering.store(whole, (access.block.size,)).block)
         else:
-            access = lowering.store(converted(Load(access), dtype), _visited(access, x.shape))
+            access = lowering.store(converted(Load(access), dtype), access.visited(x.shape))
     return access.with_strides(Broadcast(shape).strides(x.shape, access.strides))
-
-
-def _visited(access: Access, shape: Shape, also: Axes = ()) -> Shape:
-    """`shape` without the axes, other than `also`, along which `access` repeats."""
-    return tuple(n if access.strides[axis] or axis in also else 1 for axis, n in enumerate(shape))
 
 
 def _tiled(
@@ -118,7 +113,7 @@ def _as_matrix(
 ) -> tuple[Access, bool]:
     """`right` laid out for the tile, and whether that is in panels."""
     others, depth, columns = roles
-    visited, is_matrix = _visited(right, shape, depth), _is_matrix(right, shape, depth, columns)
+    visited, is_matrix = right.visited(shape, depth), _is_matrix(right, shape, depth, columns)
     can_be_packed = (
         lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
     )

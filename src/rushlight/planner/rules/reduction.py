@@ -25,6 +25,7 @@ from rushlight.planner.expressions import (
 )
 from rushlight.planner.lowering import MAX_TERMS, Lowering, rule
 from rushlight.planner.stages import Fold
+from rushlight.planner.vectors import vector_axis
 
 # A window of up to 3 x 3 is written out as arithmetic, which needs no inner loop. When the window
 # lies along memory, that takes strided loads and pays only if there are many rows.
@@ -51,6 +52,14 @@ def runs_along(x: Expression, shape: Shape, axes: Axes) -> bool:
     return bool(order) and order[-1] in axes
 
 
+def _directed(
+    lowering: Lowering, x: Expression, shape: Shape, axes: Axes
+) -> tuple[Expression, bool]:
+    """`x` made ready for a reduction, and whether its vectors should run along one of `axes`."""
+    axis = vector_axis(x, shape, axes, lowering.target.lanes)
+    return (x, False) if axis is None else (lowering.contiguous_along(x, shape, axis), axis in axes)
+
+
 @rule(Reduction)
 def _reduction(lowering: Lowering, op: Reduction, node: Node) -> Expression:
     (x,) = node.inputs
@@ -71,7 +80,7 @@ def reduced(
     length, rows = prod(shape[axis] for axis in axes), prod(collapsed(shape, axes))
     if length == 0:
         return Literal(int(combine is pointwise.multiply), dtype)
-    along = runs_along(x, shape, axes)
+    x, along = _directed(lowering, x, shape, axes)
     is_short = length <= unrolled_up_to and length * (x.size + 1) <= MAX_TERMS
     if length == 1 or (is_short and (not along or rows >= _MANY_ROWS)):
         return converted(_unrolled(x, shape, axes, combine), dtype)
@@ -79,7 +88,7 @@ def reduced(
     order = natural_order(x, shape)
     piece = _piece_length(length, rows, along, lowering.target.lanes)
     if length >= 2 * piece:
-        return _in_pieces(lowering, x, shape, axes, combine, dtype, piece)
+        return _in_pieces(lowering, x, shape, axes, combine, dtype, piece, along)
     result = lowering.allocate(collapsed(shape, axes), dtype, order)
     lowering.emit(Fold(shape, result, x, "reduce", axes, combine, along))
     return Load(result)
@@ -94,7 +103,8 @@ def reduced_in_bunches(
     once. Along a row, kernels do the like by themselves.
     """
     inner = [axis for axis in natural_order(x, shape) if axis in axes and shape[axis] > 1]
-    if not inner or prod(shape) < _PIECE or runs_along(x, shape, axes):
+    x, along = _directed(lowering, x, shape, axes)
+    if not inner or prod(shape) < _PIECE or along:
         return reduced(lowering, x, shape, axes, combine, dtype)
     cut = inner[0]
     fits = (n for n in (8, 4, 2) if shape[cut] % n == 0 and n * (x.size + 1) <= MAX_TERMS)
@@ -139,6 +149,7 @@ def _in_pieces(
     combine: Pointwise,
     dtype: DType,
     piece: int,
+    along: bool,
 ) -> Expression:
     """Reduce pieces of about `piece` elements each, then reduce their results."""
     order = natural_order(x, shape)
@@ -157,7 +168,6 @@ def _in_pieces(
     # The axes that remain to be reduced go outermost, so that pieces write to separate lines.
     partial_order = tuple(sorted(order, key=lambda axis: axis not in axes))
     partials = lowering.allocate(partial_shape, accumulator(combine, x.dtype), partial_order)
-    along = runs_along(x, shape, axes)
     for first, count, length in ((0, whole, step), (whole, 1, rest)):
         if count and length:
 

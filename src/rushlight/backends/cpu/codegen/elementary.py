@@ -109,7 +109,8 @@ def _log1p_series() -> list[float]:
     return _fit(lambda f: -sum((-f) ** n / (n + 2) for n in range(60)), -0.293, 0.415, 8)
 
 
-def log(x: Value) -> Value:
+def _logarithm(x: Value, combine: Callable[[Value, Value, Value], Value]) -> Value:
+    """`combine(n, f, rest)`, where `x = 2**n * (1 + f)` and `log(1 + f) = f + f**2 * rest`."""
     k = x.k
     is_subnormal = x < 2.0**-126
     bits = k.select(is_subnormal, x * 2.0**23, x).bits_as(I32)
@@ -117,10 +118,31 @@ def log(x: Value) -> Value:
     exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
     f = (bits - (exponent << 23)).bits_as(F32) - 1.0
     n = k.select(is_subnormal, exponent - 23, exponent).to(F32)
-    tail = k.fma(f * f, _horner(f, _log1p_series()), n * _LN2_LOW)
-    result = k.fma(n, _LN2_HIGH, f + tail)
     special = k.select(x.equals(0.0), -math.inf, k.select(x < 0.0, math.nan, x))
-    return k.select((x > 0.0) & (x < math.inf), result, special)
+    return k.select((x > 0.0) & (x < math.inf), combine(n, f, _horner(f, _log1p_series())), special)
+
+
+def log(x: Value) -> Value:
+    fma = x.k.fma
+    return _logarithm(x, lambda n, f, rest: fma(n, _LN2_HIGH, f + fma(f * f, rest, n * _LN2_LOW)))
+
+
+def _in_base(base: int, x: Value) -> Value:
+    """Combined in float64, so that a power of the base gives a whole number."""
+
+    def combine(n: Value, f: Value, rest: Value) -> Value:
+        natural = n.to(F64) * math.log(2) + (f.to(F64) + (f * f * rest).to(F64))
+        return (natural * (1 / math.log(base))).to(F32)
+
+    return _logarithm(x, combine)
+
+
+def log2(x: Value) -> Value:
+    return _in_base(2, x)
+
+
+def log10(x: Value) -> Value:
+    return _in_base(10, x)
 
 
 def log1p(x: Value) -> Value:
@@ -220,4 +242,4 @@ def cos(x: Value) -> Value:
     return _circular("cos", x, 1)
 
 
-INLINE = {f.__name__: f for f in (exp, expm1, log, log1p, tanh, erf, sin, cos)}
+INLINE = {f.__name__: f for f in (exp, expm1, log, log1p, log2, log10, tanh, erf, sin, cos)}

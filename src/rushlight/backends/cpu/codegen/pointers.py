@@ -85,10 +85,22 @@ class Pointer:
                 (self + stride * _clamped(lane, mask)).store(value.lane(lane))
         elif not is_dense:
             self._spread(lanes, stride).store(value, mask)
+        elif isinstance(mask, Tail) and not self.k.machine.has_masks:
+            self._store_in_pieces(value.to(self._stored), mask.count)
         elif mask is not None:
             self._masked("store", value.to(self._stored), mask)
         else:
             self.k.emit(f"store {value.to(self._stored)}, {self.address}, {self._aligned}")
+
+    def _store_in_pieces(self, value: Value, count: Value) -> None:
+        """Store the first `count` lanes, as a sum of powers of two. A masked store is slower."""
+        k, lanes = self.k, value.type.lanes
+        spare, count = Pointer.on_stack(k, self._stored, lanes), k.smaller(count, lanes)
+        spare.store(value)
+        for size in (1 << power for power in range(lanes.bit_length())):
+            with k.when((count & size).differs(0)):
+                first = count & -2 * size
+                (self + first).cast(self._stored).store((spare + first).load(size))
 
     def _spread(self, lanes: int, stride: Int) -> Pointer:
         return self + self.k.vector(I64, range(lanes)) * stride
