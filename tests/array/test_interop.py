@@ -92,7 +92,9 @@ def test_copies_are_leaves_of_the_same_class_that_share_no_writes():
     assert first is second
 
 
-def test_dlpack_copies_unless_told_not_to():
+def test_dlpack_copies_unless_told_not_to(device):
+    if device == "cuda":
+        pytest.skip("NumPy cannot share a GPU's memory; see tests/backends/cuda/test_sharing.py")
     values = np.arange(4.0)
     x = rl.from_dlpack(values)
     exported = np.from_dlpack(x)

@@ -24,6 +24,7 @@ from rushlight.graph.movement import broadcast, permute, reshape
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Axes, Shape, broadcast_shapes, inverse
 from rushlight.runtime.devices import backend
+from rushlight.runtime.evaluation import evaluate
 from rushlight.runtime.exchange import read, shows_stored_data, upload
 
 
@@ -198,9 +199,10 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 
 def _snapshot(element: Node) -> Node:
     """An element of stored data is copied now, so that it keeps no large buffer from reuse."""
-    can_read = active_trace.get() is None and backend(element.device).is_host
-    if can_read and not element.tracked and shows_stored_data(element):
-        return upload(read(element), element.device)
+    if active_trace.get() is None and not element.tracked and shows_stored_data(element):
+        if backend(element.device).is_host:
+            return upload(read(element), element.device)
+        evaluate([element])  # This only queues the copy, where a read would wait for the device.
     return element
 
 

@@ -99,6 +99,15 @@ def test_running_out_of_memory_leaves_tensors_usable(compiled):
     assert (x * 2).tolist() == [2, 4]
 
 
+def test_a_launch_that_fails_gives_no_result(simulation, monkeypatch):
+    y = rl.tensor(np.eye(2)) @ rl.tensor(np.eye(2)) + 1
+    with monkeypatch.context() as patch:
+        patch.setattr(simulation, "multiply", lambda *_: lambda: 13)
+        with pytest.raises(DeviceError, match="cuBLAS failed with status 13"):
+            y.materialize()
+    assert y.tolist() == [[2, 1], [1, 2]]
+
+
 def test_mixing_devices_names_both(compiled):
     with pytest.raises(DeviceError, match=f"(?s){compiled}.*cpu"):
         rl.ones(2, device=compiled) + rl.ones(2, device="cpu")

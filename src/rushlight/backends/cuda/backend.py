@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.cuda.buffers import GpuBuffer
-from rushlight.backends.cuda.gpu import Command, Gpu, queue_all
+from rushlight.backends.cuda.gpu import Batch, Command, Gpu
 from rushlight.backends.cuda.library import LibraryCall
 from rushlight.backends.cuda.linking import Linked
 from rushlight.backends.cuda.places import Array
@@ -144,7 +144,7 @@ class _Compiled(Executable):
             bases = [0, arena.address, *[x.address if type(x) is GpuBuffer else x for x in given]]
             self._fill(self._words.data, 0, *bases)
             for at, layout in self._takeovers:
-                given[at] = GpuBuffer(layout, given[at].owner, given[at].address)
+                given[at] = given[at].taken_over(layout)
             finish = partial(commit, [given[at] for at in self._outputs])
             if (timer := kernel_timer.get()) is not None:
                 self._run_timed(bases, timer, finish)
@@ -158,15 +158,15 @@ class _Compiled(Executable):
         commands: list[Command] = []
         for piece in pieces:
             if isinstance(piece, LibraryCall):
-                queue_all(iter(commands))
+                Batch(self._gpu, commands)()
                 commands.clear()
                 piece.run(self._gpu, bases)
             else:
                 commands.append(self._command(piece, bases))
-        remaining = iter(commands)
+        queue = Batch(self._gpu, commands)
 
         def finish() -> None:
-            queue_all(remaining)
+            queue()
             commit()
 
         uninterrupted(finish)
@@ -199,7 +199,7 @@ class _Compiled(Executable):
                 else:
                     commands.append(self._command(piece, bases))
             if commands:
-                remaining.append((kernel, partial(queue_all, iter(commands))))
+                remaining.append((kernel, Batch(self._gpu, commands)))
 
         def finish() -> None:
             advance()

@@ -43,5 +43,10 @@ class GpuBuffer(Buffer):
     def remembers(self) -> bool:
         return not self.is_volatile and is_worth_remembering(self.layout[1], self.nbytes)
 
+    def taken_over(self, layout: Layout) -> GpuBuffer:
+        """The same memory, for the result that is about to overwrite it."""
+        self.on_host = None
+        return self if layout == self.layout else GpuBuffer(layout, self.owner, self.address)
+
     def mark_volatile(self) -> None:
         self.is_volatile, self.on_host = True, None

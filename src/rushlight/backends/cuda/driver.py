@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rushlight.backends.cpu.codegen.builder import ENTRY
 from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas
 from rushlight.backends.cuda.codegen.ptx import ptx_for
-from rushlight.backends.cuda.gpu import Command, Gpu, Queue, queue_all
+from rushlight.backends.cuda.gpu import Batch, Command, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.host import format_bytes
@@ -50,6 +50,8 @@ class _Stream(Queue):
 
 
 class CupyGpu(Gpu):
+    errors = driver.CUDADriverError, runtime.CUDARuntimeError
+
     def __init__(self) -> None:
         try:
             self._number = runtime.getDevice()
@@ -116,7 +118,7 @@ class CupyGpu(Gpu):
         commands, stream = list(make(self._recorder)), self._recorder.stream
         try:
             stream.begin_capture()
-            queue_all(iter(commands))
+            Batch(self, commands)()
         finally:
             graph = stream.end_capture() if stream.is_capturing() else None
         assert graph is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from operator import call
 from typing import Any
@@ -19,10 +19,25 @@ from rushlight.graph.errors import DeviceError
 Command = Callable[[], int | None]
 
 
-def queue_all(commands: Iterator[Command]) -> None:
-    """Ctrl-C cannot come between taking a command and calling it, since this loop is in C."""
-    if status := next(filter(None, map(call, commands)), None):
-        raise DeviceError(f"cuBLAS failed with status {status}")
+class Batch:
+    """Commands that are each queued once, however often it is called. A failure is final."""
+
+    __slots__ = ("_errors", "_failure", "_remaining")
+
+    def __init__(self, gpu: Gpu, commands: Iterable[Command]) -> None:
+        self._errors, self._remaining = gpu.errors, iter(commands)
+        self._failure: Exception | None = None
+
+    def __call__(self) -> None:
+        if self._failure is None:
+            try:
+                # This loop is in C, so Ctrl-C cannot come between taking a command and calling it.
+                if status := next(filter(None, map(call, self._remaining)), None):
+                    self._failure = DeviceError(f"cuBLAS failed with status {status}")
+            except self._errors as error:
+                self._failure = error
+        if self._failure is not None:
+            raise self._failure
 
 
 class Queue(ABC):
@@ -39,6 +54,8 @@ class Queue(ABC):
 class Gpu(ABC):
     name: str
     queue: Queue
+    # What a command raises when it fails.
+    errors: tuple[type[Exception], ...]
     # DLPack's code for its kind of memory, and its number.
     dlpack_device: tuple[int, int]
 

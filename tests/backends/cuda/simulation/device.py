@@ -1,6 +1,7 @@
 """The simulated GPU: memory with known bounds, and NumPy in the place of cuBLAS and CuPy."""
 
 import ctypes
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -8,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from rushlight.backends.cuda.gpu import Gpu, Queue, queue_all
+from rushlight.backends.cuda.gpu import Batch, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
 from rushlight.graph.dtypes import bfloat16, uint8, widened
@@ -50,6 +51,7 @@ class SimulatedGpu(Gpu, Queue):
     """`events` counts what the host asks of it."""
 
     name, dlpack_device = "a simulated GPU", (2, 0)
+    errors = (KernelFaultError,)
 
     def __init__(self, on_load=lambda ir: None, capacity=1 << 33):
         self.queue, self.capacity, self.events = self, capacity, Counter()
@@ -123,7 +125,7 @@ class SimulatedGpu(Gpu, Queue):
         self._note("graph")
         self._is_replaying = True
         try:
-            queue_all(iter(commands))
+            Batch(self, commands)()
         finally:
             self._is_replaying = False
 
@@ -141,4 +143,8 @@ class SimulatedGpu(Gpu, Queue):
         return np.asarray(_Window(x, owner))
 
     def address_of(self, array):
-        return array.ctypes.data
+        start = array.ctypes.data
+        if array.flags.c_contiguous and start not in self._live:
+            self._live[start] = start + array.nbytes
+            weakref.finalize(array, self._live.pop, start)
+        return start
