@@ -23,6 +23,8 @@ from rushlight.graph.reverse import gradients
 from rushlight.graph.sources import constant, stored
 from rushlight.runtime.pending import deferred
 
+__all__ = ["HookHandle", "after_backward", "grad"]
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What is to run at the end of the `backward` in progress.
