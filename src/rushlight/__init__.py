@@ -1,7 +1,7 @@
 """Rushlight: NumPy-style arrays and PyTorch-style training, run as fused machine code."""
 
+import typing as _typing  # Type checkers know `TYPE_CHECKING` by that name only.
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from rushlight.array import api as _api
 from rushlight.array import inspection as _inspection
@@ -29,7 +29,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
 }
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from rushlight import data as data
     from rushlight import distributed as distributed
     from rushlight import nn as nn

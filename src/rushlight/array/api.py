@@ -2,11 +2,11 @@
 
 # ruff: noqa: F403
 
+import typing as _typing  # Type checkers know `TYPE_CHECKING` by that name only.
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from rushlight.array.attention import attention as attention
 from rushlight.array.autograd import enable_grad as enable_grad
@@ -66,5 +66,5 @@ bool = _dtypes.bool_
 newaxis = None
 
 # Type checkers cannot follow a computed list, and without one they export these same names.
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
     __all__ = [name for name in dir() if not name.startswith("_")]
