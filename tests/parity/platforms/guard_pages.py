@@ -1,0 +1,95 @@
+"""A pytest plugin under which a kernel that strays outside its memory crashes the process.
+
+Every buffer, every temporary and each thread's scratch memory for each kernel lies against a page
+that cannot be touched, and starts out as NaN. `--guard end` or `--guard start` picks the side.
+"""
+
+import ctypes
+import mmap
+from math import inf
+from weakref import WeakKeyDictionary
+
+from rushlight.backends import host
+from rushlight.backends.cpu import backend, program, runner, threads
+from rushlight.backends.cpu.launch import round_up
+from rushlight.runtime import devices
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Guarded:
+    """`count` blocks of `nbytes`, the first at `address` and the others `step` apart."""
+
+    def __init__(self, nbytes, side, count=1):
+        room = round_up(nbytes, mmap.PAGESIZE)
+        self.step = room + mmap.PAGESIZE
+        self._memory = mmap.mmap(-1, count * self.step + mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        ctypes.memset(start, 0xFF, len(self._memory))
+        for n in range(count + 1):
+            assert _protect(start + n * self.step, mmap.PAGESIZE, 0) == 0
+        self.address = start + mmap.PAGESIZE + (room - nbytes if side == "end" else 0)
+
+
+def guard_buffers(make):
+    def allocate(nbytes):
+        block = make(nbytes)
+        return block, block.address
+
+    host.allocate, host._POOLED_FROM = allocate, inf
+
+
+def guard_temporaries(make):
+    usual_locator = program.Program._locator
+
+    def locator(self, plan, *places):
+        usual = usual_locator(self, plan, *places)
+        blocks = {block: make(block.nbytes) for block in plan.memory.arena_offsets}
+        vars(self).setdefault("guarded", []).append(blocks)
+
+        def locate(block):
+            own = blocks.get(plan.memory.home(block))
+            return usual(block) if own is None else program.Place(self._zero, own.address)
+
+        return locate
+
+    program.Program._locator = locator
+
+
+def guard_scratch(make):
+    needs, usual_step = WeakKeyDictionary(), backend._Compiled._step
+
+    def noting_needs(template):
+        def schedule(kernel, *options):
+            launch = template(kernel, *options)
+            needs[kernel] = launch.scratch_bytes
+            return launch
+
+        return schedule
+
+    def one_step(self, linked, budget):
+        kernel, _ = linked.kernels[linked.words[runner.NEXT]]
+        scratch = make(needs.get(kernel, 0), count=threads.pool._started)
+        linked.words[runner.SCRATCH] = scratch.address
+        linked.words[runner.SCRATCH_STEP] = scratch.step
+        usual_step(self, linked, 0)
+
+    program.TEMPLATES.update({kind: noting_needs(t) for kind, t in program.TEMPLATES.items()})
+    backend._Compiled._step = one_step
+
+
+GUARDS = {"buffers": guard_buffers, "temporaries": guard_temporaries, "scratch": guard_scratch}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard", choices=["end", "start"], default="end")
+
+
+def pytest_report_header():
+    return f"guarded: {devices.backend('cpu').target.name}"
+
+
+def pytest_configure(config):
+    for guard in GUARDS.values():
+        guard(lambda nbytes, count=1: Guarded(nbytes, config.getoption("guard"), count))

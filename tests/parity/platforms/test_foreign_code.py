@@ -1,0 +1,118 @@
+"""Code for systems that cannot run here: it compiles, and needs only what their processes have."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight.backends.cpu import jit, runner, threads
+from rushlight.backends.cpu.codegen.values import I64, POINTER
+from rushlight.backends.cpu.machine import NARROWER, Machine
+from rushlight.backends.cpu.objects import object_code
+from rushlight.backends.cpu.program import TEMPLATES, Program
+from rushlight.graph import dtypes
+from rushlight.graph.modes import setting
+from rushlight.planner import plan
+from rushlight.runtime.evaluation import plan_watcher
+from tests.array import test_attention, test_recurrence
+from tests.backends import test_kernels, test_pointwise
+from tests.parity.platforms.symbols import undefined_symbols
+from tests.programs.trials import default_device
+
+AVX512 = "x86-64-v4", (*NARROWER["avx2"][1], "avx512f", "avx512bw", "avx512dq", "avx512vl")
+TARGETS = {
+    "macOS arm64": ("arm64-apple-darwin23.0.0", "apple-m1", ()),
+    "macOS AVX2": ("x86_64-apple-darwin23.0.0", *NARROWER["avx2"]),
+    "Windows SSE2": ("x86_64-pc-windows-msvc", *NARROWER["sse2"]),
+    "Windows AVX-512": ("x86_64-pc-windows-msvc", *AVX512),
+}
+MACHINES = {name: Machine(*named, frozenset(flags)) for name, (*named, flags) in TARGETS.items()}
+
+# Functions of C99, which glibc, macOS's libSystem and Windows's ucrtbase.dll all export. Python
+# itself is linked to each of those. A compiler's own helpers, such as `__truncsfhf2`
+# and `sincos`, are not among them.
+C_LIBRARY = """
+    acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 fmod hypot log log10 log1p
+    log2 pow sin sinh tan tanh ceil ceilf floor floorf rint rintf trunc truncf
+"""
+# It marks an object that uses floats. No instruction refers to it, so it is never looked up.
+COFF_MARKER = "_fltused"
+# Exported by ntdll.dll, which is in every Windows process.
+STACK_PROBE = "__chkstk"
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    """The work of the kernel tests: every pointwise row and cast, and every template."""
+    found, rng, where = {}, np.random.default_rng(0), "reference"
+    with setting(plan_watcher, lambda nodes, job: found.update({id(job): job})):
+        for dtype in dtypes.REAL:
+            test_pointwise.test_casts_match_the_reference(where, dtype, rng)
+            for approximate in (False, True):
+                test_pointwise.test_the_table_matches_the_reference(where, dtype, approximate, rng)
+        for dtype in ("int8", "float16", "float64"):
+            test_kernels.test_reductions_of_other_dtypes(where, dtype, rng)
+        for dtype in ("int32", "float16", "float64"):
+            test_kernels.test_batched_matmul(where, dtype, (11, 23), rng)
+        for layout in test_kernels.LAYOUTS:
+            test_kernels.test_matmul_with_an_epilogue(where, (25, 1030, 48), layout, rng)
+        for case in ("first layer", "deep", "depthwise"):
+            test_kernels.test_convolution_and_its_gradients(where, case, rng)
+        test_kernels.test_maps_over_views_are_exact(where, (700, 131), rng)
+        test_kernels.test_rows_with_several_passes(where, (33, 64), 1, rng)
+        test_kernels.test_scans_gathers_and_scatters(where, (19, 2100), rng)
+        with default_device(where):
+            sizes = 33, 129, 32, 7
+            test_attention.test_values_and_gradients_match_the_formula(where, sizes, "all", rng)
+            test_recurrence.test_scan_under_vmap(where, rng)
+            # Optimizers like to merge these two into one call that C does not have.
+            x = rl.tensor([1.0, 2.0], dtype=rl.float64)
+            rl.materialize(rl.sin(x[0]) + rl.cos(x[0]), 10 ** x[1], rl.sin(x) * rl.cos(x))
+    return list(found.values())
+
+
+def sources_for(machine, jobs, monkeypatch):
+    """The IR of each function that running `jobs` on `machine` would load."""
+    wanted = {
+        (runner._emit_runner, (I64,) * 3): None,
+        (threads._emit_worker, (POINTER,)): None,
+    }
+
+    def note(*function):
+        wanted[function] = None
+        return SimpleNamespace(address=0)
+
+    monkeypatch.setattr(jit, "function", note)
+    programs = [Program(plan(job, machine.target), machine, threads=2) for job in jobs]
+    assert {type(kernel) for x in programs for kernel, _ in x.kernels} >= TEMPLATES.keys()
+    return [jit.ir_for(machine, *function) for function in wanted]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_kernels_need_only_the_c_library(name, jobs, monkeypatch):
+    machine, needed = MACHINES[name], set()
+    sources = sources_for(machine, jobs, monkeypatch)
+    for ir in sources:
+        needed |= undefined_symbols(object_code(ir, machine))
+    print(f"{name}: {len(sources)} functions need {sorted(needed)}")
+    assert {"atan2", "pow"} <= needed
+    windows_only = (COFF_MARKER, STACK_PROBE) if name.startswith("Windows") else ()
+    assert not needed.difference(C_LIBRARY.split(), windows_only)
+
+
+def emit_large_frame(k):
+    k.run("a_function_from_elsewhere", k.stack(I64, 4096))
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_only_windows_has_large_frames_probed(name):
+    # Windows commits a stack page by page, so a frame that skipped a page would crash a worker.
+    code = object_code(jit.ir_for(MACHINES[name], emit_large_frame, ()), MACHINES[name])
+    probe = {STACK_PROBE} if name.startswith("Windows") else set()
+    assert undefined_symbols(code) == {"a_function_from_elsewhere", *probe}
+
+
+def test_code_with_an_unresolved_symbol_is_refused():
+    with pytest.raises(RuntimeError, match="Symbols not found|Failed to materialize"):
+        jit.function(emit_large_frame, ())
