@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from rushlight.backends.cpu.codegen.builder import KernelBuilder, Tail
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U8, Int, Type, Value
 
+LINE_BYTES = 64
+
 
 def dot(indices: Sequence[Int], strides: Sequence[Int]) -> Int:
     """An element's offset, without the terms that are known to be zero."""
@@ -38,6 +40,11 @@ class Pointer:
     @classmethod
     def on_stack(cls, k: KernelBuilder, element: Type, count: int) -> Pointer:
         return cls(k.stack(U8 if element is BOOL else element, count), element)
+
+    @property
+    def per_line(self) -> int:
+        """How many elements a cache line holds."""
+        return 8 * LINE_BYTES // self._stored.bits
 
     def cast(self, element: Type) -> Pointer:
         return Pointer(self.address, element)

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from rushlight.backends.cpu.codegen.builder import KernelBuilder
 from rushlight.backends.cpu.codegen.loops import Cursor, unravel
-from rushlight.backends.cpu.codegen.pointers import Pointer, dot
+from rushlight.backends.cpu.codegen.pointers import LINE_BYTES, Pointer, dot
 from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.blocking import blocking
 from rushlight.backends.cpu.templates.body import BodyEmitter, Unrolling
-from rushlight.backends.cpu.templates.tile import LINE_BYTES, MAX_ROWS, Tile
+from rushlight.backends.cpu.templates.tile import MAX_ROWS, Tile
 from rushlight.planner.access import POSITIONS
 from rushlight.planner.kernels import WRITES, ContractionKernel
 
@@ -290,7 +290,7 @@ class _Task:
         with self.k.loop(height) as i:
             for stream, lines in self._streams:
                 line = Pointer(lines[i], stream.address.element) + column
-                for ahead in range(0, widest, LINE_BYTES * 8 // max(line.element.bits, 8)):
+                for ahead in range(0, widest, line.per_line):
                     (line + ahead).prefetch()
 
     def finish(self, cursor: Cursor, height: Value, sums: Pointer) -> None:

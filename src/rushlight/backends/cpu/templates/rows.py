@@ -226,6 +226,14 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
         at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) for n, at in enumerate(kept)
     }
 
+    # The next row arrives during the pass that has the most arithmetic to hide it behind.
+    per_row, costs = [at for at, step in enumerate(body) if step.per_row], []
+    for number, goals in enumerate(passes):
+        terms = (arg for goal in goals for arg in body[goal].args)
+        steps = emitter.needed(terms, [*per_row, *(at for at in kept if kept[at] < number)])
+        costs.append(sum(step_cost(body[at]) for at in steps))
+    slowest = costs.index(max(costs)) if len(passes) > 1 else None
+
     def pass_over(row: list[Value], number: int, known: Values) -> None:
         goals = passes[number]
         folds = [at for at in goals if body[at].op == "reduce"] + _steps(body, "scan")
@@ -242,6 +250,8 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
                 for (values, position, _), at in product(turns, to_keep):
                     (arrays[at] + start + position).store(k.splat(values[at], lanes))
                 values, position, mask = turns[0]
+                if number == slowest and len(turns) > 1:
+                    emitter.prefetch([*row[:-1], row[-1] + 1, *inner, position])
                 for at, total in totals.items():
                     combined = _combine(body[at], total.get(), _gathered(body, at, turns))
                     total.set(combined if mask is None else k.select(mask, combined, total.get()))

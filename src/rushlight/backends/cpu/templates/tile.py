@@ -15,7 +15,6 @@ from rushlight.backends.cpu.machine import Machine
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10
-LINE_BYTES = 64
 # Packing asks for its source this many rows before it needs it.
 ROWS_AHEAD = 4
 
@@ -105,7 +104,7 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
     zero = k.constant(tile.element.times(tile.lanes), 0)
     sums = {(i, j): k.variable(zero) for i in range(tile.rows) for j in range(tile.vectors)}
 
-    right, lines = k.variable(panel), range(0, tile.columns, 8 * LINE_BYTES // tile.element.bits)
+    right = k.variable(panel)
     with k.loop(runs) as run:
         offset = k.variable(Pointer(starts, I64)[run])
         with k.loop(length):
@@ -118,7 +117,7 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
             right.set((line + panel_step).address)
             offset.set(offset.get() + left_step)
             if wanted is not None:
-                for part in lines:
+                for part in range(0, tile.columns, line.per_line):
                     (Pointer(wanted.get(), tile.element) + part).prefetch(level=2)
                 wanted.set((Pointer(wanted.get(), U8) + upcoming[1]).address)
 
@@ -142,7 +141,7 @@ def _emit_pack(k: KernelBuilder, element: Type, lanes: int, vectors: int) -> Non
         read = Pointer(source, element) + (row * step + first)
         written = Pointer(panels, element) + (first * depth + row * width)
         for at in range(0, width, lanes):
-            if at * element.bits % (8 * LINE_BYTES) == 0:
+            if at % read.per_line == 0:
                 (read + (step * ROWS_AHEAD + at)).prefetch()
             mask = None if is_whole else k.lanes_below(columns - first - at, lanes)
             (written + at).store((read + at).load(lanes, mask))
