@@ -203,3 +203,14 @@ def test_transposed_operands_in_squares_and_small_ones_copied(compiled, rng):
 
     arrays = whole(rng, 96, 64), whole(rng, 64, 96), whole(rng, 64, 12)
     assert_agrees(compiled, program, *arrays, atol=1e-30)
+
+
+def test_a_kept_value_that_is_the_same_along_the_vectors(compiled, rng):
+    def program(x, column):
+        costly = rl.tanh(rl.broadcast_to(column, x.shape))
+        total = (costly * x).sum(axis=(1, 2), keepdims=True)
+        return (costly + 1) * total
+
+    assert_agrees(
+        compiled, program, whole(rng, 3, 5, 40), whole(rng, 3, 5, 1), rtol=1e-4, atol=1e-4
+    )

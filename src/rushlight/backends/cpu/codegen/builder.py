@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, zip_longest
+from operator import attrgetter
 from typing import TypeVar
 
 from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, Int, Type, Value
@@ -15,6 +16,7 @@ from rushlight.backends.cpu.machine import Machine
 
 ENTRY = "entry"
 T = TypeVar("T")
+_lanes = attrgetter("lanes")
 
 
 class Variable:
@@ -99,12 +101,14 @@ class KernelBuilder:
         """A number as a constant, or a scalar in every lane."""
         if not isinstance(x, Value):
             return self.constant(type, x)
+        if x.type == type:
+            return x
         assert str(x.type.times(1)) == str(type.times(1)), f"{x} is no {type}"
         return self.splat(x, type.lanes)
 
     def alike(self, *operands: Value | float) -> list[Value]:
         types = [x.type for x in operands if isinstance(x, Value)] or [I64]
-        type = types[0].times(max(type.lanes for type in types))
+        type = types[0].times(max(map(_lanes, types)))
         return [self.as_type(x, type) for x in operands]
 
     def splat(self, x: Value, lanes: int) -> Value:

@@ -7,9 +7,9 @@ plain IEEE 754: nothing here sets a fast-math flag.
 from __future__ import annotations
 
 import struct
+from ctypes import c_float
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-import numpy as np
 
 from rushlight.graph.dtypes import DType
 
@@ -23,7 +23,7 @@ class Type(NamedTuple):
     lanes: int = 1
 
     def times(self, lanes: int) -> Type:
-        return Type(self.kind, self.bits, lanes)
+        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
 
     @property
     def suffix(self) -> str:
@@ -33,6 +33,7 @@ class Type(NamedTuple):
         )
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
+    @cache  # noqa: B019
     def __str__(self) -> str:
         if self.kind == "float":
             element = {16: "half", 32: "float", 64: "double"}[self.bits]
@@ -46,8 +47,7 @@ class Type(NamedTuple):
             half = 1 << self.bits - 1
             return str((int(number) + half) % (2 * half) - half)
         if self.bits == 32:
-            with np.errstate(over="ignore"):
-                number = float(np.float32(number))
+            number = c_float(number).value
         return "0x" + struct.pack(">d", number).hex()
 
 

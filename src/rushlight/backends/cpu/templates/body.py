@@ -90,13 +90,12 @@ class BodyEmitter:
     ) -> None:
         self.k, self.body, self.lanes, self._unrolling = k, body, lanes, unrolling
         self._operands, self._axis = operands, axis
-        self._varies: list[bool] = []
-        for step in body:
-            if step.op in ("load", "position"):
-                own = not self._is_fixed(operands[int(step.detail)], 0)
-            else:
-                own = step.op in ("product", "reduce", "scan", *WRITES)
-            self._varies.append(own or any(self._varies[arg] for arg in step.args))
+
+    def _has_lanes(self, step: Instruction) -> bool:
+        """Whether `step` gives a vector even if its arguments are scalars."""
+        if step.op in ("load", "position"):
+            return not self._is_fixed(self._operands[int(step.detail)], 0)
+        return step.op in WRITES
 
     def _is_fixed(self, operand: Operand, *strides: int) -> bool:
         stride = operand.strides[self._axis]
@@ -128,8 +127,12 @@ class BodyEmitter:
         goals, fixed, provided = list(goals), dict(known or {}), provided or {}
         steps = self.needed(goals, [*fixed, *provided])
         used = {*goals, *(arg for at in steps for arg in self.body[at].args)}
-        k, lanes, varying = self.k, self.lanes, [at for at in steps if self._varies[at]]
-        self.evaluate([at for at in steps if not self._varies[at]], fixed, index, 1)
+        k, lanes, vectors = self.k, self.lanes, set(provided)
+        for at in steps:
+            if self._has_lanes(self.body[at]) or not vectors.isdisjoint(self.body[at].args):
+                vectors.add(at)
+        varying = [at for at in steps if at in vectors]
+        self.evaluate([at for at in steps if at not in vectors], fixed, index, 1)
 
         def turn(position: Value, mask: Value | None) -> Turn:
             values = fixed | {at: fetch(position) for at, fetch in provided.items() if at in used}
