@@ -36,7 +36,7 @@ def test_thread_count_changes_no_bit(name, threads, rng):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(5, 300, 192), (16, 2100, 64), (7, 40, 50), (600, 9, 48)], ids=str
+    "sizes", [(5, 300, 192), (16, 2100, 64), (7, 40, 50), (3, 20, 5), (600, 9, 48)], ids=str
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_packing_steady_weights_changes_no_bit_and_sees_a_write(sizes, dtype, rng):

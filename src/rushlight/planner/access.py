@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.shapes import Axes, Shape, Strides
@@ -89,15 +89,6 @@ class Access:
                 return False
             step *= extent
         return self.block.kind in ("argument", "computed")
-
-
-class Packing(NamedTuple):
-    """A C-ordered copy of a strided view of an argument, which a plan takes as another one."""
-
-    argument: int
-    shape: Shape
-    strides: Strides
-    offset: int
 
 
 def memory_order(shape: Shape, strides: Strides) -> Axes:

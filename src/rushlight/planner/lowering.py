@@ -19,7 +19,7 @@ from rushlight.graph.pointwise import Pointwise
 from rushlight.graph.primitive import Fusion, MultiPrimitive, Primitive
 from rushlight.graph.shapes import Axes, Shape, dense_strides
 from rushlight.graph.sources import argument
-from rushlight.planner.access import POSITIONS, Access, Block, Packing, memory_order
+from rushlight.planner.access import POSITIONS, Access, Block, memory_order
 from rushlight.planner.expressions import (
     Expression,
     Load,
@@ -31,6 +31,7 @@ from rushlight.planner.expressions import (
 )
 from rushlight.planner.job import Job
 from rushlight.planner.kernels import LibraryKernel, NodeKernel
+from rushlight.planner.packing import Packing
 from rushlight.planner.stages import Contraction, Map, Ready, Stage
 from rushlight.planner.target import Target
 from rushlight.planner.vectors import is_worth_copying
@@ -240,14 +241,25 @@ class Lowering:
     def is_steady(self, access: Access) -> bool:
         return access.block.index in self._steady and not (access.shifts or access.after)
 
-    def packed(self, access: Access, shape: Shape) -> Access:
-        """A C-ordered copy of steady `access` that is made once, outside the plan."""
-        packing = Packing(access.block.index, shape, access.strides, access.offset)
+    def packed(self, access: Access, shape: Shape, panel: int) -> Access:
+        """A copy of steady `access`, in panels, that is made once and outside the plan."""
+        packing = Packing(access.block.index, shape, access.strides, access.offset, panel)
         if packing not in self.packings:
-            block = Block("argument", access.block.dtype, prod(shape), len(self.arguments))
+            copy = self.allocate(packing.packed_shape, access.block.dtype)
+            block = Block("argument", copy.block.dtype, copy.block.size, len(self.arguments))
             self.arguments.append(block)
-            self.packings[packing] = Access(block, self.allocate(shape, block.dtype).strides)
+            self.packings[packing] = Access(block, copy.strides)
         return self.packings[packing]
+
+    def computed(self, graph: Graph, access: Access) -> Access:
+        """The result of a graph of one argument, which `access` shows, in a C-ordered block."""
+        (result,) = graph.outputs
+        self.recipes[graph.arguments[0]] = Load(access)
+        for node in graph.nodes:
+            recipe = self._rule_for(node)(self, node.op, node)
+            assert isinstance(recipe, Expression)
+            self.recipes[node] = recipe
+        return self.store(self.recipes[result], result.shape, tuple(range(result.ndim)))
 
     def repeated(self, node: Node) -> Expression:
         """A recipe for `node` that is fit to be read many times over."""

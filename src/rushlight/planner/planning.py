@@ -10,7 +10,7 @@ from rushlight.graph.modes import grad_enabled, setting, sparing_modes
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides, dense_strides
 from rushlight.planner import rules as rules
-from rushlight.planner.access import Access, Block, Packing, memory_order
+from rushlight.planner.access import Access, Block, memory_order
 from rushlight.planner.assembling import assemble
 from rushlight.planner.expressions import plain_access
 from rushlight.planner.fusion import Group, fuse
@@ -18,6 +18,7 @@ from rushlight.planner.job import Job
 from rushlight.planner.kernels import Kernel
 from rushlight.planner.lowering import Lowering, blocks_needed
 from rushlight.planner.memory import Memory, assign_memory
+from rushlight.planner.packing import Packing
 from rushlight.planner.scheduling import schedule
 from rushlight.planner.simplify import simplify
 from rushlight.planner.stages import Looped, Stage

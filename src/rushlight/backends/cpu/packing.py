@@ -11,11 +11,9 @@ from weakref import WeakKeyDictionary
 from rushlight.backends.host import HostBuffer
 from rushlight.backends.protocol import Commit, Executable
 from rushlight.graph.dtypes import Number
-from rushlight.graph.functions import Graph
 from rushlight.graph.node import Buffer
-from rushlight.graph.sources import argument
 from rushlight.planner import Job
-from rushlight.planner.access import Packing
+from rushlight.planner.packing import Packing
 
 # A buffer counts as unchanging once this many runs have rearranged it. A training step reads its
 # weights once or twice before it replaces them.
@@ -68,8 +66,7 @@ class WithPackedWeights(Executable):
         made: list[Buffer] = []
         address = source.address + packing.offset * dtype.itemsize
         view = HostBuffer((packing.shape, dtype, packing.strides), source.owner, address)
-        x = argument(packing.shape, dtype, "cpu")
-        job = Job(Graph((x,), (x,)), (packing.strides,), fresh_outputs=True)
+        job = Job(packing.graph(dtype, "cpu"), (packing.strides,), fresh_outputs=True)
         self._prepare(job).run([view], made.extend)
         (copy,) = set(made)
         assert isinstance(copy, HostBuffer) and source.packed is not None

@@ -134,14 +134,14 @@ def _in_panels(
     others, depth, columns = roles
     width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
     lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize
-    widths = (n * lanes for n in lowering.target.panel_vectors)
-    panel = next((n for n in widths if width % n == 0), width)
+    widths = [n * lanes for n in lowering.target.panel_vectors]
+    panel = min(widths, key=lambda n: -width % n // lanes)
     axes = (*others, *depth)
-    view = right.with_strides((panel * step, *(right.strides[axis] for axis in axes), step))
-    packed = lowering.packed(view, (width // panel, *(shape[axis] for axis in axes), panel))
+    view = right.with_strides((*(right.strides[axis] for axis in axes), step))
+    packed = lowering.packed(view, (*(shape[axis] for axis in axes), width), panel)
     strides = dict(zip(axes, packed.strides[1:], strict=False))
     strides[columns[-1]] = packed.strides[0] // panel or 1
-    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))), panel < width
+    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))), True
 
 
 def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:

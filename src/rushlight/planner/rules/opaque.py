@@ -87,9 +87,10 @@ def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expressi
         strides = tuple(x.access.strides for x in arguments)
         steady = frozenset(range(len(arguments) - len(constants), len(arguments)))
         body = plan(Job(op.step, strides, fresh_outputs=True, steady=steady), lowering.target)
-        for index, shape, walk, offset in body.packings:
-            view = Load(arguments[index].access.with_strides(walk, offset))
-            arguments += (Moving(lowering.store(view, shape, tuple(range(len(shape)))), 0),)
+        for packing in body.packings:
+            view = arguments[packing.argument].access.with_strides(packing.strides, packing.offset)
+            copy = lowering.computed(packing.graph(view.block.dtype, node.device), view)
+            arguments += (Moving(copy, 0),)
         outputs = (*after, *map(slices, results[op.carries :]))
         arena = lowering.allocate((body.arena_bytes,), uint8)
         lowering.emit(Ready(RecurrenceKernel(body, length, arguments, outputs, arena)))
