@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 import rushlight as rl
+from benchmarks.harness import AGREEMENT
 from benchmarks.libraries import pytorch, rushlight
 from benchmarks.workloads import ARRAYS, OTHER_SIZES, TRAINING, normal
 
@@ -89,7 +90,7 @@ def measure(workload, rounds, seconds):
     expected = variants["pytorch"][2]
     for name, (_, _, result) in variants.items():
         error = np.abs(result - expected).max() / np.abs(expected).max()
-        if not error <= workload.agreement:
+        if not error <= AGREEMENT:
             raise SystemExit(f"{workload.name}: {name} is off by {error:.2g}")
 
     times = {name: [] for name in variants}

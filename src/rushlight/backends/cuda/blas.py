@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import c_int, c_int64, c_size_t, c_void_p
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from rushlight.backends.cuda.gpu import Command
@@ -25,17 +25,10 @@ _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ONE_AND_ZERO = (ctypes.c_float * 2)(1, 0), (ctypes.c_double * 2)(1, 0)
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    found = require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("cublas")
-    library = ctypes.CDLL(found.abs_path)
-    sizes: list[Any] = [c_void_p, c_int, c_int, c_int64, c_int64, c_int64]
-    matrix: list[Any] = [c_void_p, c_int, c_int64]
-    one, many = library.cublasGemmEx_64, library.cublasGemmStridedBatchedEx_64
-    one.argtypes = [*sizes, c_void_p, *matrix * 2, c_void_p, *matrix, c_int, c_int]
-    matrix.append(c_int64)
-    many.argtypes = [*sizes, c_void_p, *matrix * 2, c_void_p, *matrix, c_int64, c_int, c_int]
-    return library
+def load_library() -> ctypes.CDLL:
+    return ctypes.CDLL(
+        require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("cublas").abs_path
+    )
 
 
 def _check(status: int) -> None:
@@ -48,14 +41,19 @@ def _check(status: int) -> None:
 class Blas:
     """cuBLAS on one stream."""
 
-    def __init__(self, stream: int, workspace: int) -> None:
-        library, self._handle = _library(), c_void_p()
+    def __init__(self, library: Any, stream: int, workspace: int) -> None:
+        self._handle = c_void_p()
         _check(library.cublasCreate_v2(ctypes.byref(self._handle)))
         _check(library.cublasSetStream_v2(self._handle, c_void_p(stream)))
         size = c_size_t(WORKSPACE_BYTES)
         _check(library.cublasSetWorkspace_v2(self._handle, c_void_p(workspace), size))
         _check(library.cublasSetMathMode(self._handle, _DISALLOW_REDUCED_PRECISION_REDUCTION))
         self._one, self._many = library.cublasGemmEx_64, library.cublasGemmStridedBatchedEx_64
+        head: list[Any] = [c_void_p, c_int, c_int, c_int64, c_int64, c_int64, c_void_p]
+        matrix: list[Any] = [c_void_p, c_int, c_int64]
+        stack = [*matrix, c_int64]
+        self._one.argtypes = [*head, *matrix, *matrix, c_void_p, *matrix, c_int, c_int]
+        self._many.argtypes = [*head, *stack, *stack, c_void_p, *stack, c_int64, c_int, c_int]
 
     def multiply(self, gemm: Gemm, left: int, right: int, result: int) -> Command:
         """cuBLAS stores by columns, so it is asked for the transpose, `right.T @ left.T`."""

@@ -16,7 +16,7 @@ from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from rushlight.backends.cpu.codegen.builder import ENTRY
-from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas
+from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas, load_library
 from rushlight.backends.cuda.codegen.ptx import ptx_for
 from rushlight.backends.cuda.gpu import Batch, Command, Gpu, Queue
 from rushlight.backends.cuda.places import Array
@@ -43,7 +43,7 @@ class _Stream(Queue):
 
     @cached_property
     def _blas(self) -> Blas:
-        return Blas(self.stream.ptr, self._workspace)
+        return Blas(load_library(), self.stream.ptr, self._workspace)
 
     def multiply(self, gemm: Gemm, left: int, right: int, result: int) -> Command:
         return self._blas.multiply(gemm, left, right, result)

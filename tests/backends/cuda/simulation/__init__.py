@@ -15,8 +15,8 @@ from rushlight.backends.cuda.backend import CudaBackend
 from rushlight.runtime import devices
 from tests.backends.cuda.simulation.device import SimulatedGpu
 
-# Billions of simulated threads take too long. `test_templates` has the same code at a small size.
-_TOO_LARGE = {"test_offsets_have_64_bits"}
+# Their tens of millions of threads take too long. `test_templates` has such kernels at small sizes.
+_TOO_LARGE = {"test_offsets_have_64_bits", "test_an_unread_total_takes_flat_memory"}
 
 
 def pytest_addoption(parser):

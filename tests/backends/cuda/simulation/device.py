@@ -1,4 +1,4 @@
-"""The simulated GPU: memory with known bounds, and NumPy in the place of cuBLAS and CuPy."""
+"""The simulated GPU: memory with known bounds, and NumPy in the place of CuPy."""
 
 import ctypes
 import weakref
@@ -9,11 +9,13 @@ from time import perf_counter
 
 import numpy as np
 
+from rushlight.backends.cuda.blas import Blas
 from rushlight.backends.cuda.gpu import Batch, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
-from rushlight.graph.dtypes import bfloat16, uint8, widened
+from rushlight.graph.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation
+from tests.backends.cuda.simulation.cublas import Cublas
 
 _ALIGNMENT = 256
 
@@ -56,6 +58,7 @@ class SimulatedGpu(Gpu, Queue):
     def __init__(self, on_load=lambda ir: None, capacity=1 << 33):
         self.queue, self.capacity, self.events = self, capacity, Counter()
         self.on_load, self._live, self._is_replaying = on_load, {}, False
+        self._blas = Blas(Cublas(self._checked, partial(self._note, "product")), 0, 0)
         self._own = [_Allocation(n, {}) for n in (64, LARGEST_BLOCK * translation.RECORD_BYTES)]
 
     def _note(self, event):
@@ -102,20 +105,7 @@ class SimulatedGpu(Gpu, Queue):
             raise KernelFaultError(f"a kernel {scheduler.FAULTS[fault]}")
 
     def multiply(self, gemm, left, right, result):
-        return partial(self._multiply, gemm, left, right, result)
-
-    def _multiply(self, gemm, left, right, result):
-        def matrices(address, x, *shape):
-            assert x.pitch >= shape[x.by_rows], "cuBLAS refuses lines that overlap"
-            strides = (x.step, x.pitch, 1) if x.by_rows else (x.step, 1, x.pitch)
-            return self._checked(Array(address, (gemm.batch, *shape), gemm.dtype, strides))
-
-        self._note("product")
-        wide = widened(gemm.dtype).numpy
-        a = matrices(left, gemm.left, gemm.rows, gemm.depth).astype(wide)
-        b = matrices(right, gemm.right, gemm.depth, gemm.columns).astype(wide)
-        with np.errstate(all="ignore"):
-            matrices(result, gemm.result, gemm.rows, gemm.columns)[...] = a @ b
+        return self._blas.multiply(gemm, left, right, result)
 
     def record(self, make):
         self._note("recording")
