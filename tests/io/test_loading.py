@@ -176,8 +176,16 @@ def test_damage_is_refused_or_harmless(kind, path, rng):
         else:
             # A safetensors file from elsewhere has no checksum to tell by.
             if kind != "safetensors":
-                assert_equal(found, {name: ARRAYS[name] for name in found})
+                assert_equal(found, ARRAYS)
     assert refusals > 150
+
+
+def test_a_false_length_cannot_hide_an_array(path):
+    WRITERS["npz"](path)
+    contents = bytearray(path.read_bytes())
+    contents[contents.index(b"PK\x01\x02") + 32] = 0xFF  # The length of the first comment.
+    path.write_bytes(contents)
+    refused(path, "list of members is corrupt")
 
 
 def test_a_damaged_array_is_refused_or_keeps_its_size(path, rng):

@@ -13,14 +13,18 @@ from rushlight.io.reading import aligned_bytes
 
 # How many bytes one byte of an archive can stand for. Deflate cannot do better than this.
 _MOST_EXPANSION = {ZIP_STORED: 1, ZIP_DEFLATED: 1032}
+_ENTRY_MARK = b"PK\x01\x02"
 # Reading goes through a buffer of this size, which stays in cache for the checksum.
 _CHUNK_BYTES = 1 << 18
 
 
-def check_sizes(archive: ZipFile, path: Path) -> None:
-    """Refuse an archive whose members claim more than it can hold."""
+def check_directory(archive: ZipFile, path: Path) -> None:
+    """Refuse an archive whose members claim more than it can hold, or hide each other."""
     members = archive.infolist()
     for member in members:
+        # A false length makes the entries that follow look like a comment, and no checksum tells.
+        if _ENTRY_MARK in member.comment:
+            raise ValueError(f"its list of members is corrupt after {member.filename!r}")
         if member.compress_type not in _MOST_EXPANSION:
             raise ValueError(f"{member.filename!r} has an unsupported kind of compression")
         if member.file_size > member.compress_size * _MOST_EXPANSION[member.compress_type]:

@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from rushlight.graph.errors import DTypeError
 from rushlight.io import npy, pytorch, safetensors
-from rushlight.io.archive import check_sizes
+from rushlight.io.archive import check_directory
 from rushlight.io.reading import FileFormatError, beside, blaming, first_bytes
 from rushlight.runtime import devices
 
@@ -64,7 +64,7 @@ def _read_one(path: Path, device: str) -> Any:
     start = first_bytes(path, _LENGTH_BYTES + 1)
     if start.startswith(b"PK") and not start.endswith(b"\0{"):
         with blaming(path, "it is a truncated or corrupt zip archive"), ZipFile(path) as archive:
-            check_sizes(archive, path)
+            check_directory(archive, path)
             if (pickle := pytorch.pickle_name(archive)) is not None:
                 return pytorch.read_archive(archive, pickle, device)
             if not all(name.endswith(".npy") for name in archive.namelist()):
