@@ -155,7 +155,7 @@ def quantize(
     for weight, layers in owners.items():
         for layer in layers:
             # A layer stays the same object, so its hooks last and so do references to it.
-            del layer.weight
+            delattr(layer, "weight")
             layer.__class__ = _COUNTERPARTS[type(layer)]
             layer.int8 = converted[weight].train(layer.training)
     return model

@@ -51,9 +51,8 @@ def counted(
         count = math.ceil((number(end) - number(first)) / number(step))
     else:
         count = len(range(first, end, step))
-    return (rl.arange(max(count, 0), dtype=widened(dtype), device=device) * step + first).astype(
-        dtype
-    )
+    values: Tensor = rl.arange(max(count, 0), dtype=widened(dtype), device=device) * step + first
+    return values.astype(dtype)
 
 
 @operator("EyeLike")

@@ -17,7 +17,7 @@ from rushlight.graph.shapes import normalize_axes, with_extent
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.registry import operator
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
+Floats: TypeAlias = NDArray[Any]
 Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
 ]
@@ -97,14 +97,14 @@ def _places(
     coordinates: Coordinates, length: int, scale: float, count: int, precision: type
 ) -> Floats:
     """Where in the input each of `count` outputs lies."""
-    outputs = np.arange(count, dtype=precision)
+    outputs: Floats = np.arange(count, dtype=precision)
     if count == 1 and coordinates in ("align_corners", "pytorch_half_pixel"):
         return outputs
     if coordinates == "align_corners":
-        return outputs * (length - 1) / (count - 1)
+        return np.asarray(outputs * (length - 1) / (count - 1))
     if coordinates == "asymmetric":
         return outputs / scale
-    shift = 0
+    shift = 0.0
     if coordinates == "half_pixel_symmetric":
         shift = length / 2 * (1 - count / (precision(scale) * length))
     return shift + (outputs + 0.5) / scale - 0.5
