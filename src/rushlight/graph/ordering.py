@@ -18,6 +18,8 @@ Array = NDArray[Any]
 
 # Up to this length, a run's number and a position fit in one int64 together.
 _PACKABLE_LENGTH = 1 << 31
+# Selection makes several passes, so it takes rows in groups that stay in cache.
+_CACHED_ELEMENTS = 1 << 16
 
 
 @primitive
@@ -75,14 +77,29 @@ class Argsort(Library):
 
     def _choose(self, rows: Array) -> Array:
         """The positions of the first `count`, unsorted and in linear time."""
+        length = rows.shape[-1]
+        table = rows.reshape(-1, length)
+        chosen = np.empty((len(table), self.count), np.int64)
+        height = max(_CACHED_ELEMENTS // length, 1)
+        for top in range(0, len(table), height):
+            kept = self._marked(table[top : top + height])
+            chosen[top : top + height] = np.flatnonzero(kept).reshape(-1, self.count) % length
+        return chosen.reshape(*rows.shape[:-1], self.count)
+
+    def _marked(self, rows: Array) -> Array:
+        """A mask of the first `count` elements of each row."""
         place = rows.shape[-1] - self.count if self.descending else self.count - 1
         last = np.partition(rows, place)[..., place, None]
         low, high = (last, rows) if self.descending else (rows, last)
+        # This marks too many only where there is a NaN, or a tie for the last place.
+        kept: Array = ~(high < low)
+        if np.count_nonzero(kept) == len(rows) * self.count:
+            return kept
         ahead = (low < high) | ((low == low) & (high != high))
         tied = (low == high) | ((low != low) & (high != high))
         room = self.count - ahead.sum(-1, keepdims=True)
         kept = ahead | (tied & (tied.cumsum(-1) <= room))
-        return np.nonzero(kept)[-1].reshape(*rows.shape[:-1], self.count)
+        return kept
 
     def batched(self, x: Node) -> Node:
         return Argsort(self.axis + 1, self.descending, self.count)(x)
