@@ -150,6 +150,15 @@ def test_sorting_is_stable_and_nan_is_largest(dtype, descending, device, rng):
         assert_array_equal(x.topk(k, largest=descending).indices.numpy(), order[:, :k])
 
 
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_of_many_rows_with_a_few_ties_and_nans(largest, device, rng):
+    values = rng.normal(size=(3, 700, 100))
+    values[0, :, 7], values[2, 5, 60] = 1, nan
+    keys = np.nan_to_num(values, nan=9)
+    order = np.argsort(-keys if largest else keys, 1, stable=True)
+    assert_array_equal(rl.topk(rl.tensor(values), 4, 1, largest).indices.numpy(), order[:, :4])
+
+
 def test_ordering_works_under_vmap(device, rng):
     def ordered(row, values):
         return rl.sort(row), row.topk(2).indices, rl.searchsorted(rl.sort(row), values)
@@ -176,6 +185,7 @@ HUGE = 2**30
         lambda: rl.pad(rl.ones((1, 1)), HUGE),
         lambda: rl.bincount(rl.tensor([2**60])),
         lambda: (rl.broadcast_to(rl.tensor([1.0]), (2**25, 2**25)) + 1).numpy(),
+        lambda: rl.sort(rl.broadcast_to(rl.tensor([1.0]), (2**25, 2**25)) + 1)[0, 0].item(),
     ],
 )
 def test_a_shape_too_large_to_allocate_says_its_size(make, device):

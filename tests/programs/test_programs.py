@@ -40,6 +40,17 @@ def test_random_programs_agree_with_numpy(name, device):
     pytest.fail("the model decided fewer than half of the programs")
 
 
+def test_a_value_that_is_constant_along_a_row_reaches_a_later_pass(device):
+    lines = [
+        "x = draw(261513, (2, 1, 1, 1), 'float64', 'normal')",
+        "w = draw(994548, (1, 3, 1), 'float64', 'normal')",
+        "y = F.conv2d(x, rl.broadcast_to(w, (16, 1, 3, 1)), stride=(1, 2), padding=(1, 1),"
+        " dilation=(1, 1), groups=1)",
+        "check(rl.min(y, axis=None, keepdims=True))",
+    ]
+    TRIALS["compiled_gradient"].run(Program(lines))
+
+
 @pytest.mark.parametrize("style", Style)
 def test_the_model_can_follow_every_move(style, on_reference):
     assert {move for seed in range(200) for move in compose(seed, style).moves} == set(MOVES)
