@@ -98,8 +98,7 @@ class Argsort(Library):
         ahead = (low < high) | ((low == low) & (high != high))
         tied = (low == high) | ((low != low) & (high != high))
         room = self.count - ahead.sum(-1, keepdims=True)
-        kept = ahead | (tied & (tied.cumsum(-1) <= room))
-        return kept
+        return np.asarray(ahead | (tied & (tied.cumsum(-1) <= room)))
 
     def batched(self, x: Node) -> Node:
         return Argsort(self.axis + 1, self.descending, self.count)(x)
