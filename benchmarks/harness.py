@@ -96,10 +96,6 @@ class Timing:
     peers: dict[str, float]
 
     @property
-    def fastest_peer(self):
-        return min(self.peers, key=self.peers.get)
-
-    @property
     def speed_up(self):
         return min(self.peers.values()) / min(self.ours.values())
 
