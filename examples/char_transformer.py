@@ -14,11 +14,11 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
     "text", nargs="?", type=Path, help="a UTF-8 file (default: Python's help pages)"
 )
-parser.add_argument("--steps", type=int, default=2000)
+parser.add_argument("--steps", type=int, default=1200)
 parser.add_argument("--sample", type=int, default=600, help="how many characters to write")
 options = parser.parse_args()
 
-CONTEXT, WIDTH, BATCH_SIZE, TEMPERATURE = 64, 128, 24, 0.7
+CONTEXT, WIDTH, BATCH_SIZE, TEMPERATURE = 64, 96, 16, 0.7
 
 text = options.text.read_text("utf-8-sig") if options.text else "\n".join(topics.values())
 if len(text) <= CONTEXT:
@@ -35,7 +35,7 @@ class Transformer(nn.Module):
         self.positions = nn.Embedding(CONTEXT, WIDTH)
         options = {"dropout": 0.0, "activation": "gelu", "batch_first": True, "norm_first": True}
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, **options) for _ in range(3)
+            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, **options) for _ in range(2)
         )
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, len(alphabet)))
 
@@ -49,7 +49,7 @@ class Transformer(nn.Module):
 rl.random.seed(0)
 model = Transformer()
 optimizer = optim.AdamW(model.parameters())
-schedule = optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, options.steps)
+schedule = optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, options.steps)
 windows = data.WindowDataset(tokens, CONTEXT + 1)
 sampler = data.RandomSampler(windows, replacement=True, num_samples=options.steps * BATCH_SIZE)
 

@@ -8,7 +8,7 @@ from rushlight import data, nn, optim, train
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", help="the folder of the four Fashion-MNIST files")
 parser.add_argument("--download", action="store_true", help="fetch them if they are not there")
-parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--epochs", type=int, default=4)
 parser.add_argument("--folder", help="for checkpoints, logs and curves (default: new, in runs/)")
 parser.add_argument("--resume", action="store_true", help="go on with the run in --folder")
 options = parser.parse_args()

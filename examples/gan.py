@@ -8,7 +8,7 @@ from rushlight.nn import functional as F
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", help="a folder of MNIST-format files")
-parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--epochs", type=int, default=1)
 parser.add_argument("--output", default="gan.png")
 options = parser.parse_args()
 
@@ -36,9 +36,10 @@ discriminator = nn.Sequential(
 forger = optim.Adam(generator.parameters(), lr=1e-3, betas=(0.5, 0.999))
 judge = optim.Adam(discriminator.parameters(), lr=1e-3, betas=(0.5, 0.999))
 images = data.MNIST(options.data, transform=data.transforms.Normalize(0.5, 0.5))
+batches = data.DataLoader(images, 64, shuffle=True)
 
 for epoch in range(1, options.epochs + 1):
-    for real, _ in data.DataLoader(images, 64, shuffle=True):
+    for step, (real, _) in enumerate(batches, 1):
         fake = generator(rl.random.normal(size=(len(real), NOISE, 1, 1)))
 
         judge.zero_grad()
@@ -51,7 +52,9 @@ for epoch in range(1, options.epochs + 1):
         forger_loss = F.softplus(-discriminator(fake)).mean()
         forger_loss.backward()
         forger.step()
-    print(f"epoch {epoch}  discriminator {judge_loss:.3f}  generator {forger_loss:.3f}", flush=True)
+        if step % 200 == 0 or step == len(batches):
+            losses = f"discriminator {judge_loss:.3f}  generator {forger_loss:.3f}"
+            print(f"epoch {epoch}  step {step}  {losses}", flush=True)
 
 with rl.no_grad():
     samples = generator.eval()(rl.random.normal(size=(72, NOISE, 1, 1)))

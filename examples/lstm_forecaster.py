@@ -9,7 +9,7 @@ import rushlight as rl
 from rushlight import data, nn, optim, train
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=20)
+parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--length", type=int, default=6000, help="of the series")
 options = parser.parse_args()
 

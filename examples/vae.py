@@ -8,7 +8,7 @@ from rushlight.nn import functional as F
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", help="a folder of MNIST-format files")
-parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--epochs", type=int, default=4)
 options = parser.parse_args()
 
 PIXELS, HIDDEN, LATENT = 28 * 28, 400, 20

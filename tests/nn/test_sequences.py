@@ -166,6 +166,10 @@ def test_a_decoder_caches_its_own_past_but_sees_all_of_its_memory(device, rng):
     assert not cache.keys.requires_grad
 
 
+def test_the_subsequent_mask_hides_the_future(device):
+    assert nn.Transformer.generate_square_subsequent_mask(2).tolist() == [[0, -np.inf], [0, 0]]
+
+
 def test_attention_names_bad_input():
     layer, x = nn.MultiheadAttention(4, 2), rl.zeros((3, 2, 4))
     with pytest.raises(ValueError, match="one batch size"):

@@ -197,14 +197,17 @@ def _next_direction(grad: Tensor, state: State, history_size: int) -> Tensor:
             )
 
     # Running each turn at once lets histories of every length share two plans.
-    history = list(zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True))
-    direction: Tensor = -grad
-    weights = []
+    history: list[tuple[Tensor, Tensor, Tensor]] = list(
+        zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True)
+    )
+    direction = -grad
+    weights: list[Tensor] = []
     for change, move, inverse in reversed(history):
         weights.append(rl.sum(move * direction) * inverse)
         direction = direction - weights[-1] * change
         rl.materialize(direction, weights[-1])
-    direction = direction * state["H_diag"]
+    diagonal: Tensor | float = state["H_diag"]
+    direction = direction * diagonal
     for change, move, inverse in history:
         direction = direction + (weights.pop() - rl.sum(change * direction) * inverse) * move
         rl.materialize(direction)
