@@ -28,7 +28,7 @@ def test_explain_lists_the_kernels_and_runs_nothing(device):
     assert [kernel.kind for kernel in plan.kernels] == ["contraction", "row"]
     header, first, second, total = str(plan).splitlines()
     assert header.endswith("ends because") and first.endswith(plan.kernels[0].reason)
-    assert "contract" in first and "sum" in second and total.startswith("2 kernels")
+    assert "contract" in first and "max" in second and total.startswith("2 kernels")
     assert rl.explain(y.materialize()).kernels == [] and "nothing" in str(rl.explain(y))
 
 

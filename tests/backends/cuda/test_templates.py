@@ -74,7 +74,9 @@ def test_products_take_any_layout(compiled, rng):
 def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, rng):
     def function(x):
         rl.random.seed(1)
-        smooth = rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * rl.special.erf(x)
+        smooth = (
+            rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * rl.special.erf(x) - rl.log(x * x)
+        )
         return smooth, x * 1e-41, rl.random.uniform(size=1000, device=x.device)
 
     x = rng.normal(size=1000).astype(np.float32)
