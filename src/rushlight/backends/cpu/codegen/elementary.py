@@ -63,9 +63,13 @@ def _horner(x: Value, coefficients: Sequence[Value | float]) -> Value:
 
 
 @cache
-def _expm1_series() -> list[float]:
-    """`(exp(r) - 1 - r) / r**2` for `|r| <= ln(2) / 2`."""
-    return _fit(lambda r: sum(r**n / math.factorial(n + 2) for n in range(16)), -0.347, 0.347, 4)
+def _expm1_series(reach: float = 0.347, degree: int = 4) -> list[float]:
+    """`(exp(r) - 1 - r) / r**2` for `|r| <= reach`, which by default is `ln(2) / 2`."""
+
+    def series(r: float) -> float:
+        return sum(r**n / math.factorial(n + 2) for n in range(16))
+
+    return _fit(series, -reach, reach, degree)
 
 
 def _times_power_of_two(x: Value, n: Value, biased: Value) -> Value:
@@ -94,8 +98,9 @@ def exp(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    near_zero = x * _horner(x, [1.0, *_expm1_series()])
-    return x.k.select(abs(x) < 0.347, near_zero, exp(x) - 1.0)
+    # From `ln(2)` on, subtracting 1 loses at most one bit.
+    near_zero = x * _horner(x, [1.0, *_expm1_series(0.7, 6)])
+    return x.k.select(abs(x) < 0.7, near_zero, exp(x) - 1.0)
 
 
 def sigmoid(x: Value) -> Value:
