@@ -147,6 +147,11 @@ CONVOLUTIONS = [
     case("ConvTranspose2d", 4, 3, 4, stride=2, padding=1).on(IMAGE),
     case("ConvTranspose2d", 4, 6, (3, 2), (2, 3), (3, 0), (1, 2), 2, False, (2, 1)).on(IMAGE),
     case("ConvTranspose2d", 4, 3, 3, stride=2, padding=1).on(IMAGE, output_size=(2, 3, 14, 17)),
+    case("ConvTranspose1d", 4, 3, 5, bias=False).on(normal(4, 1)),
+    *(
+        case("ConvTranspose2d", 4, 6, (3, 4), 2, **options).on(normal(2, 4, 1, 1))
+        for options in ({}, {"padding": 1}, {"output_padding": 1}, {"groups": 2}, {"dilation": 2})
+    ),
     case("ConvTranspose3d", 4, 2, 3, stride=(1, 2, 2), padding=1).on(VOLUME),
     case("Unfold", 2).on(normal(3, 4, 5)),
     case("Unfold", (2, 3), dilation=(2, 1), padding=1, stride=(1, 2)).on(IMAGE),

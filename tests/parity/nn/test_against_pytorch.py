@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 TORCH_KEYWORDS = {"axis": "dim", "start_axis": "start_dim", "end_axis": "end_dim"}
 # We refuse nested tensors, a speed-up of PyTorch's. The others are the same, spelled otherwise.
-OTHER_DEFAULTS = {"enable_nested_tensor", "generator", "shuffle"}
+OTHER_DEFAULTS = {"enable_nested_tensor", "generator", "prefetch_factor", "shuffle"}
 CONTAINERS = {"Module", "Sequential", "ModuleList", "ModuleDict"}
 
 
