@@ -214,3 +214,12 @@ def test_a_kept_value_that_is_the_same_along_the_vectors(compiled, rng):
     assert_agrees(
         compiled, program, whole(rng, 3, 5, 40), whole(rng, 3, 5, 1), rtol=1e-4, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_float64_sum_of_float32_values_never_adds_in_float32(compiled, axis, rng):
+    def program(x):
+        return x.sum(axis=axis, dtype=rl.float64), x.astype(rl.float64).mean(axis=axis)
+
+    near_overflow = rng.uniform(2e38, 3e38, (64, 1024)).astype(np.float32)
+    assert_agrees(compiled, program, near_overflow, rtol=1e-13)

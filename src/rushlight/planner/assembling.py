@@ -14,6 +14,7 @@ from rushlight.planner.access import POSITIONS, Access, Block, coalesce, memory_
 from rushlight.planner.expressions import Apply, Expression, Literal, Load
 from rushlight.planner.fusion import Group, Mapping, strides_under
 from rushlight.planner.kernels import (
+    FOR_TOTAL,
     WRITES,
     ContractionKernel,
     Instruction,
@@ -93,7 +94,7 @@ class _BodyBuilder:
         elif isinstance(stage, Fold) and self._group.inner:
             assert stage.combine is not None
             wide = accumulator(stage.combine, stage.value.dtype)
-            value = self._cast(value, stage.value.dtype, wide)
+            value = self._cast(value, stage.value.dtype, wide, FOR_TOTAL)
             per_row = stage.mode == "reduce"
             value = self._step(stage.mode, wide, (value,), stage.combine.name, per_row=per_row)
             value = self._cast(value, wide, dtype)
@@ -135,10 +136,10 @@ class _BodyBuilder:
         number = self._operands.setdefault(access, len(self._operands))
         return number, not any(access.strides[loop] for loop in self._group.inner)
 
-    def _cast(self, value: int, source: DType, dtype: DType) -> int:
+    def _cast(self, value: int, source: DType, dtype: DType, detail: int | str = 0) -> int:
         if source is dtype:
             return value
-        return self._step("cast", dtype, (value,), per_row=self._per_row[value])
+        return self._step("cast", dtype, (value,), detail, per_row=self._per_row[value])
 
     def _step(
         self,

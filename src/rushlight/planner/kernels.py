@@ -30,7 +30,8 @@ class Instruction(NamedTuple):
     | `store`           | value, (index) | operand        | a write, or with an index a scatter   |
     | `accumulate`      | value, index   | operand        | a scatter that adds                   |
 
-    Indices count from the end when negative, and are then clamped.
+    Indices count from the end when negative, and are then clamped. A `cast` whose `detail` is
+    `FOR_TOTAL` is the planner's own, so a few terms may be combined before it.
     """
 
     op: str
@@ -43,6 +44,7 @@ class Instruction(NamedTuple):
 
 Body = tuple[Instruction, ...]
 WRITES = ("store", "accumulate")
+FOR_TOTAL = "for total"
 
 
 @dataclass(eq=False, kw_only=True)

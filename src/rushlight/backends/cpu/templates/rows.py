@@ -25,8 +25,8 @@ from rushlight.backends.cpu.templates.body import (
     literal,
     step_cost,
 )
-from rushlight.graph.dtypes import INTEGER_RANGES, float32, float64
-from rushlight.planner.kernels import WRITES, Body, Instruction, LoopKernel
+from rushlight.graph.dtypes import INTEGER_RANGES, float32
+from rushlight.planner.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel
 
 # A value that a later pass over the row needs is kept if it costs more instructions than this.
 _RECOMPUTED = 6
@@ -206,10 +206,10 @@ def _passes(body: Body) -> tuple[list[list[int]], dict[int, int]]:
 
 
 def _gathered(body: Body, fold: int, turns: list[Turn]) -> Value:
-    """What some vectors bring to a running total. Floats are added up before they are widened."""
+    """What some vectors bring to a running total. A float32 sum adds them before widening."""
     step, (term,) = body[fold], body[fold].args
-    narrow = body[term].args[0] if body[term].op == "cast" else term
-    if step.detail == "add" and step.dtype is float64 and body[narrow].dtype is float32:
+    narrow = body[term].args[0] if body[term].detail == FOR_TOTAL else term
+    if step.detail == "add" and body[narrow].dtype is float32:
         step, term = step._replace(dtype=float32), narrow
     terms = [turn.values[term] for turn in turns]
     while len(terms) > 1:
