@@ -49,3 +49,20 @@ def test_packing_steady_weights_changes_no_bit_and_sees_a_write(sizes, dtype, rn
     w *= 2
     for _ in range(6):
         assert_array_equal(F.linear(x, w).numpy(), 2 * first)
+
+
+def test_each_layer_of_a_stack_of_weights_is_packed_once(rng):
+    stack, x = (rl.tensor(rng.normal(size=shape)) for shape in ((6, 32, 32), (4, 32)))
+
+    @rl.compile
+    def layers(x):
+        for weight in stack:
+            x = x @ weight.T
+        return x
+
+    first = layers(x).numpy()
+    for _ in range(4):
+        layers(x).materialize()
+    copies = dict(stack._node.data.packed)
+    assert_array_equal(layers(x).numpy(), first)
+    assert len(copies) == 6 and stack._node.data.packed == copies

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from ctypes import addressof, c_char, c_double, c_float, c_int64
 from math import inf, prod
 from typing import Any
@@ -146,7 +146,7 @@ class HostBuffer(Buffer):
         self.layout, self.holders, self.owner, self.address = layout, [], owner, address
         # How often it has been rearranged for a contraction, and the copies that spare that.
         self.reuses: float = 0
-        self.packed: dict[Hashable, HostBuffer] | None = None
+        self.packed: dict[tuple[Any, ...], HostBuffer] | None = None
 
     def mark_volatile(self) -> None:
         self.reuses = -inf

@@ -18,10 +18,12 @@ from rushlight.planner.packing import Packing
 # A buffer counts as unchanging once this many runs have rearranged it. A training step reads its
 # weights once or twice before it replaces them.
 _STEADY_AFTER = 4
-# Packed copies take at most this much memory in all. Larger weights are streamed as they are.
+# A buffer that would take the packed copies past this total is streamed as it is.
 MAX_PACKED_BYTES = 1 << 28
 # Which arguments are steady rarely changes, so a job keeps few plans.
 _VARIANTS = 4
+# A buffer drops its copies once they cover it this many times. Many may each be of a small part.
+_COVERINGS = 4
 
 # The bytes set aside for each steady buffer. Its copies go when it does.
 _reserved: WeakKeyDictionary[HostBuffer, int] = WeakKeyDictionary()
@@ -70,10 +72,11 @@ class WithPackedWeights(Executable):
         self._prepare(job).run([view], made.extend)
         (copy,) = set(made)
         assert isinstance(copy, HostBuffer) and source.packed is not None
-        if len(source.packed) >= _VARIANTS:
+        covered = sum(prod(shape) for shape, *_ in source.packed)
+        if covered >= _COVERINGS * prod(source.layout[0]):
             source.packed.clear()
         source.packed[packing[1:]] = copy
-        _reserved[source] = _nbytes(source) * len(source.packed)
+        _reserved[source] = sum(map(_nbytes, source.packed.values()))
         return copy
 
 
