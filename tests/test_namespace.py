@@ -13,6 +13,12 @@ def test_each_lazy_name_loads(name):
     assert name in dir(rl) and getattr(rl, name).__name__.endswith(name)
 
 
+def test_the_error_of_load_can_be_named_before_anything_is_loaded():
+    subprocess.run(
+        [sys.executable, "-c", "import rushlight as rl; rl.io.FileFormatError"], check=True
+    )
+
+
 def test_importing_loads_no_compiler_and_no_upper_layer():
     script = "import sys, rushlight; from rushlight import random; print(*sys.modules)"
     loaded = subprocess.run(

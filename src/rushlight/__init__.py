@@ -16,7 +16,7 @@ __array_namespace_info__ = _inspection.__array_namespace_info__
 _MODULES = {
     **{name: f"array.{name}" for name in ("autograd", "distributions", "fft", "linalg")},
     **{name: f"array.{name}" for name in ("random", "special")},
-    **{name: name for name in ("data", "distributed", "nn", "onnx", "optim", "train")},
+    **{name: name for name in ("data", "distributed", "io", "nn", "onnx", "optim", "train")},
     "testing": "transforms.testing",
 }
 _FUNCTIONS = {
@@ -32,6 +32,7 @@ _FUNCTIONS = {
 if _typing.TYPE_CHECKING:
     from rushlight import data as data
     from rushlight import distributed as distributed
+    from rushlight import io as io
     from rushlight import nn as nn
     from rushlight import onnx as onnx
     from rushlight import optim as optim

@@ -196,3 +196,8 @@ def test_imdb_has_only_the_labelled_reviews_of_its_part(server, tmp_path):
     ((texts, labels),) = data.DataLoader(kind(tmp_path, download=True), batch_size=9)
     assert (texts, labels.tolist()) == (["Dull.", "Très bien.<br />"], [0, 1])
     assert list(kind(tmp_path, train=False, transform=str.lower)) == [("fine.", 1)]
+
+
+def test_missing_mnist_files_suggest_the_download(tmp_path):
+    with pytest.raises(data.DataError, match="download=True"):
+        data.MNIST(tmp_path)

@@ -342,3 +342,10 @@ def test_a_part_may_have_the_name_of_a_pytorch_method():
 @pytest.mark.parametrize("width", [4, np.int64(4), [4], np.array([4])])
 def test_a_normalized_shape_may_be_any_integers(width):
     assert nn.LayerNorm(width)(rl.ones((2, 4))).tolist() == [[0] * 4] * 2
+
+
+def test_a_class_or_a_path_in_the_wrong_place_names_the_repair():
+    with pytest.raises(TypeError, match=r"Make an instance: ReLU\("):
+        nn.Sequential(nn.ReLU)
+    with pytest.raises(TypeError, match=r"rl.load\(path\)"):
+        nn.ReLU().load_state_dict("model.safetensors")

@@ -248,3 +248,9 @@ def test_the_loss_must_be_one_number(tmp_path):
     learner.loss = nn.CrossEntropyLoss(reduction="none")
     with pytest.raises(ValueError, match=r"no axes; got shape \(8,\)"):
         learner.fit(loader(), epochs=1)
+
+
+def test_a_lone_metric_or_callback_is_asked_for_in_a_list(tmp_path):
+    for name, given in {"metrics": train.Accuracy(), "callbacks": train.EarlyStopping()}.items():
+        with pytest.raises(TypeError, match=f"{name} takes a list"):
+            linear(tmp_path, **{name: given})

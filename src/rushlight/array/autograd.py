@@ -6,11 +6,12 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextvars import ContextVar
 from functools import update_wrapper
 from inspect import isgeneratorfunction
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
 from rushlight.array.cell import Cell
 from rushlight.array.operands import common_device, wrap
+from rushlight.array.spellings import missing_function
 from rushlight.array.tensor import Tensor
 from rushlight.graph.calls import require_whole_gradient
 from rushlight.graph.errors import DTypeError, GradientError, ShapeError
@@ -25,7 +26,7 @@ from rushlight.runtime.pending import deferred
 
 __all__ = ["HookHandle", "after_backward", "grad"]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 # What is to run at the end of the `backward` in progress.
 _queued: ContextVar[list[Callable[[], None]] | None] = ContextVar("queued", default=None)
@@ -46,7 +47,7 @@ class _GradMode:
     def __exit__(self, *_: object) -> None:
         grad_enabled.set(self._outer.pop())
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: Decorated) -> Decorated:
         mode = self._mode
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -69,7 +70,7 @@ class _GradMode:
                     resume, given = steps.throw, error
 
         wrapper: Any = generate if isgeneratorfunction(function) else call
-        decorated: Function = update_wrapper(wrapper, function)  # type: ignore[assignment]
+        decorated: Decorated = update_wrapper(wrapper, function)  # type: ignore[assignment]
         return decorated
 
 
@@ -97,7 +98,7 @@ class set_grad_enabled(_GradMode):  # noqa: N801
         if not self._outer:
             super().__enter__()
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: Decorated) -> Decorated:
         if self._outer:
             self.__exit__()
         return super().__call__(function)
@@ -353,3 +354,9 @@ def _hooks_of(x: Tensor) -> list[Callable[[Node], Node]]:
     if node.hooks is None:
         node.hooks = []
     return node.hooks
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "autograd")

@@ -313,6 +313,7 @@ def arange(
     return _new("arange", cast(values, dtype), (length,), requires_grad)
 
 
+@spelled
 def linspace(
     start: Operand,
     stop: Operand,

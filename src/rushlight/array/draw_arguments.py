@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,12 +48,23 @@ def on_device(operation: str, x: Any, device: str) -> Node:
     return node
 
 
+def refuse_shapes(operation: str, given: Sequence[Any], *, takes_tensors: bool) -> None:
+    """A sequence in a parameter's place is most often a shape, which must not become its values."""
+    for x in given:
+        if isinstance(x, tuple | list):
+            raise DTypeError(
+                f"{operation} got the {type(x).__name__} {reprlib.repr(x)} as a parameter",
+                hint="A shape goes in size=." + " Convert values with rl.asarray." * takes_tensors,
+            )
+
+
 def parameters(
     operation: str, given: Sequence[Any], size: Size, dtype: DType | None, device: str | None
 ) -> tuple[list[Node], Shape, DType]:
     """The parameters in the precision of the arithmetic, and the result's shape and dtype."""
     numbers: list[Any] = [as_number(x) for x in given]
     arrays = [x for x, number in zip(given, numbers, strict=True) if number is None]
+    refuse_shapes(operation, arrays, takes_tensors=True)
     like = promoted(operation, *arrays, inexact=True)[0] if arrays else None
     dtype = as_dtype(dtype) if dtype is not None else like.dtype if like else float32
     if not dtype.is_float:

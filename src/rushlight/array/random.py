@@ -20,7 +20,14 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from rushlight.array import sampling
 from rushlight.array.arguments import require_room
 from rushlight.array.creation import asarray
-from rushlight.array.draw_arguments import Size, on_device, parameters, population, shape_of
+from rushlight.array.draw_arguments import (
+    Size,
+    on_device,
+    parameters,
+    population,
+    refuse_shapes,
+    shape_of,
+)
 from rushlight.array.operands import Operand, wrap
 from rushlight.array.sorting import argsort
 from rushlight.array.spellings import missing_function
@@ -187,6 +194,7 @@ class Generator:
         device: str | None = None,
     ) -> Tensor:
         """Integers from `[low, high)`, or from `[0, low)`. With `endpoint`, the end is included."""
+        refuse_shapes("integers", (low, high), takes_tensors=False)
         start, stop = map(operator.index, (0, low) if high is None else (low, high))
         stop += bool(endpoint)
         dtype = int64 if dtype is None else as_dtype(dtype)

@@ -21,7 +21,11 @@ KEYWORDS = {
     "unbiased": "correction=1 (or 0)",
     "start_dim": "start_axis=",
     "end_dim": "end_axis=",
+    "in_dims": "in_axes=",
+    "out_dims": "out_axes=",
     "diagonal": "k=",
+    "steps": "num=",
+    "map_location": "device=",
     "shifts": "shift=",
     "as_tuple": "rl.nonzero(x) for a tuple, or rl.argwhere(x) for a matrix",
     "a_min": "min=",
@@ -142,6 +146,13 @@ METHODS = {
 FUNCTIONS = {
     "Generator": "rl.random.Generator(seed)",
     "as_tensor": "rl.asarray(data)",
+    "autocast": "model.to(rl.bfloat16), or float32; there is no automatic mixed precision",
+    "autograd.Function": "rl.custom_gradient",
+    "autograd.Variable": "rl.tensor(data, requires_grad=True)",
+    "autograd.detect_anomaly": "rl.detect_anomaly()",
+    "autograd.functional": "rl.jacobian, rl.hessian, rl.vjp or rl.jvp",
+    "autograd.gradcheck": "rl.testing.gradcheck",
+    "autograd.set_detect_anomaly": "rl.detect_anomaly()",
     "cat": "rl.concat(tensors, axis=axis)",
     "clamp": "rl.clip(x, min, max)",
     "concatenate": "rl.concat(tensors, axis=axis)",
@@ -150,6 +161,7 @@ FUNCTIONS = {
     "double": "rl.float64",
     "float": "rl.float32",
     "from_numpy": "rl.asarray(array)",
+    "func": "rl.grad, rl.vmap, rl.jacobian and nn.functional_call",
     "half": "rl.float16",
     "inference_mode": "rl.no_grad()",
     "int": "rl.int32",
@@ -169,6 +181,7 @@ FUNCTIONS = {
 # Names that exist here, but whose PyTorch call does not fit or would mean something else.
 CALLS = {
     **{name: f"rl.{name}((a, b, c))" for name in ("empty", "ones", "zeros")},
+    "checkpoint": "rl.checkpoint(function)(*args)",
     "max": "x.max(axis=axis) and x.argmax(axis); for two tensors, rl.maximum(x, y)",
     "min": "x.min(axis=axis) and x.argmin(axis); for two tensors, rl.minimum(x, y)",
     "median": "x.median(axis=axis), which averages the middle two and gives no indices",
@@ -190,9 +203,10 @@ def missing_function(name: str, module: str | None = None) -> AttributeError:
             return AttributeError(f"{message}. For np.{call}, use {formula}.")
     if replacement := FUNCTIONS.get(path) or OTHERS.get(path) or METHODS.get(path):
         return AttributeError(f"{message}. Use {replacement}.")
-    theirs = vars(getattr(np, module) if module else np).get(name)
-    if module != "random" and isroutine(theirs) | isinstance(theirs, np.ufunc):
-        message += f". np.{path} takes tensors, but gives arrays and no gradient."
+    if module in (None, "linalg"):
+        theirs = vars(np.linalg if module else np).get(name)
+        if isroutine(theirs) or isinstance(theirs, np.ufunc):
+            message += f". np.{path} takes tensors, but gives arrays and no gradient."
     return AttributeError(message)
 
 

@@ -124,7 +124,9 @@ class MNIST(ImagesInMemory):
         if download and found in (None, own / f"{name}.gz"):
             return files.download(f"{self.url}{name}.gz", self.md5[name], own)
         if found is None:
-            raise MissingDataError(f"there is no {name} or {name}.gz in {root}")
+            raise MissingDataError(
+                f"there is no {name} or {name}.gz in {root}", hint="Pass download=True to fetch it."
+            )
         return found
 
 

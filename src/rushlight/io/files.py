@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+from rushlight.array.spellings import spelled
 from rushlight.graph.errors import DTypeError
 from rushlight.io import npy, pytorch, safetensors
 from rushlight.io.archive import check_directory
@@ -44,6 +45,7 @@ def save(state: Any, path: str | os.PathLike[str]) -> None:
     safetensors.write(state, Path(path))
 
 
+@spelled
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
     """The state in a safetensors, `.npz`, `.npy` or PyTorch zip file, with tensors on `device`.
 

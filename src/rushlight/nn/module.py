@@ -104,7 +104,9 @@ class Module:
             raise KeyError(f"a {role} needs a name without dots, not {name!r}")
         expected = {"parameter": Parameter, "module": Module}.get(role, Tensor)
         if value is not None and not isinstance(value, expected):
-            if role == "module":
+            if role == "module" and isinstance(value, type):
+                hint = f"Make an instance: {value.__name__}(...)."
+            elif role == "module":
                 hint = "Group several modules as nn.Sequential(*modules)."
             elif isinstance(value, Tensor):
                 hint = f"To change a parameter's values, write `{name}[...] = ` under rl.no_grad()."
@@ -152,6 +154,7 @@ class Module:
         return _unique(iter(self._own("module")))
 
     def children(self) -> Iterator[Module]:
+        """The modules directly inside this one."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -168,6 +171,7 @@ class Module:
                 waiting += [(_join(path, n), child) for n, child in module._own("module")[::-1]]
 
     def modules(self) -> Iterator[Module]:
+        """This module and every one inside it, each once."""
         return (module for _, module in self.named_modules())
 
     def _named(
@@ -188,6 +192,7 @@ class Module:
         return self._named(("parameter",), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter, frozen ones included; a tied one comes once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
@@ -197,6 +202,7 @@ class Module:
         return self._named(("buffer", "transient"), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each tensor from `register_buffer`, such as batch norm's running statistics."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
@@ -253,6 +259,7 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`. Gradients are still tracked; `rl.no_grad` stops that."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:

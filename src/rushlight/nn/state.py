@@ -32,7 +32,10 @@ def load_state(
 ) -> IncompatibleKeys:
     """Write each entry of `state` into the target of the same name."""
     if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict takes a mapping, not {type(state).__name__}")
+        raise TypeError(
+            f"load_state_dict takes a mapping, not {type(state).__name__}. "
+            "Pass model.state_dict() or rl.load(path)."
+        )
     # A tied tensor may come under several names.
     sources: dict[Tensor, list[str]] = {}
     for name, target in targets.items():

@@ -71,11 +71,13 @@ class Learner:
                 f"loss must be a function, or a loss such as nn.MSELoss(); got {loss!r}"
             )
         self.loss = loss
-        self.metrics = [_as_metric(metric) for metric in metrics]
+        self.metrics = [_as_metric(metric) for metric in _several("metrics", metrics)]
         names = ["loss", *(metric.name for metric in self.metrics)]
         if len(set(names)) < len(names):
             raise ValueError(f"each metric needs a name of its own; got {names}. Pass name=.")
-        self.callbacks = [_instance("a callback", callback, Callback) for callback in callbacks]
+        self.callbacks = [
+            _instance("a callback", x, Callback) for x in _several("callbacks", callbacks)
+        ]
         if isinstance(step_scheduler, ReduceLROnPlateau):
             raise ValueError("ReduceLROnPlateau follows the monitor, so it is an epoch_scheduler")
         if isinstance(epoch_scheduler, OneCycleLR):
@@ -243,6 +245,12 @@ def _instance(role: str, value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"{role} must be an instance of {kind.__name__}; got {value!r}")
     return value
+
+
+def _several(name: str, given: Iterable[Any]) -> Iterable[Any]:
+    if not isinstance(given, Iterable) or isinstance(given, str):
+        raise TypeError(f"{name} takes a list, even of one; got {given!r}")
+    return given
 
 
 def _as_metric(given: Any) -> Metric:

@@ -7,6 +7,7 @@ from functools import lru_cache, wraps
 from typing import Any
 
 from rushlight.array.operands import wrap
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.custom import seeds_for, with_gradient
 from rushlight.graph.errors import DTypeError, GradientError, ShapeError
@@ -26,6 +27,7 @@ Function = Callable[..., Any]
 _CLASSES = 64
 
 
+@spelled
 def checkpoint(function: Function) -> Function:
     """`function`, whose intermediates are computed again for its gradient instead of being kept.
 

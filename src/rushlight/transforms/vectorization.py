@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 from rushlight.array.operands import node_of, wrap
+from rushlight.array.spellings import spelled
 from rushlight.graph.batching import batch, stand_in
 from rushlight.graph.dtypes import uint64
 from rushlight.graph.errors import DTypeError, ShapeError, TraceError, user_line
@@ -24,6 +25,7 @@ from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import flatten, leaves_like, tensor_nodes, unflatten
 
 
+@spelled
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """A function that acts like a loop of `function` over an axis, with the results stacked.
 
