@@ -223,6 +223,37 @@ def test_a_dynamic_slice_is_a_view_at_the_position_of_its_making():
             rl.dynamic_slice(cache, start, 2, axis=1)
 
 
+STARTS = {
+    "cast": lambda: rl.tensor(2, dtype=rl.int32),
+    "known to be in range": lambda: rl.tensor([0.0, 1.0, 5.0]).argmax(),
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_a_dynamic_slice_outlives_a_write_in_place_to_its_start(start):
+    x, position = rl.arange(8), STARTS[start]()
+    window = rl.dynamic_slice(x, position, 2)
+    position.materialize()
+    position += 3
+    rl.materialize(position, window * 2)
+    assert window.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("writes", [False, True], ids=["read", "written"])
+def test_a_dynamic_slice_sends_gradients_to_where_its_start_was(start, writes):
+    x, position = rl.zeros(6).requires_grad_(True), STARTS[start]()
+    y = x + 1
+    if writes:
+        rl.dynamic_slice(y, position, 2)[...] = 0
+    y = (y if writes else rl.dynamic_slice(y, position, 2)).sum()
+    position.materialize()
+    position += 3
+    rl.materialize(position, y)
+    y.backward()
+    assert x.grad.tolist() == ([1, 1, 0, 0, 1, 1] if writes else [0, 0, 1, 1, 0, 0])
+
+
 def test_a_tensor_bound_in_a_trace_points_to_dynamic_slice():
     with pytest.raises(RuntimeError, match="dynamic_slice"):
         rl.vmap(lambda row, i: row[i : i + 1])(rl.eye(2), rl.arange(2))

@@ -16,7 +16,7 @@ from rushlight.graph.dtypes import bool_, int64
 from rushlight.graph.errors import DTypeError, IndexingError, ShapeError
 from rushlight.graph.indexing import Gather, Scatter
 from rushlight.graph.movement import Slice, SliceUpdate, broadcast, crop, reshape
-from rushlight.graph.node import Node
+from rushlight.graph.node import Holder, Node
 from rushlight.graph.pointwise import cast
 from rushlight.graph.shapes import normalize_axis, with_extent
 
@@ -86,7 +86,7 @@ def dynamic_slice(x: Operand, start: Tensor | int, length: int, /, *, axis: int 
     if start.shape:
         raise ShapeError("dynamic_slice needs a start with no axes", got={"start": start.shape})
     offset = checked(index_node("dynamic_slice", start, x.device), 0, room + 1, subject)
-    return narrowed(x, axis, offset, length)
+    return narrowed(x, axis, Holder(offset), length)
 
 
 def _source(operation: str, source: Operand, x: Node) -> Node:

@@ -14,7 +14,7 @@ from rushlight.array.views import Broadcasting, Reshaping, Selection
 from rushlight.graph import movement
 from rushlight.graph import shapes as geometry
 from rushlight.graph.errors import AxisError, DTypeError, ShapeError
-from rushlight.graph.node import Node
+from rushlight.graph.node import Holder, Node
 from rushlight.graph.shapes import Shape, normalize_axes, normalize_axis, with_extent
 
 # fmt: off
@@ -37,7 +37,7 @@ def selected(x: Tensor, step: Selection | Broadcasting) -> Tensor:
     return view
 
 
-def narrowed(x: Tensor, axis: int, start: int | Node, length: int) -> Tensor:
+def narrowed(x: Tensor, axis: int, start: int | Holder, length: int) -> Tensor:
     """The view of `length` elements from `start`, which must be in range."""
     shape = x.shape
     starts = tuple([start if each == axis and length else 0 for each in range(len(shape))])

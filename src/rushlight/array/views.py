@@ -7,7 +7,7 @@ from functools import cached_property
 
 from rushlight.graph import movement
 from rushlight.graph.dtypes import int64
-from rushlight.graph.node import Node
+from rushlight.graph.node import Holder, Node
 from rushlight.graph.shapes import Shape, Strides, dense_strides, inverse, reshaped_strides
 from rushlight.graph.sources import scalar
 
@@ -17,14 +17,15 @@ class Selection:
     """Basic indexing and transposing of a value of shape `source`.
 
     Axis `i` has length `shape[i]` and walks source axis `axes[i]` in steps of `steps[i]`; `None`
-    is a new axis. Each source axis begins at its entry in `starts`, which must be in range.
+    is a new axis. Each source axis begins at its entry in `starts`, which must be in range. One
+    that a tensor gave is held, so that a later write to that tensor cannot reuse its memory.
     """
 
     source: Shape
     shape: Shape
     axes: tuple[int | None, ...]
     steps: tuple[int, ...]
-    starts: tuple[int | Node, ...]
+    starts: tuple[int | Holder, ...]
 
     @classmethod
     def of_axes(cls, source: Shape, axes: tuple[int | None, ...]) -> Selection:
@@ -45,7 +46,7 @@ class Selection:
 
     def _offsets(self, device: str) -> list[Node]:
         starts = [self.starts[axis] for axis in self._region.offset_axes]
-        return [at if isinstance(at, Node) else scalar(at, int64, device) for at in starts]
+        return [at.node if isinstance(at, Holder) else scalar(at, int64, device) for at in starts]
 
     def _order(self) -> tuple[int, ...] | None:
         """The permutation that this is, if it is no more than that."""
@@ -69,14 +70,15 @@ class Selection:
 
     def then(self, later: Step) -> Step | None:
         """One step that does both, if there is one."""
-        if not isinstance(later, Selection) or any(isinstance(at, Node) for at in later.starts):
-            return None
-        if 0 in later.shape:
+        if not isinstance(later, Selection) or 0 in later.shape:
             return None
         starts = list(self.starts)
         for axis, step, at in zip(self.axes, self.steps, later.starts, strict=True):
+            if isinstance(at, Holder):
+                return None
             if axis is not None and at:
-                starts[axis] += at * step
+                old, ahead = starts[axis], at * step
+                starts[axis] = Holder(old.node + ahead) if isinstance(old, Holder) else old + ahead
         axes = tuple([None if axis is None else self.axes[axis] for axis in later.axes])
         walks = zip(later.axes, later.steps, later.shape, strict=True)
         steps = tuple([1 if a is None or n == 1 else self.steps[a] * step for a, step, n in walks])

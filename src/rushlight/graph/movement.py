@@ -113,6 +113,9 @@ class Slice(View):
         walks = zip(self.axes, self.steps, strict=True)
         return tuple([0 if axis is None else strides[axis] * step for axis, step in walks])
 
+    def saved(self, node: Node) -> Sequence[Node]:
+        return node.inputs[1:]
+
     def pullback(self, grad: Node, result: Node, x: Node, *starts: Node) -> Gradients:
         return SliceUpdate(self)(zeros(x.shape, grad), grad, *starts), *[None] * len(starts)
 
@@ -152,11 +155,13 @@ class SliceUpdate(Primitive):
 
     region: Slice
     fusion = Fusion.ASSEMBLY
-    saves = Saves.NOTHING
 
     def result_type(self, x: Node, update: Node, *starts: Node) -> ResultType:
         assert (update.shape, update.dtype) == (self.region.shape, x.dtype)
         return x.shape, x.dtype
+
+    def saved(self, node: Node) -> Sequence[Node]:
+        return node.inputs[2:]
 
     def pullback(self, grad: Node, result: Node, x: Node, update: Node, *starts: Node) -> Gradients:
         rest = self(grad, zeros(update.shape, grad), *starts) if x.tracked else None
