@@ -113,7 +113,8 @@ class Lowering:
                 node in in_memory
                 or result.size > MAX_TERMS
                 or self._is_compact_mask(node, in_memory)
-            ) or (uses[node] > 1 and not _is_worth_repeating(result, node.shape)):
+                or (uses[node] > 1 and not _is_worth_repeating(result, node.shape))
+            ):
                 self.stored(node)
 
     def begin(self, nodes: tuple[Node, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Stages: the steps of a plan before they are grouped into kernels. Each writes one block."""
+"""Stages: the steps of a plan before they are grouped into kernels."""
 
 from __future__ import annotations
 

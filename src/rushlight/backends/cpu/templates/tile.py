@@ -173,7 +173,7 @@ def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
 
 
 def _emit_transposing_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
-    """The same for a matrix whose columns are contiguous and `step` apart, a square at a time."""
+    """Copy a matrix, whose columns are contiguous and `step` apart, into panels of `width`."""
     source, step, depth, columns, panels, width = k.arguments
     with (
         k.loop(0, columns, width) as first,
