@@ -184,3 +184,8 @@ def test_a_hook_sees_one_example(device):
 def test_misuse_says_what_is_wrong(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_mapped_filters_may_be_a_stored_fill():
+    filters = rl.full((2, 3, 1, 3), 2.0).materialize()
+    assert_allclose(rl.vmap(F.conv1d)(rl.ones((2, 1, 1, 5)), filters).numpy(), 6)

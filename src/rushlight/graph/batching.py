@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from rushlight.graph.contractions import Contract, Matmul
-from rushlight.graph.identities import copy, detached
+from rushlight.graph.identities import copy
 from rushlight.graph.indexing import Gather
 from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting
-from rushlight.graph.movement import Broadcast, broadcast, permute, reshape
+from rushlight.graph.movement import broadcast, example, is_repeat, permute, reshape
 from rushlight.graph.node import Node, ancestors, now
 from rushlight.graph.pointwise import Elementwise
 from rushlight.graph.primitive import MultiPrimitive, Pick, Primitive
-from rushlight.graph.shapes import Shape, inverse
+from rushlight.graph.shapes import inverse
 from rushlight.graph.sources import argument
 
 Function = Callable[..., Sequence[Node]]
@@ -63,8 +63,8 @@ def batch(outputs: Iterable[Node], batched: dict[Node, Node], size: int) -> list
             if node.hooks:
                 done[node] = copy(result)
                 done[node].hooks = [partial(_run_hook, hook) for hook in node.hooks]
-            elif _is_repeat(result, node.shape):
-                shared[node] = _example(result)
+            elif is_repeat(result, node.shape):
+                shared[node] = example(result)
             else:
                 done[node] = result
     return [done.get(y) or _repeated(shared.get(y, y), size) for y in outputs]
@@ -78,8 +78,8 @@ def batch_function(
     for position, x in enumerate(inputs):
         if varies is not None and not varies[position]:
             continue
-        if _is_repeat(x, x.shape[1:]):
-            given[position] = _example(x)
+        if is_repeat(x, x.shape[1:]):
+            given[position] = example(x)
         else:
             given[position] = stand_in(x)
             batched[given[position]] = x
@@ -96,16 +96,6 @@ def stand_in(values: Node) -> Node:
 
 def _repeated(x: Node, size: int) -> Node:
     return broadcast(x, (size, *x.shape))
-
-
-def _is_repeat(x: Node, shape: Shape) -> bool:
-    """Whether the batch `x` is one example of `shape`, many times."""
-    is_broadcast = isinstance(x.op, Broadcast) and bool(x.inputs) and not x.hooks
-    return is_broadcast and x.inputs[0].shape == shape
-
-
-def _example(repeat: Node) -> Node:
-    return repeat.inputs[0] if repeat.tracked else detached(repeat.inputs[0])
 
 
 def _run_hook(hook: Callable[[Node], Node], grads: Node) -> Node:

@@ -6,7 +6,16 @@ from math import prod
 
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.functions import Composite
-from rushlight.graph.movement import Broadcast, broadcast, flip, pad, permute, reshape, transpose
+from rushlight.graph.movement import (
+    broadcast,
+    example,
+    flip,
+    is_repeat,
+    pad,
+    permute,
+    reshape,
+    transpose,
+)
 from rushlight.graph.node import Node
 from rushlight.graph.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.graph.shapes import Axes, Shape, broadcast_shapes, collapsed
@@ -157,8 +166,8 @@ class Convolution(Composite):
 
     def batched(self, x: Node, w: Node) -> Node:
         size, count = x.shape[:2]
-        if isinstance(w.op, Broadcast) and w.inputs[0].shape == w.shape[1:]:
-            y = self(reshape(x, (size * count, *x.shape[2:])), w.inputs[0])
+        if is_repeat(w, w.shape[1:]):
+            y = self(reshape(x, (size * count, *x.shape[2:])), example(w))
             return reshape(y, (size, count, *y.shape[1:]))
         # Each element of the batch has its own filters, so each becomes more groups.
         swap = (1, 0, *range(2, x.ndim))

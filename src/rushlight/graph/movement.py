@@ -8,6 +8,7 @@ from math import prod
 
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.errors import ShapeError
+from rushlight.graph.identities import detached
 from rushlight.graph.node import Node
 from rushlight.graph.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.graph.shapes import Axes, Shape, Strides, inverse, reshaped_strides, with_extent
@@ -180,9 +181,21 @@ class SliceUpdate(Primitive):
 
 def shared_starts(starts: Sequence[Node]) -> list[Node] | None:
     """The 0-d nodes behind batched `starts`, if the whole batch shares them."""
-    if all(isinstance(start.op, Broadcast) and not start.inputs[0].shape for start in starts):
-        return [start.inputs[0] for start in starts]
+    if all(is_repeat(start, ()) for start in starts):
+        return [example(start) for start in starts]
     return None
+
+
+def is_repeat(x: Node, shape: Shape) -> bool:
+    """Whether the batch `x` is one example of `shape`, many times."""
+    # Once it is stored, its input may be gone or overwritten.
+    is_broadcast = isinstance(x.op, Broadcast) and x.data is None and not x.hooks
+    return is_broadcast and x.inputs[0].shape == shape
+
+
+def example(repeat: Node) -> Node:
+    """What a batch that `is_repeat` repeats."""
+    return repeat.inputs[0] if repeat.tracked else detached(repeat.inputs[0])
 
 
 @primitive
