@@ -23,7 +23,7 @@ def kinds(*tensors):
 def test_a_chain_is_one_pass_with_no_temporary():
     plan = rl.explain(stored(1000, 1000) * 2 + 1 - 3)
     assert [kernel.bytes_moved for kernel in plan.kernels] == [pytest.approx(8e6, abs=100)]
-    assert plan.arena_bytes == 0
+    assert (plan.kernels[0].flops, plan.arena_bytes) == (3e6, 0)
 
 
 def test_normalization_and_what_follows_are_one_pass():

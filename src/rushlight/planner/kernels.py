@@ -47,7 +47,7 @@ WRITES = ("store", "accumulate")
 FOR_TOTAL = "for total"
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Kernel:
     kind: ClassVar[str]
 
@@ -56,6 +56,9 @@ class Kernel:
     operations: tuple[str, ...] = ()
     # Why its consumers are not part of it.
     reason: str = ""
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} kernel {list(self.shape)}: {', '.join(self.operations)}>"
 
     @property
     def shape(self) -> Shape:
@@ -83,7 +86,7 @@ class Kernel:
         return sum(block.nbytes for block in {x.block for x in (*self.reads, *self.writes)})
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class BodyKernel(Kernel):
     """A kernel that runs `body` at each point of `shape`, over which `operands` have strides."""
 
@@ -103,8 +106,17 @@ class BodyKernel(Kernel):
 
     @property
     def flops(self) -> int:
-        free = ("literal", "load", "position", "product", "store")
-        return prod(self.shape) * sum(not (step.op in free or step.per_row) for step in self.body)
+        """The arithmetic at each point. What is the same for a whole row is not counted."""
+        varying: set[int] = set()
+        count = 0
+        for at, step in enumerate(self.body):
+            if step.op in ("load", "position"):
+                if step.args or any(self.operands[int(step.detail)].strides):
+                    varying.add(at)
+            elif step.op == "product" or not varying.isdisjoint(step.args):
+                varying.add(at)
+                count += not (step.per_row or step.op in ("product", "store"))
+        return prod(self.shape) * count
 
     @property
     def bytes_moved(self) -> int:
@@ -116,7 +128,7 @@ class BodyKernel(Kernel):
         return sum(touched.values())
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LoopKernel(BodyKernel):
     """For each *row* (a point of `outer`), passes over `inner` that combine its elements.
 
@@ -156,7 +168,7 @@ class Product:
     is_in_panels: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ContractionKernel(BodyKernel):
     """A product over `(*batch, *rows, columns)`, with `body` as its epilogue.
 
@@ -193,7 +205,7 @@ class ContractionKernel(BodyKernel):
         return super().bytes_moved + sum(visited)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class NodeKernel(Kernel):
     """A kernel that computes one `node`. Each access has the shape of its input or result."""
 
@@ -214,7 +226,7 @@ class NodeKernel(Kernel):
         return self.outputs
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LibraryKernel(NodeKernel):
     """A node that NumPy computes."""
 
@@ -248,7 +260,7 @@ class Moving(NamedTuple):
     step: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class RecurrenceKernel(Kernel):
     """Runs `body` for `length` turns, with its arguments and results bound to outer memory."""
 
