@@ -7,6 +7,7 @@ import rushlight as rl
 from benchmarks.libraries.rushlight import trainer
 from benchmarks.workloads import training
 from rushlight import nn
+from rushlight.backends.cpu import backend
 from rushlight.backends.cpu.objects import counters
 from rushlight.nn import functional as F
 from rushlight.runtime import evaluation
@@ -102,3 +103,19 @@ def test_a_training_step_is_one_lean_plan(network, rng, counting):
     # Weights and moments are updated where they lie, so new memory is for gradients at most.
     weights = sum(x.nbytes for name, x in arrays.items() if name not in ("x", "y"))
     assert plan.peak_bytes - plan.arena_bytes <= weights + 1024
+
+
+def test_accumulating_gradients_plans_no_packing_twice(monkeypatch):
+    layer, x = nn.Linear(64, 64), stored(8, 64)
+    optimizer = rl.optim.SGD(layer.parameters(), lr=0.01)
+
+    def step():
+        optimizer.zero_grad()
+        for _ in range(6):
+            rl.tanh(layer(x)).sum().materialize().backward()
+        assert layer.weight._node.data.packed
+        optimizer.step()
+
+    step(), step()
+    monkeypatch.setattr(backend, "plan", None)
+    step()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 from rushlight.graph.errors import GradientError
@@ -41,9 +41,7 @@ def gradients(
         if grad is None:
             continue
         if node.hooks:
-            grad = _run_hooks(
-                node, grad, [*received.values(), *chain.from_iterable(pieces.values())]
-            )
+            grad = _run_hooks(node, grad, [*received.values(), *pieces.values()])
         if node.op.starts_history if targets is None else node in targets:
             _require_floating(node)
             found[node] = conjugate(grad)
@@ -141,6 +139,9 @@ def _is_zeros(node: Node) -> bool:
 
 def _run_hooks(node: Node, grad: Node, others: list[Any]) -> Node:
     # A hook may run a plan, which must know that these values will be read again.
+    for other in others:
+        if not isinstance(other, Node):
+            others += other.values() if isinstance(other, dict) else other
     waiting = [Holder(other) for other in others if isinstance(other, Node)]
     grad = conjugate(grad)
     for hook in tuple(node.hooks or ()):

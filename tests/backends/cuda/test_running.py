@@ -125,7 +125,7 @@ def test_checkpoints_cross_devices(compiled, tmp_path):
 @pytest.mark.parametrize(
     ("has_cupy", "driver", "advice"),
     [
-        (False, (13, 1), r"pip install \"\.\[cuda\]\""),
+        (False, (13, 1), "pip install cupy-cuda13x"),
         (True, (0, 0), "Install version 580"),
         (True, (12, 1), "Install version 580"),
         (True, (13, 0), "none is visible"),

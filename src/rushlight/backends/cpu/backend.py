@@ -39,10 +39,12 @@ class CpuBackend(HostBackend):
         return host().target
 
     def prepare(self, job: Job) -> Executable:
-        compiled = _Compiled(plan(job, self.target))
-        if not compiled.plan.packable:
-            return compiled
-        return WithPackedWeights(job, compiled, lambda other: _Compiled(plan(other, self.target)))
+        compiled = _compile(job)
+        return WithPackedWeights(job, compiled, _compile) if compiled.plan.packable else compiled
+
+
+def _compile(job: Job) -> _Compiled:
+    return _Compiled(plan(job, host().target))
 
 
 class _Arena:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from rushlight.backends.host import HostBuffer
 from rushlight.backends.protocol import Commit, Executable
-from rushlight.graph.dtypes import Number
+from rushlight.graph.dtypes import DType, Number
 from rushlight.graph.node import Buffer
 from rushlight.planner import Job
 from rushlight.planner.packing import Packing
@@ -24,6 +25,8 @@ MAX_PACKED_BYTES = 1 << 28
 _VARIANTS = 4
 # A buffer drops its copies once they cover it this many times. Many may each be of a small part.
 _COVERINGS = 4
+# So many plans that pack are kept, since accumulating gradients packs each weight at every step.
+_PACKERS = 128
 
 # The bytes set aside for each steady buffer. Its copies go when it does.
 _reserved: WeakKeyDictionary[HostBuffer, int] = WeakKeyDictionary()
@@ -68,8 +71,7 @@ class WithPackedWeights(Executable):
         made: list[Buffer] = []
         address = source.address + packing.offset * dtype.itemsize
         view = HostBuffer((packing.shape, dtype, packing.strides), source.owner, address)
-        job = Job(packing.graph(dtype, "cpu"), (packing.strides,), fresh_outputs=True)
-        self._prepare(job).run([view], made.extend)
+        _packer(self._prepare, packing._replace(argument=0), dtype).run([view], made.extend)
         (copy,) = set(made)
         assert isinstance(copy, HostBuffer) and source.packed is not None
         covered = sum(prod(shape) for shape, *_ in source.packed)
@@ -78,6 +80,11 @@ class WithPackedWeights(Executable):
         source.packed[packing[1:]] = copy
         _reserved[source] = sum(map(_nbytes, source.packed.values()))
         return copy
+
+
+@lru_cache(_PACKERS)
+def _packer(prepare: Callable[[Job], Executable], packing: Packing, dtype: DType) -> Executable:
+    return prepare(Job(packing.graph(dtype, "cpu"), (packing.strides,), fresh_outputs=True))
 
 
 def _settle(buffer: HostBuffer) -> bool:

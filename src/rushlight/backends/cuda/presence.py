@@ -19,8 +19,7 @@ _MANAGEMENT_LIBRARY = "nvml.dll" if os.name == "nt" else "libnvidia-ml.so.1"
 def obstacle() -> DeviceError | None:
     """What keeps "cuda" from being used, if anything does."""
     if find_spec("cupy") is None:
-        hint = 'In Rushlight\'s folder, run: pip install ".[cuda]"'
-        return DeviceError('the device "cuda" needs CuPy', hint=hint)
+        return DeviceError('the device "cuda" needs CuPy', hint="Run: pip install cupy-cuda13x")
     version, count = _driver()
     if version < _OLDEST_CUDA:
         return DeviceError(
