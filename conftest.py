@@ -18,6 +18,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# It imports CuPy, and has no doctests.
+collect_ignore = ["src/rushlight/backends/cuda/driver.py"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="test this back end only; may be repeated")

@@ -141,6 +141,9 @@ def multilinear(function, operands, terms, *, exact_on_grid=True):
         return result, result
     info = ml_dtypes.finfo(FLOAT64 if dtype == FLOAT64 else FLOAT32)
     middles = [x.middle for x in operands]
+    if len(operands) > 1 and not all(np.isfinite(x).all() for x in middles):
+        # An infinity times a value that may be zero could be anything.
+        need(not any(((x.low < x.high) & (x.low <= 0) & (x.high >= 0)).any() for x in operands))
     sizes = [np.where(np.isfinite(x), np.abs(x), 0) for x in middles]
     reaches = [
         np.where(np.isfinite(m), np.maximum(np.abs(x.low), np.abs(x.high)).astype(FLOAT64), 0)

@@ -61,7 +61,8 @@ class Writer:
     def shape(self, rank=None):
         rank = self.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4) if rank is None else rank
         shape = [self.pick(*self.extents) for _ in range(rank)]
-        while math.prod(shape) > self.limit:
+        # Reducing an empty axis leaves all the others.
+        while math.prod(filter(None, shape)) > self.limit:
             shape[self.random.randrange(rank)] = self.random.randint(1, 3)
         return tuple(shape)
 

@@ -189,3 +189,16 @@ def test_misuse_says_what_is_wrong(call, error, message):
 def test_mapped_filters_may_be_a_stored_fill():
     filters = rl.full((2, 3, 1, 3), 2.0).materialize()
     assert_allclose(rl.vmap(F.conv1d)(rl.ones((2, 1, 1, 5)), filters).numpy(), 6)
+
+
+def test_a_reversed_slice_at_a_start_for_each_example(device):
+    def read_and_clear(x, start):
+        x = x.copy()
+        window = rl.dynamic_slice(x, start, 3)[::-2]
+        seen = window * 1
+        window[...] = 0
+        return seen, x
+
+    seen, rest = rl.vmap(read_and_clear)(rl.arange(1, 11).reshape(2, 5), rl.tensor([0, 2]))
+    assert seen.tolist() == [[3, 1], [10, 8]]
+    assert rest.tolist() == [[0, 2, 0, 4, 5], [6, 7, 0, 9, 0]]

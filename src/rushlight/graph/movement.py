@@ -11,7 +11,15 @@ from rushlight.graph.errors import ShapeError
 from rushlight.graph.identities import detached
 from rushlight.graph.node import Node
 from rushlight.graph.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
-from rushlight.graph.shapes import Axes, Shape, Strides, inverse, reshaped_strides, with_extent
+from rushlight.graph.shapes import (
+    Axes,
+    Shape,
+    Strides,
+    dense_strides,
+    inverse,
+    reshaped_strides,
+    with_extent,
+)
 from rushlight.graph.sources import constant, iota
 
 
@@ -141,12 +149,13 @@ class Slice(View):
     def flat_indices(self, x: Node, starts: Sequence[Node]) -> Node:
         """Where the selection lies in each flattened element of batch `x`, given batched starts."""
         size, shape = x.shape[0], x.shape[1:]
-        origins = [constant(0, int64, x.device)] * len(starts)
-        indices = reshape(
-            self(reshape(iota(prod(shape), x.device), shape), *origins), (1, prod(self.shape))
-        )
+        strides = dense_strides(shape)
+        within = broadcast(constant(0, int64, x.device), self.shape)
+        for axis, step in enumerate(self.strides(shape, strides)):
+            within = within + positions(self.shape, axis, x.device) * step
+        indices = reshape(within, (1, prod(self.shape)))
         for axis, start in zip(self.offset_axes, starts, strict=True):
-            indices = indices + reshape(start, (size, 1)) * prod(shape[axis + 1 :])
+            indices = indices + reshape(start, (size, 1)) * strides[axis]
         return indices
 
 
