@@ -80,3 +80,5 @@ def rows():
         slowing, gained = probe("steady_state", OURS, inputs["MLP"])
         yield "MLP step 2,000 over step 20", f"{slowing:.2f}", "1, within 5%", slowing <= 1.05
         yield "memory, steps 200 to 2,000", f"{gained >> 10:+} KiB", "1 MiB", gained <= 1 << 20
+        share = probe("python_share", inputs["MLP"])
+        yield "Python's share of an MLP replay", f"{share:.1%}", "under 10%", share < 0.1

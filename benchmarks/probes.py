@@ -50,6 +50,28 @@ def steady_state(library, inputs):
     return slowing, _resident("VmRSS") - resident
 
 
+def python_share(inputs):
+    """The share of a replayed step's time that is spent outside native code."""
+    from benchmarks.libraries.rushlight import trainer
+    from rushlight.backends.cpu import runner
+
+    (run, loaded), native = runner.runner(), []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        run(*arguments)
+        native.append(time.perf_counter() - start)
+
+    runner.runner = lambda: (timed, loaded)
+    arrays, options = pickle.loads(Path(inputs).read_bytes())
+    step, shares = trainer(arrays, compiled=True, **options), []
+    for _ in range(2000):
+        native.clear()
+        seconds = _seconds(step)
+        shares.append(1 - sum(native) / seconds)
+    return statistics.median(shares)
+
+
 def batch_sizes(library, inputs):
     """How many kernels are compiled for batches of 11 to 100, after those of 1 to 10."""
     from benchmarks.libraries.rushlight import trainer
@@ -91,10 +113,13 @@ def scaling():
 
         return run
 
-    def time_of(run):
-        return min(_seconds(run) for _ in range(4))
+    def growth(job):
+        small, large = job(1), job(10)
+        # Ten small runs take as long as a large one, and so meet as much noise.
+        times = [(sum(_seconds(small) for _ in range(10)) / 10, _seconds(large)) for _ in range(4)]
+        return statistics.median(slow / quick for quick, slow in times[1:])
 
-    return {job.__name__: time_of(job(10)) / time_of(job(1)) for job in (elements, nodes, steps)}
+    return {job.__name__: growth(job) for job in (elements, nodes, steps)}
 
 
 if __name__ == "__main__":

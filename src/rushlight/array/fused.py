@@ -13,7 +13,7 @@ from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import TraceError
 from rushlight.graph.functions import Graph
 from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting, watcher
-from rushlight.graph.node import LIVE, now
+from rushlight.graph.node import LIVE, Node, now
 from rushlight.graph.shapes import Shape
 from rushlight.graph.sources import DATA, argument
 
@@ -31,7 +31,18 @@ def fused(function: Function) -> Function:
     tensor or a tuple of them. A number that changes between calls must be a 0-d tensor. Its
     gradient computes its intermediates again, so it should contain no matmul.
     """
+    results_of = fused_nodes(function)
 
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        results = results_of(*args, **options)
+        return wrap(results) if isinstance(results, Node) else tuple(map(wrap, results))
+
+    return cast(Function, call)
+
+
+def fused_nodes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`fused`, for a caller that wants the results as nodes."""
     name = function.__name__.strip("_")
 
     @lru_cache(_SIGNATURES)
@@ -50,7 +61,6 @@ def fused(function: Function) -> Function:
         graph = record(name, flat, [detail for kind, detail in signature if kind is Tensor])
         return Call(graph, name), is_single
 
-    @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         nodes, signature = [], []
         for x in (*args, *options.values()) if options else args:
@@ -62,9 +72,9 @@ def fused(function: Function) -> Function:
                 signature.append((type(x), x))
         op, single = recorded(tuple(signature), tuple(options))
         results = op.results(*nodes)
-        return wrap(results[0]) if single else tuple(map(wrap, results))
+        return results[0] if single else results
 
-    return cast(Function, call)
+    return call
 
 
 class _Pure(Trace):

@@ -48,7 +48,7 @@ def clip_grad_norm_(
         if error_if_nonfinite and not math.isfinite(norm.item()):
             raise GradientError(f"clip_grad_norm_: the gradients' norm is {norm.item()}")
         factor = rl.minimum(max_norm / (norm + _NORM_OFFSET), 1.0)
-        overwrite(grads, [_scaled(grad, factor.to(grad.device)) for grad in grads])
+        overwrite(grads, [_scaled(grad, factor.to(grad.device))._node for grad in grads])
     return norm
 
 
@@ -59,7 +59,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
         raise ValueError(f"clip_grad_value_ needs a clip_value of at least 0, not {clip_value}")
     grads = _gradients(parameters)
     with rl.no_grad(), deferred():
-        overwrite(grads, [rl.clip(grad, -clip_value, clip_value) for grad in grads])
+        overwrite(grads, [rl.clip(grad, -clip_value, clip_value)._node for grad in grads])
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

@@ -151,7 +151,7 @@ class _Objective:
             piece = position[offset : offset + param.size]
             values.append(piece.reshape(param.shape).astype(param.dtype))
             offset += param.size
-        overwrite(self._params, values)
+        overwrite(self._params, [value._node for value in values])
         rl.materialize(*self._params)
 
     def search(

@@ -12,6 +12,7 @@ from rushlight.array.tensor import Tensor
 from rushlight.backends.protocol import uninterrupted
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import DTypeError, GradientError
+from rushlight.graph.node import Node
 
 Group: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]
@@ -187,9 +188,9 @@ def _copied(value: Any, param: Tensor, keep_dtype: bool) -> Any:
         return value.to(param.device).astype(dtype).copy()
 
 
-def overwrite(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+def overwrite(targets: Sequence[Tensor], values: Sequence[Node]) -> None:
     """`target[...] = value` for each pair of like tensors. Ctrl-C cannot stop it half-way."""
-    pairs = [(target, value._node) for target, value in zip(targets, values, strict=True)]
+    pairs = list(zip(targets, values, strict=True))
 
     def write() -> None:
         for target, node in pairs:

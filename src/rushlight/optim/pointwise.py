@@ -15,11 +15,13 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from rushlight.array import api as rl
+from rushlight.array.fused import fused_nodes
 from rushlight.array.operands import wrap
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import real_of, widened
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.modes import Sealed, Trace, active_trace, sparing_modes
+from rushlight.graph.node import Node
 from rushlight.graph.pointwise import make_complex
 from rushlight.graph.sources import scalar
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
@@ -108,7 +110,7 @@ class PointwiseOptimizer(Optimizer, Sealed):
         if (trace := active_trace.get()) is not None:
             trace.watch(self, except_for=_GUARDED_BY_HAND)
         targets: list[Tensor] = []
-        values: list[Tensor] = []
+        values: list[Node] = []
         with rl.no_grad(), deferred():
             for index, group in enumerate(self.param_groups):
                 for device, positions in _with_gradients(group["params"]).items():
@@ -124,7 +126,7 @@ class PointwiseOptimizer(Optimizer, Sealed):
             # Or the parameters would wait for ever on a batch that is too large.
             if all(node.data is not None for node in before):
                 with rl.no_grad():
-                    overwrite(targets, list(map(wrap, before)))
+                    overwrite(targets, before)
             raise
         return loss
 
@@ -188,7 +190,7 @@ class PointwiseOptimizer(Optimizer, Sealed):
         trace.guard(is_same_setup)
 
     def _record(
-        self, index: int, device: str, positions: list[int], into: list[Tensor], out: list[Tensor]
+        self, index: int, device: str, positions: list[int], into: list[Tensor], out: list[Node]
     ) -> None:
         """Record the step of part of a group. It ends by writing `out` to the tensors `into`."""
         group = self.param_groups[index]
@@ -296,7 +298,7 @@ def _with_gradients(params: list[Tensor]) -> dict[str, list[int]]:
     return found
 
 
-@rl.fused
+@fused_nodes
 def _step(form: _Form, positions: tuple[int, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
     """`(*numbers, *grads, *written) -> new written`.
 

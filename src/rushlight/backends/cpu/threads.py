@@ -24,8 +24,8 @@ from rushlight.backends.cpu.codegen.values import I32, I64, POINTER, U8, Value
 from rushlight.backends.host import allocate
 
 MAX_THREADS = 1024
-# About a millisecond, which bridges the Python between two steps of a training loop.
-_SPINS = 40_000
+# A few milliseconds, which bridge the Python between two steps of a training loop.
+_SPINS = 120_000
 
 # The pool's shared state is int64 words. Those that different threads write are 128 bytes apart.
 _LINE = 16

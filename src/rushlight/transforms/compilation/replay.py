@@ -180,7 +180,7 @@ class Replay:
                     node.store(buffer)
             for place, buffer in zip(recording.grads_set, buffers[count:], strict=False):
                 cell = cells[place]
-                buffer.hold(cell)
+                buffer.holders.append(ref(cell))
                 cell.grad = buffer
             results.clear()
             for position in self._results:

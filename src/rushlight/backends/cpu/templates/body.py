@@ -163,13 +163,12 @@ class BodyEmitter:
             start, stop, lanes, lambda *at: finish([turn(*at)]), always_masked=always_masked
         )
 
-    def prefetch(self, index: Sequence[Int]) -> None:
-        """Ask for what one turn of a sweep from `index` will touch."""
-        for operand in self._operands:
-            if self._is_fixed(operand, 1) and isinstance(operand.address, Pointer):
-                place = operand.address + dot(index, operand.strides)
-                for ahead in range(0, self._unrolling.vectors * self.lanes, place.per_line):
-                    (place + ahead).prefetch()
+    def prefetch(self, streams: Iterable[int], index: Sequence[Int]) -> None:
+        """Ask for what one turn of a sweep from `index` will touch of those operands."""
+        for operand in map(self._operands.__getitem__, streams):
+            place = operand.address + dot(index, operand.strides)
+            for ahead in range(0, self._unrolling.vectors * self.lanes, place.per_line):
+                (place + ahead).prefetch()
 
     def evaluate(
         self,

@@ -26,6 +26,7 @@ from rushlight.backends.cpu.templates.body import (
     step_cost,
 )
 from rushlight.graph.dtypes import INTEGER_RANGES, float32
+from rushlight.planner.access import POSITIONS
 from rushlight.planner.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel
 
 # A value that a later pass over the row needs is kept if it costs more instructions than this.
@@ -42,6 +43,8 @@ class Parameters(NamedTuple):
     body: Any
     operands: tuple[Operand, ...]
     unrolling: Any
+    # The operands whose next row is worth asking for.
+    streams: Any
     # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
     rows: tuple[Any, ...]
     row_count: Any
@@ -81,6 +84,7 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
         Fixed(body),
         operands,
         Fixed(unrolling if lanes > 1 else Unrolling()),
+        Fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
         rows,
         row_count,
         rows_per_task,
@@ -92,6 +96,14 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
     tasks = ceil_div(row_count, rows_per_task) * ceil_div(columns, columns_per_task)
     return Launch(
         _emit_along if along else _emit_across, parameters, tasks, cycles, arrays * array_bytes
+    )
+
+
+def _streams(kernel: LoopKernel) -> tuple[int, ...]:
+    return tuple(
+        at
+        for at, x in enumerate(kernel.operands)
+        if x.strides[-1] == 1 and x.strides[len(kernel.outer) - 1] and x.block is not POSITIONS
     )
 
 
@@ -232,7 +244,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
         terms = (arg for goal in goals for arg in body[goal].args)
         steps = emitter.needed(terms, [*per_row, *(at for at in kept if kept[at] < number)])
         costs.append(sum(step_cost(body[at]) for at in steps))
-    slowest = costs.index(max(costs)) if len(passes) > 1 else None
+    slowest = costs.index(max(costs))
 
     def pass_over(row: list[Value], number: int, known: Values) -> None:
         goals = passes[number]
@@ -251,7 +263,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
                     (arrays[at] + start + position).store(k.splat(values[at], lanes))
                 values, position, mask = turns[0]
                 if number == slowest and len(turns) > 1:
-                    emitter.prefetch([*row[:-1], row[-1] + 1, *inner, position])
+                    emitter.prefetch(p.streams, [*row[:-1], row[-1] + 1, *inner, position])
                 for at, total in totals.items():
                     combined = _combine(body[at], total.get(), _gathered(body, at, turns))
                     total.set(combined if mask is None else k.select(mask, combined, total.get()))
