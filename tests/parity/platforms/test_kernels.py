@@ -9,7 +9,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu.machine import NARROWER, host
-from tests.parity.platforms import emulated_arm, guard_pages
+from tests.parity.platforms import emulated_arm, emulated_avx512, guard_pages
 from tests.robustness.processes import calling, output_of, run, started
 
 KERNEL_TESTS = [
@@ -20,6 +20,7 @@ KERNEL_TESTS = [
     "tests/nn/test_quantized.py",
     "tests/programs/test_programs.py::test_random_programs_agree_with_numpy",
 ]
+ACCURACY_TESTS = ["tests/backends/test_elementary.py", "tests/backends/test_repeatability.py"]
 # Only a hang takes this long, even in an emulator.
 PATIENCE_SECONDS = 3600
 
@@ -46,6 +47,11 @@ def test_x86_kernels_are_right_and_stay_inside_their_memory(vectors, side):
     if not (all(map(features.get, NARROWER[target][1])) if target else host().has_masks):
         pytest.skip(f"this processor cannot run {vectors}")
     assert f"({vectors})" in run_kernel_tests(guard_pages, f"--guard={side}", target=target)
+
+
+@pytest.mark.skipif(host().has_masks or not host().is_x86, reason="it is for narrower x86-64")
+def test_avx512_kernels_are_right_on_a_narrower_processor():
+    assert "(AVX-512)" in run_kernel_tests(emulated_avx512, *ACCURACY_TESTS)
 
 
 @pytest.mark.skipif(not host().is_x86, reason="the kernel tests run natively here")

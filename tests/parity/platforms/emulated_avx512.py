@@ -1,0 +1,47 @@
+"""A pytest plugin under which the templates write their AVX-512 code for a narrower processor.
+
+LLVM splits the wide vectors and their masks. Only two instructions have to be spelled out.
+"""
+
+import re
+
+from rushlight.backends.cpu import jit, machine
+
+FLOATS, DOUBLES, INTS, LONGS = (f"<16 x {name}>" for name in ("float", "double", "i32", "i64"))
+STAND_INS = {
+    "llvm.x86.avx512.mask.scalef.ps.512": f"""
+define internal {FLOATS} @NAME({FLOATS} %x, {FLOATS} %n, {FLOATS} %other, i16 %mask, i32 %mode) {{
+  %whole = call {INTS} @llvm.fptosi.sat.v16i32.v16f32({FLOATS} %n)
+  %long = sext {INTS} %whole to {LONGS}
+  %biased = add {LONGS} %long, splat (i64 1023)
+  %bits = shl {LONGS} %biased, splat (i64 52)
+  %power = bitcast {LONGS} %bits to {DOUBLES}
+  %wide = fpext {FLOATS} %x to {DOUBLES}
+  %product = fmul {DOUBLES} %wide, %power
+  %result = fptrunc {DOUBLES} %product to {FLOATS}
+  ret {FLOATS} %result
+}}""",
+    "llvm.x86.avx512.permvar.sf.512": f"""
+define internal {FLOATS} @NAME({FLOATS} %table, {INTS} %index) {{
+  %memory = alloca {FLOATS}
+  store {FLOATS} %table, ptr %memory
+  %low = and {INTS} %index, splat (i32 15)
+  %places = getelementptr float, ptr %memory, {INTS} %low
+  %result = call {FLOATS} @llvm.masked.gather.v16f32.v16p0(
+    <16 x ptr> %places, i32 4, <16 x i1> splat (i1 1), {FLOATS} poison)
+  ret {FLOATS} %result
+}}""",
+}
+
+
+def pytest_configure(config):
+    usual = jit.ir_for
+
+    def ir_for(*arguments):
+        ir = usual(*arguments)
+        for number, (name, definition) in enumerate(STAND_INS.items()):
+            ir = re.sub(f"declare .*@{name}.*", definition.replace("NAME", name), ir)
+            ir = ir.replace(name, f"stand_in{number}")
+        return ir
+
+    machine.Machine.has_masks, jit.ir_for = True, ir_for
