@@ -11,7 +11,7 @@ test: .venv/.test
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 parity: .venv/.test .venv/.peers
-	$(BIN)/pytest -q -n 2 tests/parity $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
