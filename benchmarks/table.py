@@ -44,4 +44,4 @@ def print_timing(workload, timings):
     plain, compiled = (timing.ours[f"{OURS} {variant}"] for variant in ("plain", "compiled"))
     _compare("  as a plain loop", plain, eager, 1.0)
     if workload.options["network"] in ("cnn", "transformer"):
-        _compare("  the same", plain, {f"{OURS} compiled": compiled}, 1 / PLAIN_SLACK)
+        _compare("  plain against compiled", plain, {f"{OURS} compiled": compiled}, 1 / PLAIN_SLACK)
