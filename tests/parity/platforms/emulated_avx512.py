@@ -34,6 +34,10 @@ define internal {FLOATS} @NAME({FLOATS} %table, {INTS} %index) {{
 }
 
 
+def pytest_report_header():
+    return f"emulated: {machine.host().target.name}"
+
+
 def pytest_configure(config):
     usual = jit.ir_for
 
