@@ -10,6 +10,8 @@ from typing import Literal
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.shapes import Axes, Shape, Strides
 
+_NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
+
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -28,6 +30,11 @@ class Block:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def word_format(self) -> str:
+        """How `struct` packs what a run passes for it: a number itself, or an address."""
+        return _NUMBER_FORMATS[self.dtype.name] if self.kind == "number" else "Q"
 
 
 POSITIONS = Block("positions", int64, 0)

@@ -44,6 +44,13 @@ class Instruction(NamedTuple):
 
 Body = tuple[Instruction, ...]
 WRITES = ("store", "accumulate")
+
+
+def steps_of(body: Body, *ops: str) -> list[int]:
+    """The positions of the steps that are one of `ops`."""
+    return [at for at, step in enumerate(body) if step.op in ops]
+
+
 FOR_TOTAL = "for total"
 
 

@@ -28,7 +28,6 @@ from rushlight.planner.kernels import Kernel, LibraryKernel
 _LARGE_ARENA, _PATIENCE = 1 << 26, 64
 # Linking takes a step for each slice of work, so above this size it first asks for the memory.
 _DOUBTFUL_BYTES = 1 << 38
-_NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
 # Each run fills in the words from this byte on: the next step, the scratch memory and the bases.
 _FILLED = 8 * runner.NEXT
 
@@ -81,9 +80,7 @@ class _Compiled(Executable):
             allocate(largest)
         self._run, self._runner = runner.runner()
         program = self._program = Program(plan, host(), get_num_threads())
-        formats = (
-            _NUMBER_FORMATS[x.dtype.name] if x.kind == "number" else "Q" for x in plan.arguments
-        )
+        formats = (x.word_format for x in plan.arguments)
         self._fill = struct.Struct(f"QQ{''.join(formats)}{len(program.new_results) + 1}Q").pack_into
         layouts = {plan.memory.home(result.block): result.layout for result in plan.results}
         self._new_layouts = [layouts[block] for block in program.new_results]

@@ -31,7 +31,6 @@ from rushlight.planner.kernels import Kernel
 
 # An arena above this size is given up after so many runs in a row have needed less than half of it.
 _LARGE_ARENA, _PATIENCE = 1 << 28, 64
-_NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
 
 
 class _Arena:
@@ -121,9 +120,7 @@ class _Compiled(Executable):
         self._backend, self._gpu = backend, backend.gpu
         linked = self._linked = Linked(plan)
         self._program = Program(self._gpu, linked)
-        formats = (
-            _NUMBER_FORMATS[x.dtype.name] if x.kind == "number" else "Q" for x in linked.given
-        )
+        formats = (x.word_format for x in linked.given)
         self._fill = struct.Struct(f"QQ{''.join(formats)}").pack_into
         self._words = np.empty(linked.FIRST_GIVEN + len(linked.given), np.int64)
         layouts = {plan.memory.home(result.block): result.layout for result in plan.results}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from rushlight.backends.cpu.codegen.pointers import Pointer, dot
 from rushlight.backends.cpu.codegen.values import I64, Int, Value, type_of
 from rushlight.backends.cpu.launch import Fixed, Operand
 from rushlight.backends.reference.primitives import number_as_array
-from rushlight.graph.dtypes import DType
+from rushlight.graph.dtypes import INTEGER_RANGES, DType
 from rushlight.graph.pointwise import TABLE
 from rushlight.planner.kernels import WRITES, Body, Instruction
 
@@ -74,6 +75,14 @@ def literal(k: KernelBuilder, number: Any, dtype: DType) -> Value:
         with np.errstate(over="ignore"):
             number = int(number_as_array(number, dtype).view(np.uint16))
     return k.constant(type_of(dtype), number)
+
+
+def identity(k: KernelBuilder, step: Instruction) -> Value:
+    """The value that a reduction or a scan starts from."""
+    is_float = step.dtype.is_float
+    low, high = (-math.inf, math.inf) if is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
+    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
+    return literal(k, start, step.dtype)
 
 
 class BodyEmitter:

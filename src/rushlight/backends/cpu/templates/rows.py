@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -22,12 +21,12 @@ from rushlight.backends.cpu.templates.body import (
     Unrolling,
     Values,
     body_cycles,
-    literal,
+    identity,
     step_cost,
 )
-from rushlight.graph.dtypes import INTEGER_RANGES, float32
+from rushlight.graph.dtypes import float32
 from rushlight.planner.access import POSITIONS
-from rushlight.planner.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel
+from rushlight.planner.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
 
 # A value that a later pass over the row needs is kept if it costs more instructions than this.
 _RECOMPUTED = 6
@@ -113,22 +112,9 @@ def _lanes(body: Body, machine: Machine) -> int:
     return 1 if in_order else machine.lanes
 
 
-def _identity(k: KernelBuilder, step: Instruction, lanes: int) -> Value:
-    """The value that `step` starts from."""
-    low, high = (
-        (-math.inf, math.inf) if step.dtype.is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
-    )
-    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
-    return k.splat(literal(k, start, step.dtype), lanes)
-
-
 def _combine(step: Instruction, total: Value, value: Value) -> Value:
     # In this order, the check that `maximum` makes for NaN does not wait for the total.
     return pointwise.apply(str(step.detail), step.dtype, value, total)
-
-
-def _steps(body: Body, *ops: str) -> list[int]:
-    return [at for at, step in enumerate(body) if step.op in ops]
 
 
 def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
@@ -143,7 +129,7 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
     span = first, k.smaller(first + p.columns_per_task, p.columns)
     totals = {
         at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) + -first
-        for n, at in enumerate(_steps(body, "reduce", "scan"))
+        for n, at in enumerate(steps_of(body, "reduce", "scan"))
     }
     fetch: dict[int, Callable[[Value], Value]] = {
         at: partial(_load_at, array, lanes) for at, array in totals.items()
@@ -154,18 +140,18 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
             total = _combine(body[at], fetch[at](position), values[body[at].args[0]])
             (array + position).store(total)
 
-    inner_writes = [at for at in _steps(body, *WRITES) if not body[at].per_row]
-    row_writes = [at for at in _steps(body, *WRITES) if body[at].per_row]
+    inner_writes = [at for at in steps_of(body, *WRITES) if not body[at].per_row]
+    row_writes = [at for at in steps_of(body, *WRITES) if body[at].per_row]
     with each_point(
         k, p.rows, first_row, k.smaller(first_row + p.rows_per_task, p.row_count)
     ) as row:
         for at, array in totals.items():
             with k.loop(*span, lanes) as position:
-                (array + position).store(_identity(k, body[at], lanes))
+                (array + position).store(k.splat(identity(k, body[at]), lanes))
         with nested(k, p.inner) as inner:
             index: list[Int] = [*row, 0, *inner]
             summands = [body[at].args[0] for at in totals]
-            if _steps(body, "scan"):
+            if steps_of(body, "scan"):
                 emitter.sweep(summands, index, span, finish=add_to_totals)
                 emitter.sweep(inner_writes, index, span, provided=fetch)
             else:
@@ -248,8 +234,8 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
 
     def pass_over(row: list[Value], number: int, known: Values) -> None:
         goals = passes[number]
-        folds = [at for at in goals if body[at].op == "reduce"] + _steps(body, "scan")
-        totals = {at: k.variable(_identity(k, body[at], lanes)) for at in folds}
+        folds = [at for at in goals if body[at].op == "reduce"] + steps_of(body, "scan")
+        totals = {at: k.variable(k.splat(identity(k, body[at]), lanes)) for at in folds}
         to_keep = [at for at in kept if kept[at] == number]
         writes = [at for at in goals if at not in totals]
         with nested(k, p.inner[:-1]) as inner:
@@ -279,7 +265,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
             wanted = (
                 [body[at].args[0] for at in folds]
                 + to_keep
-                + ([] if _steps(body, "scan") else writes)
+                + ([] if steps_of(body, "scan") else writes)
             )
             emitter.sweep(wanted, index, (0, p.inner[-1]), known, earlier, finish)
         for at, total in totals.items():

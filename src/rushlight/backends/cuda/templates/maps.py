@@ -18,9 +18,8 @@ from rushlight.backends.cuda.templates.point import (
     affordable_elements,
     in_lanes,
     lanes_for,
-    steps_of,
 )
-from rushlight.planner.kernels import WRITES
+from rushlight.planner.kernels import WRITES, steps_of
 
 # Memory is kept busy when each thread is waiting for about this many elements of each operand.
 _IN_FLIGHT = 4

@@ -20,10 +20,6 @@ Lanes = list[Value]
 _UNROLLED_COST = 1500
 
 
-def steps_of(body: Body, *ops: str) -> list[int]:
-    return [at for at, step in enumerate(body) if step.op in ops]
-
-
 def affordable_elements(body: Body, most: int) -> int:
     """How many elements a thread may hold at once: `most`, halved until the code is short."""
     cost = sum(step_cost(step) for step in body if not step.per_row)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -11,8 +10,8 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.codegen import pointwise
 from rushlight.backends.cpu.codegen.values import Value
-from rushlight.backends.cpu.templates.body import literal
-from rushlight.backends.cuda.codegen.builder import WARP, GpuBuilder
+from rushlight.backends.cpu.templates.body import identity
+from rushlight.backends.cuda.codegen.builder import WARP
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.templates.frame import (
     ENOUGH_THREADS,
@@ -29,11 +28,9 @@ from rushlight.backends.cuda.templates.point import (
     affordable_elements,
     in_lanes,
     lanes_for,
-    steps_of,
 )
 from rushlight.backends.cuda.templates.team import Combine, Team
-from rushlight.graph.dtypes import INTEGER_RANGES
-from rushlight.planner.kernels import WRITES, Body, Instruction
+from rushlight.planner.kernels import WRITES, Body, Instruction, steps_of
 
 # A thread keeps at most this many elements of a row in registers from pass to pass...
 _RESIDENT = 16
@@ -103,7 +100,7 @@ def emit(frame: Frame, options: Options) -> None:
         _evaluate_known(row, body)
         folds = [at for at in goals if body[at].op not in WRITES]
         writes = [at for at in goals if body[at].op in WRITES]
-        totals = {at: k.variable(_identity(k, body[at])) for at in folds}
+        totals = {at: k.variable(identity(k, body[at])) for at in folds}
         with each_stretch() as points:
             for point in points:
                 point.prepare(folds)
@@ -111,7 +108,7 @@ def emit(frame: Frame, options: Options) -> None:
                 for at, total in totals.items():
                     step, combine = body[at], _combiner(body[at])
                     share = reduce(combine, point.lanes_of(step.args[0]))
-                    share = k.select(point.exists, share, _identity(k, step))
+                    share = k.select(point.exists, share, identity(k, step))
                     if step.op == "scan":
                         own, share = team.running_total(share, total.get(), combine)
                         point.values[at] = [own]
@@ -152,13 +149,6 @@ def _evaluate_known(row: Point, body: Body) -> None:
         if step.per_row and step.op not in ("reduce", *WRITES) and known.issuperset(step.args):
             known.add(at)
     row.evaluate(known)
-
-
-def _identity(k: GpuBuilder, step: Instruction) -> Value:
-    is_float = step.dtype.is_float
-    low, high = (-math.inf, math.inf) if is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
-    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
-    return literal(k, start, step.dtype)
 
 
 def _combiner(step: Instruction) -> Combine:

@@ -21,8 +21,8 @@ from rushlight.backends.cuda.templates.frame import (
     launch_of,
     power_of_two,
 )
-from rushlight.backends.cuda.templates.point import Point, affordable_elements, steps_of
-from rushlight.planner.kernels import WRITES
+from rushlight.backends.cuda.templates.point import Point, affordable_elements
+from rushlight.planner.kernels import WRITES, steps_of
 
 # A thread fetches this many indices before it looks at any.
 _LOOKAHEAD = 8
