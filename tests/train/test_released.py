@@ -23,4 +23,5 @@ def test_a_released_run_resumes_inside_its_epoch(tmp_path):
     records = [problem.comparable([json.loads(line) for line in log]) for log in logs]
     assert len(records[0]) == 9 + 3
     for ours, expected in zip(*records, strict=True):
+        assert ours.pop("kind") == expected.pop("kind")
         assert ours == pytest.approx(expected, rel=1e-4)
