@@ -1,5 +1,7 @@
 import gzip
 import hashlib
+import os
+import stat
 import tarfile
 import threading
 from functools import partial
@@ -18,19 +20,32 @@ from tests.data.samples import idx, write_mnist, write_tar
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """A web server on the loopback address, for the files in its `folder`."""
+    """A web server on the loopback address, for the files in its `folder`, after `mishaps`."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    folder, requests = tmp_path / "served", []
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
+    folder, requests, mishaps = tmp_path / "served", [], []
     folder.mkdir()
 
     class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
+        def do_GET(self):
             requests.append(self.path)
+            if not mishaps:
+                super().do_GET()
+            elif (status := mishaps.pop(0)) == "cut":
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\nhalf")
+            else:
+                self.send_error(status)
+
+        def log_message(self, *_):
+            pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
         yield SimpleNamespace(
-            folder=folder, url=f"http://127.0.0.1:{http.server_port}/", requests=requests
+            folder=folder,
+            url=f"http://127.0.0.1:{http.server_port}/",
+            requests=requests,
+            mishaps=mishaps,
         )
         http.shutdown()
 
@@ -126,6 +141,31 @@ def test_a_damaged_download_is_fetched_again(server, tmp_path, rng):
     assert_holds(kind(tmp_path, train=False, download=True), images[:, None] / 255, labels)
 
 
+def test_a_download_outlasts_a_short_outage_but_not_a_long_one(server, tmp_path, rng):
+    images, labels = write_mnist(server.folder, rng)[True]
+    kind = served_mnist(data.MNIST, server)
+    server.mishaps += [503, "cut", 429, 502]
+    assert_holds(kind(tmp_path / "a", download=True), images[:, None] / 255, labels)
+    server.mishaps += [503] * 9
+    with pytest.raises(data.DataError, match="cannot download .*503"):
+        kind(tmp_path / "b", download=True)
+    assert len(server.mishaps) == 4
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("umask", [0o022, 0o007])
+def test_written_files_have_the_permissions_of_the_umask(umask, server, tmp_path, rng):
+    write_mnist(server.folder, rng)
+    before = os.umask(umask)
+    try:
+        served_mnist(data.MNIST, server)(tmp_path / "root", download=True)
+        data.save_dataset([1], tmp_path / "root/saved/items.db")
+    finally:
+        os.umask(before)
+    found = {(x.is_dir(), stat.S_IMODE(x.stat().st_mode)) for x in (tmp_path / "root").rglob("*")}
+    assert found == {(True, 0o777 & ~umask), (False, 0o666 & ~umask)}
+
+
 @pytest.mark.parametrize("fault", ["checksum", "absent"])
 def test_a_failed_download_leaves_nothing(fault, server, tmp_path, rng):
     write_mnist(server.folder, rng)
@@ -150,7 +190,7 @@ def test_cifar10_comes_from_a_download_or_an_unpacked_folder(server, tmp_path, r
     names = [f"data_batch_{n}.bin" for n in (3, 1, 2, 5, 4)] + ["test_batch.bin"]
     parts = {name: cifar_records(rng, 1) for name in names}
     files = {f"cifar-10-batches-bin/{name}": part[0] for name, part in parts.items()}
-    files["cifar-10-batches-bin/batches.meta.txt"] = b"airplane\nautomobile\n\n"
+    files["cifar-10-batches-bin/batches.meta.txt"] = b"\xef\xbb\xbfairplane\r\nautomobile\n\n"
     kind = served_archive(data.CIFAR10, server, files)
     train = [parts[name] for name in sorted(names[:5])]
     images, labels = (np.concatenate([part[i] for part in train]) for i in (1, 2))

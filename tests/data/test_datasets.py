@@ -1,4 +1,5 @@
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ DATASETS = {
     "concat": lambda: pairs() + data.Subset(pairs(), []) + pairs(),
     "map": lambda: data.MapDataset(pairs(), lambda item: {"x": item[0] * 2, "name": "a"}),
     "windows": lambda: data.WindowDataset(pairs(), 3, stride=2),
+    "series": lambda: data.Subset(pd.Series(np.arange(5) / 3, [4, 2, 0, 1, 3]), range(5)),
     "digits": lambda: data.Digits(
         transform=data.transforms.Normalize(0.5, 0.25), target_transform=lambda label: label / 2
     ),
@@ -71,6 +73,70 @@ def test_a_subclass_that_changes_items_changes_batches():
 
     (batch,) = data.DataLoader(Negated(np.arange(3)), batch_size=3)
     assert batch.tolist() == [0, -1, -2]
+
+
+def test_no_shortcut_goes_round_a_mixin_or_a_wrapper():
+    class Negating:
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+    class Bulk(list):
+        def __getitems__(self, keys):
+            return [list.__getitem__(self, key) for key in keys]
+
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(Bulk([1, 2]), name)
+
+        def __getitem__(self, index):
+            return -1 - index
+
+        def __len__(self):
+            return 2
+
+        def to_numpy(self):
+            return np.zeros(2)
+
+    class Fetching(data.Subset):
+        def __getitems__(self, keys):
+            return [-self[key] for key in keys]
+
+    class Part(Negating, data.Subset): ...
+
+    class Table(Negating, Bulk): ...
+
+    values = np.array([1, 2])
+    for dataset in (Part(values, [0, 1]), Table([1, 2]), Wrapper(), Fetching(values, [0, 1])):
+        for outer in (dataset, data.Subset(dataset, [0, 1])):
+            assert next(iter(data.DataLoader(outer, 2))).tolist() == [-1, -2]
+
+
+WRAPPERS = {
+    "loader": lambda x, _: x,
+    "subset": lambda x, _: data.Subset(x, [0, 1, 2]),
+    "map": lambda x, _: data.MapDataset(x, lambda item: item),
+    "concat": lambda x, _: data.ConcatDataset([x[:1], x[1:]]),
+    "disk": lambda x, folder: data.save_dataset(x, folder / "rows.db"),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+@pytest.mark.parametrize("labels", [[2, 0, 1], [0, 0, 7], ["columns", "name", "x"]])
+def test_every_wrapper_reads_pandas_by_position(name, labels, tmp_path):
+    rows = [[1.5, 2, 3], [4.5, 5, 6], [7.5, 8, 9]]
+    for table, expected in (
+        (pd.DataFrame(rows, labels, columns=[1, 0, 1]), (rl.float32, rows)),
+        (pd.Series([0.5, 1.5, 2.5], labels), (rl.float32, [0.5, 1.5, 2.5])),
+        (pd.Series([5, 6, 7], labels, np.int8), (rl.int8, [5, 6, 7])),
+        (pd.Series(["a", "b", "c"], labels), ["a", "b", "c"]),
+    ):
+        (batch,) = data.DataLoader(WRAPPERS[name](table, tmp_path), 3)
+        assert plain(batch) == expected
+
+
+def test_a_function_gets_the_exact_floats_of_a_series():
+    seconds = data.Subset(pd.Series([1.7e9 + 1, 1.7e9 + 2], [1, 0]), [0, 1])
+    assert list(data.MapDataset(seconds, lambda x: x - 1.7e9)) == [1, 2]
 
 
 def test_frames_go_by_position_and_become_float32():
@@ -179,6 +245,38 @@ def test_items_come_back_from_disk(tmp_path):
     for n in (0, 3):
         expected = [(rl.uint8, [[1, 1]] * n), "é", None, [n, 0.5]]
         assert plain(dataset[n]) == {"x": (rl.bfloat16, list(range(n))), 1: expected}
+
+
+def test_a_data_set_that_the_first_release_saved_opens_whole():
+    dataset = data.DiskDataset(Path(__file__).with_name("released") / "items.db")
+    assert [plain(item) for item in dataset] == [
+        {
+            "image": (rl.float32, (np.arange(6 * n).reshape(2, n, 3) / 4).tolist()),
+            "half": (rl.bfloat16, list(range(n))),
+            "label": (rl.int8, -n),
+            "mask": (rl.bool, [True, False][:n]),
+            "text": "é" * n,
+            "more": [None, [n, 0.5], True],
+            "counts": {n: 1, (n, "a"): 2},  # The first key was a NumPy integer.
+        }
+        for n in range(3)
+    ]
+
+
+def test_saving_takes_the_items_that_indexing_gives(tmp_path):
+    class Doubled(list):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)
+
+    for dataset in (Doubled([1, 2]), {1: 4, 0: 2}):
+        assert list(data.save_dataset(dataset, tmp_path / "set.db")) == [2, 4]
+
+
+def test_a_file_that_has_shrunk_since_it_was_opened_says_so(tmp_path):
+    dataset = data.save_dataset([1, 2], tmp_path / "set.db")
+    data.save_dataset([1], tmp_path / "set.db")
+    with pytest.raises(data.DataError, match="no longer has the 2 items"):
+        dataset[1]
 
 
 def test_a_failed_save_spares_the_earlier_file(tmp_path):

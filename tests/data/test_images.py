@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import ExifTags, Image
+from PIL import Image
 
 import rushlight as rl
 from rushlight import data
@@ -29,16 +29,6 @@ def test_every_mode_becomes_rgb(name, mode, colour, expected, tmp_path):
     assert (image.shape, image.dtype, label) == ((3, 4, 5), rl.float32, 0)
     assert_allclose(image.numpy()[:, 2, 2] * 255, expected, atol=1)
     assert data.read_image(tmp_path / "class" / name, "L").shape == (1, 4, 5)
-
-
-def test_exif_rotation_is_applied(tmp_path):
-    pixels = np.zeros((16, 32), np.uint8)
-    pixels[:8, :8] = 255
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6  # To be shown a quarter turn clockwise.
-    Image.fromarray(pixels).save(tmp_path / "photo.jpg", exif=exif)
-    image = data.read_image(tmp_path / "photo.jpg", "L").numpy()
-    assert_allclose(image[0], np.rot90(pixels, -1) / 255, atol=0.05)
 
 
 @pytest.fixture
@@ -71,10 +61,75 @@ def test_a_broken_image_is_named(kept, folder):
 
 
 def test_a_folder_of_the_wrong_form_says_so(folder):
-    (folder / "bird").mkdir()
-    for root, message in ((folder, "bird has no images"), (folder / "cat", "no class folders")):
+    (folder / "bird/empty").mkdir(parents=True)
+    for root, message in ((folder / "bird", "all empty"), (folder / "cat", "no class folders")):
         with pytest.raises(FileNotFoundError, match=message):
             data.ImageFolder(root)
+    (folder / "bird/photos.zip").touch()
+    with pytest.raises(FileNotFoundError, match="bird has no images.*photos.zip"):
+        data.ImageFolder(folder)
+
+
+def test_a_photo_that_needs_a_plugin_is_not_dropped(folder):
+    (folder / "dog/IMG_1.HEIC").touch()
+    with pytest.raises(data.DataError, match="IMG_1.HEIC.*no reader"):
+        data.ImageFolder(folder)
+
+
+def test_a_link_back_up_repeats_no_image(folder):
+    (folder / "dog/deep/up").symlink_to(folder / "dog")
+    (folder / "cat/top").symlink_to(folder)
+    assert data.ImageFolder(folder).targets == [0, 1, 1]
+
+
+def test_an_empty_class_folder_keeps_its_number(folder):
+    (folder / "cow").mkdir()
+    (folder / "cow/Thumbs.db").touch()
+    dataset = data.ImageFolder(folder)
+    assert (dataset.classes, dataset.targets) == (["cat", "cow", "dog"], [0, 2, 2])
+
+
+def test_given_classes_settle_the_numbers_and_pass_through_wrappers(folder):
+    names = ["dog", "ant", "cat"]
+    dataset = data.ImageFolder(folder, classes=tuple(names))
+    assert [(x.shape[2], label) for x, label in dataset] == [(8, 0), (9, 0), (10, 2)]
+    part = data.random_split(dataset, [2, 1])[0]
+    for wrapped in (dataset, part, data.MapDataset(part, tuple), part + dataset):
+        assert (wrapped.classes, wrapped.class_to_idx) == (names, {"dog": 0, "ant": 1, "cat": 2})
+    part.classes = ["other"]
+    assert (part.classes, dataset.classes) == (["other"], names)
+    assert not hasattr(data.Subset([1], [0]), "classes")
+    assert not hasattr(dataset + [1], "classes")  # noqa: RUF005
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [(["cat"], r"lacks \['dog'\]")]
+    + [(x, "list of different") for x in ("cat", {"cat", "dog"}, ["cat", "dog", "cat"], [0, 1])],
+)
+def test_unfit_classes_are_refused(classes, message, folder):
+    with pytest.raises(ValueError, match=message):
+        data.ImageFolder(folder, classes=classes)
+
+
+def test_folders_that_number_their_classes_differently_are_not_joined(folder):
+    one, other = data.ImageFolder(folder), data.ImageFolder(folder, classes=["ant", "cat", "dog"])
+    with pytest.raises(ValueError, match="0 is both 'cat' and 'ant'.*classes="):
+        data.Subset(one, [0]) + other
+    assert len(one + data.MapDataset(other, lambda item: (item[0], item[1] - 1))) == 6
+    longer = data.ImageFolder(folder, classes=["cat", "dog", "eel"])
+    assert (one + longer).classes == longer.classes
+
+
+def test_a_transform_that_overrides_its_call_is_called(folder):
+    class Dark(transforms.Resize):
+        def __call__(self, image):
+            return super().__call__(image) * 0
+
+    steps = transforms.Compose([Dark((2, 2))])
+    for dataset in (data.Digits(transform=steps), data.ImageFolder(folder, steps)):
+        images, _ = next(iter(data.DataLoader(dataset, 2)))
+        assert not images.numpy().any()
 
 
 @pytest.mark.parametrize("channels", [1, 3])

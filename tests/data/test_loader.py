@@ -76,6 +76,7 @@ def test_workers_change_no_batch(kind):
 LOADERS = {
     "shuffled": lambda g: data.DataLoader(Noisy(), 3, shuffle=True, generator=g, num_workers=2),
     "stream": lambda g: data.DataLoader(NoisyStream(), 3, generator=g),
+    "unbatched": lambda g: data.DataLoader(Noisy(), None, True, generator=g, num_workers=2),
     "weighted": lambda g: data.DataLoader(
         Noisy(), 3, sampler=data.WeightedRandomSampler(range(11), 11, generator=g)
     ),
@@ -155,6 +156,31 @@ def test_a_sampler_may_be_endless_or_give_keys():
     assert lists(data.DataLoader({"a": 1, "b": 2}, 2, sampler=["b", "a"])) == [[2, 1]]
 
 
+def test_keys_that_are_tuples_reach_the_data_set_whole():
+    table = np.arange(6).reshape(2, 3)
+    assert lists(data.DataLoader(table, 2, sampler=[(0, 1), (1, 2)])) == [[1, 5]]
+
+
+def test_ready_made_batches_keep_their_form_and_are_shared_out_by_rows():
+    item = {"x": [np.arange(3), np.ones(3)], "names": np.array(["a", "b", "c"]), "step": 4}
+    (batch,) = data.DataLoader([item], batch_size=None)
+    assert [type(x) for x in batch["x"]] == [rl.Tensor] * 2
+    assert (batch["names"].tolist(), batch["step"]) == (["a", "b", "c"], 4)
+    loader = data.DataLoader([[np.arange(3), np.arange(3, 6)]], batch_size=None)
+    ((mine, size, whole),) = loader.portions(0, 0, 1, 2)
+    assert (lists(mine), size, whole) == ([[1, 2], [4, 5]], 2, 3)
+
+
+def test_a_stuck_worker_times_out():
+    release = threading.Event()
+    dataset = data.MapDataset([60], release.wait)
+    try:
+        with pytest.raises(TimeoutError, match="0.01 seconds"):
+            list(data.DataLoader(dataset, num_workers=1, timeout=0.01))
+    finally:
+        release.set()
+
+
 def test_a_data_set_with_getitems_is_asked_once_for_each_batch():
     class Table(list):
         def __getitems__(self, keys):
@@ -170,6 +196,9 @@ def test_a_data_set_with_getitems_is_asked_once_for_each_batch():
         {"batch_size": 0},
         {"batch_size": 2.0},
         {"num_workers": -1},
+        {"batch_size": None, "drop_last": True},
+        {"timeout": 1},
+        {"num_workers": 1, "worker_init_fn": print},
         {"shuffle": True, "sampler": [0]},
         {"batch_size": 2, "batch_sampler": [[0]]},
         {"dataset": iter([1]), "shuffle": True},

@@ -186,7 +186,7 @@ class CIFAR10(ImagesInMemory):
                 )
         rows = np.frombuffer(b"".join(found[name] for name in parts), np.uint8).reshape(-1, record)
         with files.reading(root / self._top / self._names_file):
-            self.classes = tuple(found[self._names_file].decode().split())
+            self.classes = tuple(found[self._names_file].decode("utf-8-sig").split())
         images = rows[:, self._label_bytes :].reshape(-1, 3, 32, 32)
         super().__init__(images, rows[:, self._label_bytes - 1], transform, target_transform)
 
@@ -231,7 +231,7 @@ class IMDb(Dataset):
         self.texts: list[str] = []
         for name in sorted(found):
             with files.reading(root / "aclImdb" / name):
-                self.texts.append(found[name].decode())
+                self.texts.append(found[name].decode("utf-8-sig"))
         self.targets = np.array([self.classes.index(name.split("/")[1]) for name in sorted(found)])
         self.transform, self.target_transform = transform, target_transform
 

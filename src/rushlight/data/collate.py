@@ -13,6 +13,7 @@ import numpy as np
 
 from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
+from rushlight.data.tables import is_numeric
 from rushlight.graph.errors import DTypeError, ShapeError
 
 _PADDING_HINT = "Resize or pad the items, or give the loader a collate_fn that does."
@@ -37,6 +38,17 @@ def as_tensors(batch: Any) -> Any:
     return map_columns(
         lambda x: rl.asarray(x) if isinstance(x, np.ndarray | np.generic) else x, batch
     )
+
+
+def convert_item(item: Any) -> Any:
+    """An item that is a batch already, with tensors for its arrays of numbers, in lists too."""
+
+    def convert(x: Any) -> Any:
+        if isinstance(x, list):
+            return [convert_item(field) for field in x]
+        return rl.asarray(x) if isinstance(x, np.ndarray | np.generic) and is_numeric(x) else x
+
+    return map_columns(convert, item)
 
 
 def default_collate(items: Sequence[Any]) -> Any:
@@ -90,7 +102,7 @@ def _stack_tensors(items: list[Tensor], where: str) -> Any:
 def _stack_arrays(items: Sequence[Any], where: str) -> Any:
     arrays = [np.asarray(x) for x in items]
     for item, array in zip(items, arrays, strict=True):
-        if array.dtype.kind in "OSUMm":
+        if not is_numeric(array):
             raise DTypeError(
                 f"cannot make a tensor of {where}",
                 got={"type": getattr(item, "dtype", type(item).__name__)},

@@ -6,6 +6,7 @@ import math
 import operator
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -17,7 +18,8 @@ from rushlight.array.random import Generator
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns, stack_items
 from rushlight.data.seeding import host_rng
-from rushlight.data.tables import as_column
+from rushlight.data.shortcuts import stands_in
+from rushlight.data.tables import as_column, is_frame, is_labelled, is_numeric
 from rushlight.graph.errors import IndexingError, ShapeError
 
 Indices = NDArray[np.int64]
@@ -39,7 +41,7 @@ class Dataset:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "__getitem__" in vars(cls) and "gather" not in vars(cls):
+        if not stands_in(cls, "gather", "__getitem__", "__getitems__"):
             # An inherited shortcut would go round the new way of making items.
             cls.gather = Dataset.gather  # type: ignore[method-assign]
 
@@ -70,8 +72,8 @@ class IterableDataset:
 def items_of(dataset: Indexed, indices: Iterable[Any]) -> list[Any]:
     """The items at `indices`. Hugging Face data sets fetch them at once, by `__getitems__`."""
     keys = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
-    if hasattr(dataset, "__getitems__"):
-        return list(dataset.__getitems__(keys))
+    if stands_in(type(dataset), "__getitems__", "__getitem__"):
+        return list(dataset.__getitems__(keys))  # type: ignore[attr-defined]
     return [dataset[key] for key in keys]
 
 
@@ -79,7 +81,7 @@ def gather(dataset: Indexed, indices: Indices) -> Any:
     """The items at `indices` as one batch, in the quickest way that `dataset` offers."""
     if isinstance(dataset, Dataset):
         return dataset.gather(indices)
-    if isinstance(dataset, np.ndarray) and dataset.dtype.kind not in "OSU":
+    if isinstance(dataset, np.ndarray) and is_numeric(dataset):
         return dataset[indices]
     if isinstance(dataset, Tensor):
         return dataset[rl.asarray(indices, device=dataset.device)]
@@ -99,6 +101,52 @@ def positive(name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise ValueError(f"{name} must be a positive integer; got {value!r}")
     return int(value)
+
+
+def by_position(dataset: Any) -> Any:
+    """`dataset` in a form whose item `i` is its row `i`, as that of a frame or series is not."""
+    if not is_labelled(dataset):
+        return dataset
+    if is_frame(dataset):
+        return as_column(dataset)
+    return _Series(dataset) if is_numeric(np.asarray(dataset)) else list(dataset)
+
+
+class _Series(Dataset):
+    """A series of numbers. Like a list's, its floats are exact as items and float32 in batches."""
+
+    def __init__(self, series: Any) -> None:
+        self.values = np.asarray(series)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = self.values[index]
+        if item.dtype != np.float64:
+            return item
+        return item.astype(np.float32) if item.ndim else float(item)
+
+    def gather(self, indices: Indices) -> Any:
+        return self[indices]
+
+
+class _Derived(Dataset):
+    """Made from one `dataset`, whose classes it has unless it is given others."""
+
+    dataset: Any
+
+    @cached_property
+    def classes(self) -> Any:
+        return self.dataset.classes
+
+    @cached_property
+    def class_to_idx(self) -> Any:
+        return self.dataset.class_to_idx
+
+
+def _is_many(index: Any) -> bool:
+    return isinstance(index, list | range) or getattr(index, "ndim", 0) > 0
 
 
 class TensorDataset(Dataset):
@@ -123,7 +171,10 @@ class TensorDataset(Dataset):
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: Any) -> Any:
+        if _is_many(index):
+            chosen = np.array([position(i, len(self)) for i in index], np.int64)
+            return as_tensors(tuple(gather(x, chosen) for x in self.columns))
         rows = index if isinstance(index, slice) else position(index, len(self))
         return as_tensors(tuple(x[rows] for x in self.columns))
 
@@ -131,11 +182,11 @@ class TensorDataset(Dataset):
         return tuple(gather(x, indices) for x in self.columns)
 
 
-class MapDataset(Dataset):
+class MapDataset(_Derived):
     """Item `i` is `function(dataset[i])`, computed each time that it is asked for."""
 
     def __init__(self, dataset: Indexed, function: Callable[[Any], Any]) -> None:
-        self.dataset, self.function = dataset, function
+        self.dataset, self.function = by_position(dataset), function
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -144,7 +195,7 @@ class MapDataset(Dataset):
         return self.function(self.dataset[index])
 
 
-class Subset(Dataset):
+class Subset(_Derived):
     """The items of `dataset` at `indices`."""
 
     def __init__(self, dataset: Indexed, indices: Any) -> None:
@@ -157,13 +208,15 @@ class Subset(Dataset):
         if chosen.size:
             position(chosen.min(), length)
             position(chosen.max(), length)
-        self.dataset = dataset
+        self.dataset = by_position(dataset)
         self.indices: Indices = chosen.astype(np.int64) % max(length, 1)
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: Any) -> Any:
+        if _is_many(index):
+            return self.dataset[[int(self.indices[position(i, len(self))]) for i in index]]
         return self.dataset[int(self.indices[position(index, len(self))])]
 
     def gather(self, indices: Indices) -> Any:
@@ -174,8 +227,34 @@ class ConcatDataset(Dataset):
     """The items of each of `datasets` in turn."""
 
     def __init__(self, datasets: Iterable[Indexed]) -> None:
-        self.datasets = list(datasets)
+        self.datasets = list(map(by_position, datasets))
         self._starts = [0, *accumulate(map(len, self.datasets))]
+        labels: dict[str, int] = {}
+        names: dict[int, str] = {}
+        for name, label in _numbered_classes(self):
+            if labels.setdefault(name, label) != label:
+                clash = f"{name!r} is both {labels[name]} and {label}"
+            elif names.setdefault(label, name) != name:
+                clash = f"{label} is both {names[label]!r} and {name!r}"
+            else:
+                continue
+            raise ValueError(
+                f"joined data sets must number their classes alike, but {clash}. "
+                "Give each the same list, as in ImageFolder(path, classes=names)."
+            )
+
+    @cached_property
+    def classes(self) -> Any:
+        """The classes of the part that has most, if those of each other part are their start."""
+        lists = [part.classes for part in self.datasets]
+        longest = max(lists, key=len, default=None)
+        if longest is None or any(list(x) != list(longest[: len(x)]) for x in lists):
+            raise AttributeError("the parts of this ConcatDataset have no classes in common")
+        return longest
+
+    @cached_property
+    def class_to_idx(self) -> dict[Any, int]:
+        return {name: label for label, name in enumerate(self.classes)}
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -186,7 +265,18 @@ class ConcatDataset(Dataset):
         return self.datasets[part][index - self._starts[part]]
 
 
-class WindowDataset(Dataset):
+def _numbered_classes(dataset: Any) -> Iterator[tuple[str, int]]:
+    """Each class with its label, in the parts whose labels no function of the user's changes."""
+    if isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            yield from _numbered_classes(part)
+    elif isinstance(dataset, Subset):
+        yield from _numbered_classes(dataset.dataset)
+    elif not isinstance(dataset, MapDataset) and not getattr(dataset, "target_transform", None):
+        yield from getattr(dataset, "class_to_idx", {}).items()
+
+
+class WindowDataset(_Derived):
     """Item `i` stacks the `size` items of `dataset` that start at `i * stride`.
 
     >>> [window.tolist() for window in rl.data.WindowDataset(np.arange(6), size=3, stride=2)]
@@ -194,7 +284,7 @@ class WindowDataset(Dataset):
     """
 
     def __init__(self, dataset: Indexed, size: int, stride: int = 1) -> None:
-        self.dataset = as_column(dataset) if hasattr(dataset, "to_numpy") else dataset
+        self.dataset = by_position(dataset)
         self.size, self.stride = positive("size", size), positive("stride", stride)
 
     def __len__(self) -> int:
@@ -223,6 +313,7 @@ def random_split(
     >>> [len(part) for part in rl.data.random_split(range(11), [0.8, 0.2])]
     [9, 2]
     """
+    dataset = by_position(dataset)
     total = len(dataset)
     if all(isinstance(n, int | np.integer) for n in lengths) and sum(lengths) == total:
         counts = [int(n) for n in lengths]

@@ -7,10 +7,8 @@ its arrays. Reading it runs no code.
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import closing, contextmanager
 from math import prod
 from pathlib import Path
@@ -19,11 +17,13 @@ from typing import Any
 import numpy as np
 
 from rushlight.array.tensor import Tensor
-from rushlight.data.collate import as_tensors, stack_items
-from rushlight.data.datasets import Dataset, Indices, position
+from rushlight.data.collate import as_tensors, map_columns, stack_items
+from rushlight.data.datasets import Dataset, Indices, by_position, position
 from rushlight.data.files import DataError, Location, MissingDataError, reading
+from rushlight.data.shortcuts import stands_in
 from rushlight.graph.dtypes import as_dtype
 from rushlight.graph.errors import DTypeError
+from rushlight.io.atomic import replacing
 
 FORMAT_VERSION = 1
 
@@ -35,17 +35,18 @@ def save_dataset(dataset: Iterable[Any], path: Location) -> DiskDataset:
     """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        with closing(sqlite3.connect(partial)) as database, database:
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            database.execute("CREATE TABLE items (id INTEGER PRIMARY KEY, structure, arrays)")
-            database.executemany("INSERT INTO items VALUES (?, ?, ?)", _rows(dataset))
-        os.replace(partial, path)
+    with replacing(path) as draft, closing(sqlite3.connect(draft)) as database, database:
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        database.execute("CREATE TABLE items (id INTEGER PRIMARY KEY, structure, arrays)")
+        database.executemany("INSERT INTO items VALUES (?, ?, ?)", _rows(by_position(dataset)))
     return DiskDataset(path)
 
 
-def _rows(dataset: Iterable[Any]) -> Iterator[tuple[int, str, bytearray]]:
+def _rows(dataset: Any) -> Iterator[tuple[int, str, bytearray]]:
+    # The items are those that a loader would get, which iterating does not always give.
+    iterates = stands_in(type(dataset), "__iter__", "__getitem__")
+    if isinstance(dataset, Mapping) or (isinstance(dataset, Sized) and not iterates):
+        dataset = map(dataset.__getitem__, range(len(dataset)))  # type: ignore[attr-defined]
     for number, item in enumerate(dataset):
         arrays = bytearray()
         yield number, json.dumps(_encode(item, arrays)), arrays
@@ -74,12 +75,17 @@ def _decode(structure: Any, arrays: bytes) -> Any:
         case {"array": [name, shape, offset]}:
             return np.frombuffer(arrays, np.dtype(name), prod(shape), offset).reshape(shape)
         case {"dict": pairs}:
-            return dict(_decode(pairs, arrays))
+            return {map_columns(_hashable, key): value for key, value in _decode(pairs, arrays)}
         case {"tuple": fields}:
             return tuple(_decode(fields, arrays))
         case list():
             return [_decode(x, arrays) for x in structure]
     return structure
+
+
+def _hashable(key: Any) -> Any:
+    """A NumPy number is stored as an array, which cannot be a key."""
+    return key.item() if isinstance(key, np.ndarray) else key
 
 
 class DiskDataset(Dataset):
@@ -107,6 +113,11 @@ class DiskDataset(Dataset):
         query = "SELECT structure, arrays FROM items WHERE id = ?"
         with self._opened() as database:
             rows = [database.execute(query, [position(i, len(self))]).fetchone() for i in indices]
+        if None in rows:
+            raise DataError(
+                f"{self.path} no longer has the {len(self)} items that it had when it was opened",
+                hint="Open it again with DiskDataset.",
+            )
         return [_decode(json.loads(structure), arrays) for structure, arrays in rows]
 
     def __len__(self) -> int:

@@ -12,8 +12,12 @@ from pathlib import Path
 
 from rushlight.extras import require
 from rushlight.graph.errors import RushlightError
+from rushlight.io.atomic import replacing
 
 Location = str | os.PathLike[str]
+
+# Pooch waits a second longer before each, so these outlast an outage of ten seconds.
+DOWNLOAD_RETRIES = 4
 
 
 class DataError(RushlightError, OSError):
@@ -22,6 +26,10 @@ class DataError(RushlightError, OSError):
 
 class MissingDataError(DataError, FileNotFoundError):
     """A data file that is not there."""
+
+
+class AmbiguousDataError(DataError, ValueError):
+    """A data file that is whole, but could mean several things."""
 
 
 def data_root(root: Location | None) -> Path:
@@ -36,12 +44,24 @@ def data_root(root: Location | None) -> Path:
 def download(url: str, md5: str, folder: Path) -> Path:
     """Fetch `url` into `folder`, unless it is there. A wrong checksum leaves no file behind."""
     pooch = require("pooch", "datasets")
+    path = folder / url.rpartition("/")[2]
     try:
-        return Path(pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], folder))
+        if not path.is_file() or pooch.file_hash(path, "md5") != md5:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Pooch's files are for their owner alone, and this gives the usual permissions.
+            with replacing(path) as draft:
+                source = pooch.create(
+                    draft.parent,
+                    url.removesuffix(path.name),
+                    registry={path.name: f"md5:{md5}"},
+                    retry_if_failed=DOWNLOAD_RETRIES,
+                )
+                os.replace(source.fetch(path.name), draft)
     except (OSError, ValueError) as error:
         raise DataError(
             f"cannot download {url} ({error})", hint=f"A copy from elsewhere can go in {folder}."
         ) from error
+    return path
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,20 @@ from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import stack_items
 from rushlight.data.datasets import Dataset, Indices, position, positive
+from rushlight.data.decoding import Mode, decode
 from rushlight.data.files import DataError, Location, MissingDataError
 from rushlight.data.transforms import Images, batch_form
 from rushlight.extras import require
 from rushlight.graph.errors import DTypeError, ShapeError
 
-Mode = Literal["RGB", "L"]
-
+# Pillow reads the last three only with a plugin. They are refused without one, not passed over.
 EXTENSIONS = frozenset(
-    ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    ".apng .avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tga .tif "  # noqa: SIM905
+    ".tiff .webp .heic .heif .jxl".split()
 )
+
+# What file managers and unpackers leave behind, apart from names that start with a dot.
+_LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir"})
 
 
 def read_image(path: Location, mode: Mode = "RGB") -> Tensor:
@@ -30,7 +34,7 @@ def read_image(path: Location, mode: Mode = "RGB") -> Tensor:
 
     It is turned upright as its EXIF data says, and what is transparent is laid over white.
     """
-    return rl.asarray(_decode(Path(path), _checked(mode)))
+    return rl.asarray(decode(Path(path), _checked(mode)))
 
 
 def _checked(mode: Mode) -> Mode:
@@ -39,45 +43,60 @@ def _checked(mode: Mode) -> Mode:
     return mode
 
 
-def _decode(path: Path, mode: Mode) -> Images:
-    pillow, operations = require("PIL.Image", "images"), require("PIL.ImageOps", "images")
-    try:
-        with pillow.open(path) as opened:
-            image = operations.exif_transpose(opened)
-            if image.mode[0] in "IF":
-                # Pillow's own conversion would clip deep grey at 255.
-                grey = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
-                return np.repeat(grey[None], len(mode), axis=0)
-            if image.has_transparency_data:
-                white = pillow.new("RGBA", image.size, "white")
-                image = pillow.alpha_composite(white, image.convert("RGBA"))
-            pixels = np.atleast_3d(image.convert(mode))
-    except FileNotFoundError:
-        raise MissingDataError(f"there is no image {path}") from None
-    except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
-        raise DataError(f"cannot read the image {path}: {error}") from error
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32) / np.float32(255)
-
-
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in _LITTER
 
 
-def _image_files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
+def _visible_files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """The files of `folder`, then those of its folders. A link to one `above` it is skipped."""
+    if (real := folder.resolve()) in above:
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted((x.is_dir(), x.name) for x in listing if not _is_hidden(x.name))
+    for is_folder, name in entries:
+        yield from _visible_files(folder / name, (*above, real)) if is_folder else [folder / name]
 
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        for name in sorted(names):
-            if not _is_hidden(name) and Path(name).suffix.lower() in EXTENSIONS:
-                yield Path(parent, name)
+
+def _image_files(folder: Path) -> list[Path]:
+    """The images of a class. It may have none, but not only files of other kinds."""
+    files = list(_visible_files(folder, (folder.parent.resolve(),)))
+    images = [path for path in files if path.suffix.lower() in EXTENSIONS]
+    if files and not images:
+        raise MissingDataError(
+            f"the class folder {folder} has no images, only files such as {files[0].name}",
+            hint=f"Their names end in {', '.join(sorted(EXTENSIONS))}.",
+        )
+    readable = require("PIL.Image", "images").registered_extensions()
+    for path in images:
+        if path.suffix.lower() not in readable:
+            raise DataError(
+                f"cannot read the image {path}: Pillow has no reader for {path.suffix}",
+                hint="Convert it, or register a plugin for Pillow such as pillow-heif.",
+            )
+    return images
+
+
+def _class_list(classes: Iterable[str], folders: list[str], root: Path) -> list[str]:
+    names = list(classes)
+    if (
+        isinstance(classes, str | set | frozenset)
+        or not all(isinstance(name, str) for name in names)
+        or len(set(names)) < len(names)
+    ):
+        raise ValueError(f"classes must be a list of different folder names; got {classes!r}")
+    if unknown := sorted(set(folders) - set(names)):
+        raise ValueError(
+            f"classes must name every class folder of {root}, but lacks {unknown}. "
+            "Add them to the list for every split, or move them away."
+        )
+    return names
 
 
 class ImageFolder(Dataset):
     """Items `(image, label)` from `root/<class>/**/<image file>`, read as by `read_image`.
 
-    Classes are numbered in the order of their names. Hidden files and folders are passed over.
+    Classes are numbered in the order of their names, or of `classes`, such as those of another
+    split. A class may have an empty folder, or none. Hidden files and folders are passed over.
     """
 
     def __init__(
@@ -87,28 +106,28 @@ class ImageFolder(Dataset):
         target_transform: Callable[[Any], Any] | None = None,
         *,
         mode: Mode = "RGB",
+        classes: Iterable[str] | None = None,
     ) -> None:
         self.root, self.mode = Path(root).expanduser(), _checked(mode)
         self.transform, self.target_transform = transform, target_transform
         if not self.root.is_dir():
             raise MissingDataError(f"there is no folder {self.root}")
-        self.classes = sorted(
+        folders = sorted(
             path.name for path in self.root.iterdir() if path.is_dir() and not _is_hidden(path.name)
         )
-        if not self.classes:
+        if not folders:
             raise MissingDataError(
                 f"{self.root} has no class folders", hint="Put each image in <root>/<class>/."
             )
+        self.classes = folders if classes is None else _class_list(classes, folders, self.root)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.samples: list[tuple[Path, int]] = []
-        for name, label in self.class_to_idx.items():
-            paths = list(_image_files(self.root / name))
-            if not paths:
-                raise MissingDataError(
-                    f"the class folder {self.root / name} has no images",
-                    hint=f"Their names end in {', '.join(sorted(EXTENSIONS))}.",
-                )
-            self.samples += [(path, label) for path in paths]
+        self.samples = [
+            (path, self.class_to_idx[name])
+            for name in sorted(folders, key=self.class_to_idx.__getitem__)
+            for path in _image_files(self.root / name)
+        ]
+        if not self.samples:
+            raise MissingDataError(f"the class folders of {self.root} are all empty")
         self.targets = [label for _, label in self.samples]
 
     def __len__(self) -> int:
@@ -117,7 +136,7 @@ class ImageFolder(Dataset):
     def _read(self, index: int) -> tuple[Images, Any]:
         path, label = self.samples[position(index, len(self))]
         target = label if self.target_transform is None else self.target_transform(label)
-        return _decode(Path(path), self.mode), target
+        return decode(Path(path), self.mode), target
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         pixels, label = self._read(index)

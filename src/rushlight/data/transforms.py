@@ -76,7 +76,8 @@ def batch_form(transform: Callable[[Any], Any] | None) -> Callable[[Images], Ima
     if transform is None:
         return lambda images: images
     if isinstance(transform, Transform):
-        return transform.apply
+        # Even a class that defines both may do more in `__call__` than in `apply`.
+        return transform.apply if type(transform).__call__ is Transform.__call__ else None
     if type(transform) is not Compose:
         return None
     steps = [step for step in map(batch_form, transform.transforms) if step is not None]
