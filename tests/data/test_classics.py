@@ -206,6 +206,9 @@ def test_cifar10_comes_from_a_download_or_an_unpacked_folder(server, tmp_path, r
     (tmp_path / "b/cifar-10-batches-bin/test_batch.bin").write_bytes(parts[names[0]][0][:-1])
     with pytest.raises(data.DataError, match="test_batch.bin .* is truncated"):
         kind(tmp_path / "b", train=False)
+    (tmp_path / "b/cifar-10-batches-bin/batches.meta.txt").write_bytes(b"")
+    with pytest.raises(data.DataError, match="batches.meta.txt .* names no classes"):
+        kind(tmp_path / "b")
     archive = tmp_path / "a/cifar-10-binary.tar.gz"
     archive.write_bytes(archive.read_bytes()[:20_000])
     with pytest.raises(data.DataError, match="cannot read .*tar.gz"):

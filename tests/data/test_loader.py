@@ -117,6 +117,18 @@ def test_portions_share_out_each_batch():
     assert parts == [[([0, 1], 2, 5), ([5], 0, 1)], [([2, 3, 4], 3, 5), ([5], 1, 1)]]
 
 
+def test_portions_come_from_a_subclass_that_changes_the_batches():
+    class Negated(data.DataLoader):
+        def __iter__(self):
+            return (-batch for batch in super().__iter__())
+
+    def part(kind):
+        loader = kind(range(12), 4, shuffle=True, generator=rl.random.Generator(0))
+        return np.array([x.batch.tolist() for x in loader.portions(7, 1, 1, 2)])
+
+    np.testing.assert_array_equal(part(Negated), -part(data.DataLoader), strict=True)
+
+
 def test_prefetching_runs_ahead_by_a_bounded_amount_and_ends():
     fetched, third = [], threading.Event()
 

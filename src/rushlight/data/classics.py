@@ -188,6 +188,8 @@ class CIFAR10(ImagesInMemory):
         with files.reading(root / self._top / self._names_file):
             self.classes = tuple(found[self._names_file].decode("utf-8-sig").split())
         images = rows[:, self._label_bytes :].reshape(-1, 3, 32, 32)
+        if not self.classes:
+            raise DataError(f"{self._names_file} in {root} names no classes")
         super().__init__(images, rows[:, self._label_bytes - 1], transform, target_transform)
 
 

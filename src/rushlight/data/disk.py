@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from math import prod
 from pathlib import Path
@@ -45,8 +45,8 @@ def save_dataset(dataset: Iterable[Any], path: Location) -> DiskDataset:
 def _rows(dataset: Any) -> Iterator[tuple[int, str, bytearray]]:
     # The items are those that a loader would get, which iterating does not always give.
     iterates = stands_in(type(dataset), "__iter__", "__getitem__")
-    if isinstance(dataset, Mapping) or (isinstance(dataset, Sized) and not iterates):
-        dataset = map(dataset.__getitem__, range(len(dataset)))  # type: ignore[attr-defined]
+    if hasattr(dataset, "__len__") and (isinstance(dataset, Mapping) or not iterates):
+        dataset = map(dataset.__getitem__, range(len(dataset)))
     for number, item in enumerate(dataset):
         arrays = bytearray()
         yield number, json.dumps(_encode(item, arrays)), arrays

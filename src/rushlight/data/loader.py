@@ -17,6 +17,7 @@ from rushlight.data.collate import as_tensors, convert_item, map_columns, stack_
 from rushlight.data.datasets import IterableDataset, by_position, gather, items_of, positive
 from rushlight.data.samplers import BatchSampler, RandomSampler, SequentialSampler
 from rushlight.data.seeding import draw_seed, drawn_from, loading_with, stream_of
+from rushlight.data.shortcuts import stands_in
 
 T = TypeVar("T")
 
@@ -195,9 +196,16 @@ class DataLoader:
         self, seed: int, start: int = 0, rank: int = 0, world_size: int = 1
     ) -> Iterator[Portion]:
         """Part `rank` of `world_size` of each batch of the pass `seed`, from batch `start` on."""
-        if self.batch_sampler is None:
-            return (share_out(x.batch, rank, world_size) for x in self._loaded(seed, start))
-        return self._loaded(seed, start, rank, world_size)
+        batches: Iterator[Any]
+        if not stands_in(type(self), "portions", "__iter__"):
+            # Only the subclass knows its batches. The pass that it reads from is this one.
+            self._position, self._resuming = (seed, 0), True
+            batches = islice(drawn_from(stream_of(seed, 0), self), start, None)
+        elif self.batch_sampler is None:
+            batches = (portion.batch for portion in self._loaded(seed, start))
+        else:
+            return self._loaded(seed, start, rank, world_size)
+        return (share_out(batch, rank, world_size) for batch in batches)
 
     def _loaded(
         self, seed: int, start: int, rank: int = 0, world_size: int = 1
