@@ -53,7 +53,8 @@ class Scatter(Primitive):
     """`(x, indices, updates)`: `x` with each update set or added at its index along `axis`.
 
     `updates` has the shape of `x` except along `axis`, and `indices` broadcasts to it. They are
-    applied in order, so the last of several that are set at one place stays.
+    applied in order, so the last of several that are set at one place stays. Those that are added
+    there are summed as accurately as in a reduction.
     """
 
     axis: int

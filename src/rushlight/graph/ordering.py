@@ -43,7 +43,8 @@ class Sort(Library):
 
     def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
         order = Argsort(self.axis, self.descending, x.shape[self.axis])(x)
-        return (Scatter(self.axis, "add")(zeros(x.shape, grad), order, grad),)
+        # No two indices of a permutation meet, so there is nothing to add up.
+        return (Scatter(self.axis, "set")(zeros(x.shape, grad), order, grad),)
 
     def batched(self, x: Node) -> Node:
         return Sort(self.axis + 1, self.descending)(x)

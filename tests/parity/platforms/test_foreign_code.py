@@ -8,6 +8,7 @@ import pytest
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
 from rushlight.backends.cpu.codegen.values import I64, POINTER
+from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.machine import NARROWER, Machine
 from rushlight.backends.cpu.objects import object_code
 from rushlight.backends.cpu.program import TEMPLATES, Program
@@ -17,13 +18,13 @@ from rushlight.planner import plan
 from rushlight.runtime.evaluation import plan_watcher
 from tests.array import test_attention, test_recurrence
 from tests.backends import test_kernels, test_pointwise
-from tests.parity.platforms.symbols import undefined_symbols
+from tests.parity.platforms.symbols import sections_referred_to, undefined_symbols
 from tests.programs.trials import default_device
 
 AVX512 = "x86-64-v4", (*NARROWER["avx2"][1], "avx512f", "avx512bw", "avx512dq", "avx512vl")
 TARGETS = {
     "macOS arm64": ("arm64-apple-darwin23.0.0", "apple-m1", ()),
-    "macOS AVX2": ("x86_64-apple-darwin23.0.0", *NARROWER["avx2"]),
+    "Windows arm64": ("aarch64-pc-windows-msvc", "generic", ("neon",)),
     "Windows SSE2": ("x86_64-pc-windows-msvc", *NARROWER["sse2"]),
     "Windows AVX-512": ("x86_64-pc-windows-msvc", *AVX512),
 }
@@ -94,7 +95,11 @@ def test_kernels_need_only_the_c_library(name, jobs, monkeypatch):
     machine, needed = MACHINES[name], set()
     sources = sources_for(machine, jobs, monkeypatch)
     for ir in sources:
-        needed |= undefined_symbols(object_code(ir, machine))
+        code = object_code(ir, machine)
+        if machine.is_windows:
+            code = in_one_section(code)
+            assert len(sections_referred_to(code)) <= 1
+        needed |= undefined_symbols(code)
     print(f"{name}: {len(sources)} functions need {sorted(needed)}")
     assert {"atan2", "pow"} <= needed
     windows_only = (COFF_MARKER, STACK_PROBE) if name.startswith("Windows") else ()

@@ -1,4 +1,9 @@
-"""Loading machine code into this process."""
+"""Loading machine code into this process.
+
+An instruction reaches only constants within 2 GiB of it (4 GiB on Arm), and LLVM aborts if they lie
+further off, as they may when a large array is between two mappings. So each kernel is loaded as one
+mapping. JITLink always does that. Windows has only the older linker, which maps each section apart.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ import llvmlite.binding as llvm
 
 from rushlight.backends.cpu.codegen.builder import ENTRY, KernelBuilder
 from rushlight.backends.cpu.codegen.values import Type
+from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.machine import Machine, host
 from rushlight.backends.cpu.objects import object_code, target_machine
 
@@ -28,11 +34,14 @@ class Function:
     """Loaded code, which is unloaded when nothing refers to this any more."""
 
     def __init__(self, ir: str) -> None:
-        library = llvm.JITLibraryBuilder().add_object_img(object_code(ir, host()))
+        machine = host()
+        code = object_code(ir, machine)
+        library = llvm.JITLibraryBuilder()
+        library.add_object_img(in_one_section(code) if machine.is_windows else code)
         # Linking raises if the process lacks a symbol, so no code runs with one unresolved.
         library.add_current_process().export_symbol(ENTRY)
         number = next(_library_numbers)
-        linker = _linker(number // _FUNCTIONS_PER_LINKER)
+        linker = _linker(machine, number // _FUNCTIONS_PER_LINKER)
         loaded = library.link(linker, f"kernel{number}")
         # At exit the code stays, since workers may still be running it.
         finalize(self, _unload, loaded, linker).atexit = False
@@ -49,8 +58,10 @@ def _unload(loaded: Any, linker: Any) -> None:
 
 
 @lru_cache(1)
-def _linker(generation: int) -> Any:
-    return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
+def _linker(machine: Machine, generation: int) -> Any:
+    return llvm.create_lljit_compiler(
+        target_machine(machine), use_jit_link=not machine.is_windows, suppress_errors=True
+    )
 
 
 def ir_for(

@@ -35,6 +35,10 @@ class Machine:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def has_masks(self) -> bool:
         """Whether a masked load or store of any element size costs no more than a plain one."""
         return {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= self.features

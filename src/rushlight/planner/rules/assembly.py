@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from rushlight.graph import pointwise, windows
-from rushlight.graph.dtypes import widened
+from rushlight.graph.dtypes import INTEGER_RANGES, DType, int32, int64, widened
 from rushlight.graph.indexing import Scatter
 from rushlight.graph.movement import Concat, Pad, SliceUpdate
 from rushlight.graph.node import Node
-from rushlight.graph.shapes import Axes, with_extent
-from rushlight.planner.access import Access
+from rushlight.graph.pointwise import Pointwise
+from rushlight.graph.shapes import Axes, Shape, with_extent
+from rushlight.planner.access import POSITIONS, Access
 from rushlight.planner.expressions import (
     Apply,
     Expression,
@@ -19,12 +21,16 @@ from rushlight.planner.expressions import (
     Load,
     converted,
     moved,
+    natural_order,
     plain_access,
 )
 from rushlight.planner.lowering import Lowering, rule
 from rushlight.planner.rules.elements import selector
-from rushlight.planner.rules.reduction import runs_along
+from rushlight.planner.rules.reduction import accumulator, runs_along
 from rushlight.planner.stages import Fold, Map
+
+# As in a reduction, so many terms (a 3 x 3 window's) are added in float32. More need float64.
+_FEW_TERMS = 9
 
 
 def _order_of(lowering: Lowering, x: Node) -> Axes:
@@ -97,24 +103,86 @@ def _slice_update(lowering: Lowering, op: SliceUpdate, node: Node) -> Expression
     return Load(result)
 
 
+def _total_dtype(dtype: DType, terms: int) -> DType:
+    """The type in which to add so many `terms`, one after another."""
+    return widened(dtype) if terms <= _FEW_TERMS else accumulator(pointwise.add, dtype)
+
+
+def _indexed(table: Access, axis: int, length: int) -> Access:
+    """`table`, with an index choosing among its `length` places along `axis`."""
+    strides = with_extent(table.strides, axis, 0)
+    return replace(table, strides=strides, indexed=(length, table.strides[axis]))
+
+
+def _write_at(
+    lowering: Lowering,
+    target: Access,
+    index: Expression,
+    value: Expression,
+    shape: Shape,
+    axis: int,
+    *,
+    along: bool,
+    combine: Pointwise | None = None,
+) -> None:
+    value = converted(value, target.block.dtype)
+    stage = Fold(shape, target, value, "scatter", (axis,), combine, along, index)
+    lowering.emit(stage, after=tuple(lowering.writers.get(target.block, ())))
+
+
+def _last_update_at(
+    lowering: Lowering, index: Expression, shape: Shape, axis: int, length: int
+) -> Expression:
+    """For each update, the number of the last one that has the same index."""
+    shape = tuple(
+        n if at == axis or any(x.strides[at] for x in index.accesses) else 1
+        for at, n in enumerate(shape)
+    )
+    dtype = int32 if shape[axis] <= INTEGER_RANGES[int32][1] else int64
+    # Only the places that are written are read, so the rest need no clearing.
+    latest = _indexed(lowering.allocate(with_extent(shape, axis, length), dtype), axis, length)
+    numbers = Load(Access(POSITIONS, with_extent((0,) * len(shape), axis, 1)))
+    _write_at(
+        lowering, latest, index, numbers, shape, axis, along=runs_along(index, shape, (axis,))
+    )
+    return Load(lowering.store(converted(Load(latest, index), int64), shape))
+
+
 @rule(Scatter)
 def _scatter(lowering: Lowering, op: Scatter, node: Node) -> Expression:
+    """Sums are kept in a wider type: one for each place, or one for each update if those are fewer.
+
+    Adding `[a, b, c]` at `[7, 2, 7]` of a long `x` takes three totals. The last update at each
+    index lends its number, so total 1 is `x[2] + b`, total 2 is `x[7] + a + c`, and 0 is unused.
+    """
     x, indices, updates = node.inputs
     if updates.size == 0:
         return lowering.recipes[x]
     _apart_from(lowering, updates, x)
     _apart_from(lowering, indices, x)
-    dtype = widened(node.dtype) if op.mode == "add" else node.dtype
-    index = lowering.stretched(indices, updates.shape)
-    value = converted(lowering.recipes[updates], dtype)
-    result = _writable_copy(lowering, converted(lowering.recipes[x], dtype), node)
-    indexed = (node.shape[op.axis], result.strides[op.axis])
-    target = replace(result, strides=with_extent(result.strides, op.axis, 0), indexed=indexed)
+    axis, shape = op.axis, updates.shape
+    count, length = shape[axis], node.shape[axis]
     combine = pointwise.add if op.mode == "add" else None
-    along = runs_along(value, updates.shape, (op.axis,))
-    stage = Fold(updates.shape, target, value, "scatter", (op.axis,), combine, along, index)
-    lowering.emit(stage, after=tuple(lowering.writers[result.block]))
-    return converted(Load(result), node.dtype)
+    wide = _total_dtype(node.dtype, count + 1) if combine else node.dtype
+    start, value = lowering.recipes[x], lowering.recipes[updates]
+    along = runs_along(value, shape, (axis,))
+    write_at = partial(_write_at, lowering, shape=shape, axis=axis, along=along)
+    if wide is node.dtype or not 1 < count < length:
+        index = lowering.stretched(indices, shape)
+        result = _writable_copy(lowering, converted(start, wide), node)
+        write_at(_indexed(result, axis, length), index, value, combine=combine)
+        return converted(Load(result), node.dtype)
+
+    lowering.repeated(indices)
+    index = lowering.stretched(indices, shape)
+    slot = _last_update_at(lowering, index, shape, axis, length)
+    result = _writable_copy(lowering, start, node)
+    table = _indexed(result, axis, length)
+    totals = _indexed(lowering.allocate(shape, wide, natural_order(value, shape)), axis, count)
+    write_at(totals, slot, start if start.is_uniform else Load(table, index))
+    write_at(totals, slot, value, combine=combine)
+    write_at(table, index, Load(totals, slot))
+    return Load(result)
 
 
 @rule(windows.Fold)
@@ -125,7 +193,7 @@ def _fold(lowering: Lowering, op: windows.Fold, node: Node) -> Expression:
     # So many neighbouring taps of every window can be written at once without meeting.
     disjoint = [(step - 1) // gap + 1 for step, gap in zip(stride, dilation, strict=True)]
     rounds = list(product(*(range(0, n, many) for n, many in zip(size, disjoint, strict=True))))
-    dtype = node.dtype if len(rounds) == 1 else widened(node.dtype)
+    dtype = node.dtype if len(rounds) == 1 else _total_dtype(node.dtype, len(rounds))
     result = lowering.allocate(node.shape, dtype, order)
     if len(rounds) > 1 or x.size != node.size:
         lowering.write(Literal(0, dtype), node.shape, result)

@@ -118,7 +118,9 @@ def _compile(ir, _):
 
 @cache
 def _linker():
-    return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
+    return llvm.create_lljit_compiler(
+        target_machine(host()), use_jit_link=True, suppress_errors=True
+    )
 
 
 _numbers = count()

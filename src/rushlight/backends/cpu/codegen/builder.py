@@ -65,7 +65,8 @@ class KernelBuilder:
             *self._lines,
             "ret void",
             "}",
-            f'attributes #0 = {{ nounwind "no-builtins" '
+            # A jump table would be a constant that holds addresses, which `coff` cannot move.
+            f'attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" '
             f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}',
         ])  # fmt: skip
 

@@ -179,6 +179,18 @@ class BodyEmitter:
             for ahead in range(0, self._unrolling.vectors * self.lanes, place.per_line):
                 (place + ahead).prefetch()
 
+    def prefetch_chosen(self, at: int, index: Sequence[Int], span: tuple[Int, Int]) -> None:
+        """Ask for the row that step `at` will choose at `index`, if it is a contiguous one."""
+        operand, choice = self._operands[int(self.body[at].detail)], self.body[at].args[-1]
+        steps = self.needed([choice])
+        if self._is_fixed(operand, 1) and not any(self._has_lanes(self.body[n]) for n in steps):
+            values: Values = {}
+            self.evaluate(steps, values, index, 1)
+            place = operand.address + dot(index, operand.strides)
+            place += self._chosen(operand, values[choice])
+            with self.k.loop(*span, place.per_line) as position:
+                (place + position).prefetch()
+
     def evaluate(
         self,
         steps: Iterable[int],

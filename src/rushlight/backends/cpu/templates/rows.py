@@ -36,6 +36,9 @@ _TOTALS = 1024
 _SEAM = 64
 # What starting on a row costs, in cycles.
 _ROW_CYCLES = 12
+# A scatter that adds asks for the row that it will need this many updates later, which the
+# processor cannot guess. It asks for so many elements, after which a stream is plain to see.
+_UPDATES_AHEAD, _ELEMENTS_AHEAD = 8, 64
 
 
 class Parameters(NamedTuple):
@@ -150,6 +153,10 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
                 (array + position).store(k.splat(identity(k, body[at]), lanes))
         with nested(k, p.inner) as inner:
             index: list[Int] = [*row, 0, *inner]
+            for at in steps_of(body, "accumulate") if inner else ():
+                later = k.smaller(inner[-1] + _UPDATES_AHEAD, p.inner[-1] - 1)
+                head = first, k.smaller(first + _ELEMENTS_AHEAD, span[1])
+                emitter.prefetch_chosen(at, [*index[:-1], later], head)
             summands = [body[at].args[0] for at in totals]
             if steps_of(body, "scan"):
                 emitter.sweep(summands, index, span, finish=add_to_totals)
