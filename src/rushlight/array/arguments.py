@@ -9,11 +9,12 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from rushlight.array.operands import Operand, node_of, wrap
 from rushlight.array.tensor import Tensor
-from rushlight.backends.host import allocate, format_bytes
+from rushlight.backends.host import format_bytes
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import DTypeError, ShapeError
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape
+from rushlight.runtime import devices
 
 ShapeLike: TypeAlias = int | Sequence[int]
 AxisLike: TypeAlias = int | Sequence[int] | None
@@ -52,17 +53,14 @@ def as_shape(operation: str, shape: ShapeLike) -> Shape:
     return lengths
 
 
-def require_room(operation: str, shape: Shape, dtype: DType) -> None:
-    """Raise now if the system would refuse the memory that a lazy result needs once it is read."""
+def require_room(operation: str, shape: Shape, dtype: DType, device: str) -> None:
+    """Raise now if `device` would refuse the memory that a lazy result needs once it is read."""
     nbytes = prod(shape) * dtype.itemsize
-    if nbytes > _SURELY_FITS:
-        try:
-            allocate(nbytes)  # Only addresses are reserved, and they are given back at once.
-        except (MemoryError, OverflowError):
-            raise MemoryError(
-                f"{operation} cannot allocate {format_bytes(nbytes)} "
-                f"for shape {shape} and dtype {dtype}"
-            ) from None
+    if nbytes > _SURELY_FITS and not devices.backend(device).could_hold(nbytes):
+        raise MemoryError(
+            f"{operation} cannot allocate {format_bytes(nbytes)} "
+            f"for shape {shape} and dtype {dtype} on {device}"
+        )
 
 
 def require_real(operation: str, x: Node) -> Node:

@@ -154,7 +154,7 @@ def _dtype(given: Any, default: DType) -> DType:
 
 
 def _new(operation: str, value: Node, shape: Shape, requires_grad: bool) -> Tensor:
-    require_room(operation, shape, value.dtype)
+    require_room(operation, shape, value.dtype, value.device)
     x = wrap(broadcast(value, shape))
     return x.requires_grad_() if requires_grad else x
 
@@ -295,7 +295,7 @@ def arange(
     whole = all(isinstance(value, int) for value in (first, end, gap))
     dtype, device = _dtype(dtype, int64 if whole else float32), devices.resolve(device)
     length = max(0, int(-((first - end) // gap)) if whole else math.ceil((end - first) / gap))
-    require_room("arange", (length,), dtype)
+    require_room("arange", (length,), dtype, device)
     values = iota(length, device)
     if whole and dtype.is_integer and length:
         for extreme in (first, first + (length - 1) * gap):
@@ -381,7 +381,7 @@ def diag(v: Operand, /, k: int = 0) -> Tensor:
         return wrap(matrices.diagonal(node, 0, 1, k))
     if node.ndim != 1:
         raise ShapeError("diag needs a vector or a matrix", got={"shape": node.shape})
-    require_room("diag", (node.size + abs(k),) * 2, node.dtype)
+    require_room("diag", (node.size + abs(k),) * 2, node.dtype, node.device)
     widths = (max(-k, 0), max(k, 0))
     return wrap(pad(matrices.diagonal_matrix(node), [widths, widths[::-1]]))
 

@@ -78,7 +78,7 @@ def parameters(
     ]
     natural = broadcast_shapes(operation, *[x.shape for x in nodes])
     shape = natural if size is None else as_shape(operation, size)
-    require_room(operation, shape, dtype)
+    require_room(operation, shape, dtype, device)
     if natural and broadcast_shapes(operation, natural, shape) != shape:
         raise ShapeError(
             f"{operation} needs parameters that broadcast to its size",

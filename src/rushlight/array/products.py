@@ -108,7 +108,7 @@ def kron(a: Operand, b: Operand, /) -> Tensor:
     operands = promoted("kron", a, b)
     outer, inner = (_with_rank(x, max(y.ndim for y in operands)) for x in operands)
     shape = tuple(m * n for m, n in zip(outer.shape, inner.shape, strict=True))
-    require_room("kron", shape, outer.dtype)
+    require_room("kron", shape, outer.dtype, outer.device)
     blocks = multiply(
         wrap(reshape(outer, tuple(n for length in outer.shape for n in (length, 1)))),
         wrap(reshape(inner, tuple(n for length in inner.shape for n in (1, length)))),

@@ -206,7 +206,7 @@ class Generator:
                 f"integers needs a range that is not empty and fits {dtype}; got [{start}, {stop})"
             )
         shape, device, span = shape_of("integers", size), devices.resolve(device), stop - start
-        require_room("integers", shape, dtype)
+        require_room("integers", shape, dtype, device)
         words = [self._words(shape, device) for _ in range(1 + (_ONE_WORD_SPAN < span < _WORDS))]
         draws = cast(sampling.below(span, *words) + scalar(start % _WORDS, uint64, device), dtype)
         return wrap(InRange(stop)(draws) if start >= 0 else draws)

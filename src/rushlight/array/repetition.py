@@ -38,7 +38,7 @@ def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
     counts, lengths = ((1,) * (rank - len(shape)) + shape for shape in (counts, node.shape))
     pairs = list(zip(counts, lengths, strict=True))
     shape = tuple(map(prod, pairs))
-    require_room("tile", shape, node.dtype)
+    require_room("tile", shape, node.dtype, node.device)
     spaced = reshape(node, tuple(n for length in lengths for n in (1, length)))
     return wrap(reshape(broadcast(spaced, tuple(n for pair in pairs for n in pair)), shape))
 
@@ -63,7 +63,7 @@ def repeat(x: Operand, repeats: Any, /, axis: int | None = None) -> Tensor:
         )
     total = sum(counts.ravel().tolist()) * (length if counts.size == 1 else 1)
     shape = with_extent(node.shape, axis, total)
-    require_room("repeat", shape, node.dtype)
+    require_room("repeat", shape, node.dtype, node.device)
     if counts.size == 1:
         before, after = node.shape[: axis + 1], node.shape[axis + 1 :]
         spaced = reshape(node, (*before, 1, *after))
@@ -105,7 +105,7 @@ def pad(
     if mode != "constant" and not zero_filled:
         raise ValueError(f"pad takes constant_values only in constant mode, not with {mode!r}")
     shape = tuple(length + sum(pair) for length, pair in zip(node.shape, widths, strict=True))
-    require_room("pad", shape, node.dtype)
+    require_room("pad", shape, node.dtype, node.device)
     if mode == "constant" and zero_filled:
         return wrap(movement.pad(node, [(before, after) for before, after in widths]))
     for axis, (before, after) in enumerate(widths):

@@ -294,5 +294,5 @@ def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) 
     if minlength < 0 or values.min(initial=0) < 0:
         raise ValueError("bincount needs values and a minlength that are not negative")
     length = builtins.max(int(values.max()) + 1 if values.size else 0, minlength)
-    require_room("bincount", (length,), shares.dtype)
+    require_room("bincount", (length,), shares.dtype, shares.device)
     return wrap(Scatter(0, "add")(zeros((length,), shares), detached(cast(node, int64)), shares))

@@ -187,6 +187,13 @@ class HostBackend(Backend):
 
     is_host = True
 
+    def could_hold(self, nbytes: int) -> bool:
+        try:
+            allocate(nbytes)  # Only addresses are reserved, and they are given back at once.
+        except (MemoryError, OverflowError):
+            return False
+        return True
+
     def upload(self, array: NDArray[Any], *, share: bool = False) -> HostBuffer:
         dtype = as_dtype(array.dtype)
         if share and can_share(array):

@@ -49,6 +49,10 @@ class Backend(ABC):
         return None
 
     @abstractmethod
+    def could_hold(self, nbytes: int) -> bool:
+        """Whether a buffer of this size is possible at all. Nothing stays allocated."""
+
+    @abstractmethod
     def upload(self, array: NDArray[Any], *, share: bool = False) -> Buffer:
         """A buffer with the array's values. With `share`, it may be the array's own memory."""
 

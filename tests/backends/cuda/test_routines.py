@@ -19,14 +19,15 @@ def _never_numpy(monkeypatch):
 
 
 @pytest.mark.usefixtures("_never_numpy")
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 def test_sorts_are_stable_with_nan_last(compiled, dtype, rng):
     def function(x):
         ways = [{"axis": axis, "descending": down} for axis in (0, 1) for down in (False, True)]
         sorts = (sort(x, **way) for way in ways for sort in (rl.sort, rl.argsort))
         return *sorts, rl.argsort(x.reshape(-1)), x.topk(3)[1]
 
-    choices = [0.0, -0.0, 1, -2, np.inf, np.nan, -np.nan] if dtype == "float32" else [0, 1, -2]
+    floats = [0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan, -np.nan, 1e-40, 1e-45, -1e-42]
+    choices = [0, 1, -2] if dtype == "int64" else floats
     assert_agrees(compiled, function, rng.choice(choices, (7, 300)).astype(dtype))
 
 
@@ -40,6 +41,7 @@ def test_fourier_transforms(compiled, length, norm, rng):
         (lambda z: rl.fft.fftn(z, norm=norm), z),
         (lambda z: rl.fft.ifft(z, axis=0, norm=norm), z),
         (lambda x: rl.fft.rfft(x, axis=0, norm=norm), x),
+        (lambda x: rl.fft.rfft(x[1:], norm=norm), x.ravel()),
         (lambda z: rl.fft.irfft(z, n=length, norm=norm), z),
     ):
         ours, oracle = (function(rl.tensor(array, device=d)) for d in (compiled, "reference"))

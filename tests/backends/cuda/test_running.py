@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.backends.cuda import presence, products
+from rushlight.backends.cuda import products
 from rushlight.graph.errors import DeviceError
 from rushlight.nn import functional as F
-from rushlight.runtime import devices
 
 
 def trainer(device, *, is_compiled=True):
@@ -123,17 +122,12 @@ def test_checkpoints_cross_devices(compiled, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("has_cupy", "driver", "advice"),
-    [
-        (False, (13, 1), "pip install cupy-cuda13x"),
-        (True, (0, 0), "Install version 580"),
-        (True, (12, 1), "Install version 580"),
-        (True, (13, 0), "none is visible"),
-    ],
+    "make",
+    [rl.zeros, rl.arange, lambda n: rl.random.normal(size=n), lambda n: rl.tile(rl.ones(1), n)],
 )
-def test_what_is_missing_is_named(has_cupy, driver, advice, monkeypatch):
-    monkeypatch.setattr(presence, "find_spec", lambda name: has_cupy or None)
-    monkeypatch.setattr(presence, "_driver", lambda: driver)
-    assert "cuda" not in rl.devices()
-    with pytest.raises(DeviceError, match=advice):
-        devices._cuda()
+def test_a_new_tensor_is_measured_against_the_gpu_and_not_the_host(simulation, make, monkeypatch):
+    monkeypatch.setattr(simulation, "capacity", 1 << 30)
+    with pytest.raises(MemoryError, match="on simulated"):
+        make(300_000_000)
+    monkeypatch.setattr(simulation, "capacity", 1 << 60)
+    assert make(1 << 46).shape == (1 << 46,)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 import rushlight as rl
+from rushlight.backends.cpu.machine import host
 from rushlight.backends.cuda import program
 from rushlight.backends.cuda.templates import frame
 from rushlight.nn import functional as F
@@ -71,12 +72,11 @@ def test_products_take_any_layout(compiled, rng):
     assert_agrees(compiled, joined, *arrays, atol=1e-30)
 
 
+@pytest.mark.skipif(not host().has_fma, reason="the promise is for a CPU with multiply-add")
 def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, rng):
     def function(x):
         rl.random.seed(1)
-        smooth = (
-            rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * rl.special.erf(x) - rl.log(x * x)
-        )
+        smooth = rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * x - rl.log(x * x)
         return smooth, x * 1e-41, rl.random.uniform(size=1000, device=x.device)
 
     x = rng.normal(size=1000).astype(np.float32)
@@ -84,6 +84,13 @@ def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, r
         *(results_on(d, function, [x]) for d in (compiled, "cpu")), strict=True
     ):
         assert_array_equal(ours, theirs)
+
+
+def test_erf_has_the_bits_of_the_cpu_unless_that_has_its_own_formula(compiled, rng):
+    x = rng.normal(size=1000).astype(np.float32)
+    (ours,), (theirs,) = (results_on(d, rl.special.erf, [x]) for d in (compiled, "cpu"))
+    is_same_formula = host().has_fma and not host().has_masks
+    assert_array_max_ulp(ours, theirs, 0 if is_same_formula else 8)
 
 
 def test_new_sizes_seldom_need_new_kernels(compiled, rng):

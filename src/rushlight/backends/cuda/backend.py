@@ -61,6 +61,9 @@ class CudaBackend(Backend):
             divides_depth=True,
         )
 
+    def could_hold(self, nbytes: int) -> bool:
+        return nbytes <= self.gpu.capacity
+
     def allocate(self, nbytes: int) -> tuple[object, int]:
         try:
             try:

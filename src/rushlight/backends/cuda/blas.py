@@ -9,7 +9,6 @@ from typing import Any
 
 from rushlight.backends.cuda.gpu import Command
 from rushlight.backends.cuda.products import Gemm
-from rushlight.extras import require
 from rushlight.graph import dtypes
 from rushlight.graph.errors import DeviceError
 
@@ -23,12 +22,6 @@ _COMPUTE_32F, _COMPUTE_64F, _DEFAULT_ALGORITHM, _ALLOC_FAILED = 68, 70, -1, 3
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
 _ONE_AND_ZERO = (ctypes.c_float * 2)(1, 0), (ctypes.c_double * 2)(1, 0)
-
-
-def load_library() -> ctypes.CDLL:
-    return ctypes.CDLL(
-        require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("cublas").abs_path
-    )
 
 
 def _check(status: int) -> None:

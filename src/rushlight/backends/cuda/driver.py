@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,7 +16,8 @@ from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
 from rushlight.backends.cpu.codegen.builder import ENTRY
-from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas, load_library
+from rushlight.backends.cuda import presence, toolkit
+from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas
 from rushlight.backends.cuda.codegen.ptx import ptx_for
 from rushlight.backends.cuda.gpu import Batch, Command, Gpu, Queue
 from rushlight.backends.cuda.places import Array
@@ -43,7 +44,7 @@ class _Stream(Queue):
 
     @cached_property
     def _blas(self) -> Blas:
-        return Blas(load_library(), self.stream.ptr, self._workspace)
+        return Blas(toolkit.cublas(), self.stream.ptr, self._workspace)
 
     def multiply(self, gemm: Gemm, left: int, right: int, result: int) -> Command:
         return self._blas.multiply(gemm, left, right, result)
@@ -62,7 +63,9 @@ class CupyGpu(Gpu):
             raise DeviceError(
                 f"CUDA cannot start: {error}", hint="Check nvidia-smi and CUDA_VISIBLE_DEVICES."
             ) from None
-        self.name, self._capacity = properties["name"].decode(), properties["totalGlobalMem"]
+        if obstacle := presence.age_obstacle((properties["major"], properties["minor"])):
+            raise obstacle
+        self.name, self.capacity = properties["name"].decode(), properties["totalGlobalMem"]
         self.dlpack_device, self._process = (_DLPACK_CUDA, self._number), os.getpid()
         # In a pool of its own, freed memory was last used on our stream and is safe to use again.
         self._pool, self._pinned_pool = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()
@@ -80,12 +83,12 @@ class CupyGpu(Gpu):
         runtime.setDevice(self._number)
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
-        if nbytes > self._capacity:
-            raise MemoryError(f"{self.name} has {format_bytes(self._capacity)}")
+        if nbytes > self.capacity:
+            raise MemoryError(f"{self.name} has {format_bytes(self.capacity)}")
         try:
             memory = self._pool.malloc(nbytes)
         except cupy.cuda.memory.OutOfMemoryError:
-            used, capacity = format_bytes(self._pool.used_bytes()), format_bytes(self._capacity)
+            used, capacity = format_bytes(self._pool.used_bytes()), format_bytes(self.capacity)
             raise MemoryError(f"this process's tensors hold {used} of its {capacity}") from None
         return memory, memory.ptr
 
@@ -119,9 +122,12 @@ class CupyGpu(Gpu):
         try:
             stream.begin_capture()
             Batch(self, commands)()
-        finally:
-            graph = stream.end_capture() if stream.is_capturing() else None
-        assert graph is not None
+            graph = stream.end_capture()
+        except BaseException:
+            # The stream is unusable until a failed capture is ended, which itself reports an error.
+            with suppress(*self.errors):
+                stream.end_capture()
+            raise
         return partial(graph.launch, self._default)
 
     def seconds_for(self, queue: Callable[[], None]) -> float:

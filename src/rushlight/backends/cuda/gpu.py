@@ -53,6 +53,8 @@ class Queue(ABC):
 
 class Gpu(ABC):
     name: str
+    # Its memory, in bytes.
+    capacity: int
     queue: Queue
     # What a command raises when it fails.
     errors: tuple[type[Exception], ...]

@@ -20,13 +20,30 @@ SMALLEST = 1 << 14
 Routine = Callable[..., Any]
 
 
+def _integer_keys(xp: Any, x: Any) -> Any:
+    """Integers in the order of the floats `x`, with the two zeros alike and every NaN last.
+
+    CuPy's own arithmetic and comparisons would take float32 subnormals for zero.
+    """
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    bits, infinity = x.view(integer), int(np.array(np.inf, x.dtype).view(integer))
+    size = bits & np.iinfo(integer).max
+    return xp.where(size > infinity, infinity + 1, xp.where(bits < 0, -size, size))
+
+
 def _order(xp: Any, op: ordering.Sort | ordering.Argsort, x: Any) -> Any:
-    """Stable, with NaN last. Adding zero makes the two zeros alike for a sort that reads bits."""
-    keys = xp.where(x == x, x + 0, np.nan) if x.dtype.kind == "f" else x
+    """Stable, with NaN last."""
+    keys = _integer_keys(xp, x) if x.dtype.kind == "f" else x
     if not op.descending:
         return xp.argsort(keys, op.axis, kind="stable")
     backwards = xp.argsort(xp.flip(keys, op.axis), op.axis, kind="stable")
     return x.shape[op.axis] - 1 - xp.flip(backwards, op.axis)
+
+
+def _real(xp: Any, op: fourier.RealFourier, x: Any) -> Any:
+    # cuFFT needs real input aligned as complex numbers are. A slice may not be, but a copy is.
+    x = xp.moveaxis(x, op.axis, -1).copy()
+    return xp.moveaxis(xp.fft.rfft(x, norm=op.norm), -1, op.axis)
 
 
 def _inverse_real(xp: Any, op: fourier.InverseRealFourier, x: Any) -> Any:
@@ -52,7 +69,7 @@ _ROUTINES: dict[type[Primitive], Routine] = {
     fourier.Fourier: lambda xp, op, x: (xp.fft.ifftn if op.inverse else xp.fft.fftn)(
         x, axes=op.axes, norm=op.norm
     ),
-    fourier.RealFourier: lambda xp, op, x: xp.fft.rfft(x, axis=op.axis, norm=op.norm),
+    fourier.RealFourier: _real,
     fourier.InverseRealFourier: _inverse_real,
     solvers.Solve: _solve,
     solvers.Inverse: lambda xp, op, a: xp.linalg.inv(a),

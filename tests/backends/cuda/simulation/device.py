@@ -15,6 +15,7 @@ from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
 from rushlight.graph.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation
+from tests.backends.cuda.simulation.arrays import LIBRARY, FlushingArray
 from tests.backends.cuda.simulation.cublas import Cublas
 
 _ALIGNMENT = 256
@@ -127,10 +128,10 @@ class SimulatedGpu(Gpu, Queue):
     @contextmanager
     def array_library(self):
         with np.errstate(all="ignore"):
-            yield np
+            yield LIBRARY
 
     def shown(self, x, owner=None):
-        return np.asarray(_Window(x, owner))
+        return np.asarray(_Window(x, owner)).view(FlushingArray)
 
     def address_of(self, array):
         start = array.ctypes.data

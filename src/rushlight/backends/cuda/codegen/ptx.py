@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,8 +10,8 @@ import llvmlite.binding as llvm
 from rushlight.backends.cpu.codegen.builder import ENTRY
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.objects import cached_code
+from rushlight.backends.cuda import toolkit
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX, MACHINE
-from rushlight.extras import require
 
 
 def ptx_for(ir: str) -> bytes:
@@ -26,7 +25,7 @@ def compile_ir(ir: str, _: Machine = MACHINE) -> bytes:
     module = llvm.parse_assembly(ir, context)
     module.data_layout = str(machine.target_data)
     if LIBDEVICE_PREFIX in ir:
-        library = llvm.parse_bitcode(_libdevice(), context)
+        library = llvm.parse_bitcode(toolkit.libdevice(), context)
         library.triple, library.data_layout = module.triple, module.data_layout
         module.link_in(library)
         for function in module.functions:
@@ -52,8 +51,3 @@ def _target_machine() -> Any:
     return llvm.Target.from_triple(MACHINE.triple).create_target_machine(
         cpu=MACHINE.cpu, features=MACHINE.feature_string, opt=2, codemodel="default"
     )
-
-
-@cache
-def _libdevice() -> bytes:
-    return Path(require("cuda.pathfinder", "cuda").find_bitcode_lib("device")).read_bytes()
