@@ -36,7 +36,7 @@ def test_rows(compiled, shape, axis, rng):
     assert_agrees(compiled, function, whole(rng, *shape), atol=1e-30)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 @pytest.mark.parametrize("shape", [(3000,), (300, 2), (100, 40)], ids=str)
 def test_updates_that_meet_are_applied_in_order(compiled, shape, dtype, rng):
     def function(updates, places):
@@ -46,11 +46,13 @@ def test_updates_that_meet_are_applied_in_order(compiled, shape, dtype, rng):
         return written, rl.index_add(table, 0, places, updates)
 
     updates = (rng.normal(size=shape) * 100).astype(dtype)
-    places, (last, total) = rng.integers(-37, 37, shape[0]), np.zeros((2, 37, *shape[1:]), dtype)
+    places, (last, total) = rng.integers(-37, 37, shape[0]), np.zeros((2, 37, *shape[1:]))
     for place, update in zip(places, updates, strict=True):
         last[place] = update
         total[place] += update
-    assert_array_equal(results_on(compiled, function, [updates, places]), [last, total])
+    assert_array_equal(
+        results_on(compiled, function, [updates, places]), np.array([last, total], dtype)
+    )
 
 
 def test_offsets_may_have_64_bits(compiled, monkeypatch, rng):

@@ -15,6 +15,7 @@ from tests.robustness.processes import calling, output_of, run, started
 KERNEL_TESTS = [
     "tests/backends/test_kernels.py",
     "tests/backends/test_pointwise.py",
+    "tests/backends/test_repeated_indices.py",
     "tests/array/test_attention.py",
     "tests/array/test_recurrence.py",
     "tests/nn/test_quantized.py",
