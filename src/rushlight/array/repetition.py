@@ -98,9 +98,10 @@ def pad(
     node = node_of("pad", x)
     require_choice("pad", "mode", mode, ("constant", "edge", "reflect", "wrap"))
     widths = [as_shape("pad", pair) for pair in _pairs("pad_width", pad_width, node.ndim)]
-    fills = _pairs("constant_values", constant_values, node.ndim)
     if isinstance(constant_values, Tensor) and not constant_values.shape:
         fills = [[constant_values] * 2] * node.ndim
+    else:
+        fills = _pairs("constant_values", constant_values, node.ndim)
     zero_filled = type(constant_values) in (int, float) and str(constant_values) in ("0", "0.0")
     if mode != "constant" and not zero_filled:
         raise ValueError(f"pad takes constant_values only in constant mode, not with {mode!r}")
