@@ -10,11 +10,15 @@ from onnx.backend.test.loader import load_model_tests
 import rushlight as rl
 from rushlight.io import FileFormatError
 
+# These expect NumPy's random numbers, though ONNX prescribes no generator.
+DRAWING = re.compile("test_training_dropout(_default)?(_mask)?")
+
 
 def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some make infinities on purpose.
-        return [case for case in load_model_tests(kind="node") if "_expanded" not in case.name]
+        cases = load_model_tests(kind="node")
+    return [x for x in cases if "_expanded" not in x.name and not DRAWING.fullmatch(x.name)]
 
 
 def plain(value):

@@ -23,6 +23,21 @@ def unary(nodes, opset=18):
     return build(f"(float[1, 1, 4] x) => (float[] y) {{ {nodes} }}", opset)
 
 
+def branching(nodes):
+    return unary(
+        f"y = If(x) <then_branch = t () => (float[] a) {{ {nodes} }},"
+        "else_branch = e () => (float[] b) { b = Neg(x) }>"
+    )
+
+
+def calling(nodes, attributes=""):
+    return build(
+        f"""(float[1] x) => (float[1] y) {{ y = local.F(x) }}
+        <domain: "local", opset_import: ["" : 18, "local" : 1]>
+        F {attributes} (a) => (b) {{ {nodes} }}"""
+    )
+
+
 def scaling():
     return build("(float[3] x) => (float[3] y) { y = Mul(x, w) }", w=np.float32([1, 2, 3]))
 
@@ -37,34 +52,34 @@ def refused(path, cause):
     [
         (unary("a = Det(x) y = vendor.Magic(a)"), "operator Det is not.*vendor.Magic is not"),
         (unary("y = Relu <slope = 1.0> (x)"), "attribute slope of Relu"),
-        (unary("y = RandomNormalLike <seed = 1.0> (x)"), "attribute seed"),
+        (unary("y = QuantizeLinear <precision = 10> (x, x)", 23), "attribute precision"),
         (unary('y = Pad <mode = "mirror"> (x, x)'), "mode of Pad is not supported as 'mirror'"),
         (unary('y = RNN <activations = ["Elu"]> (x, x, x)'), "activations of RNN.*'Elu'"),
         (unary("y = Cast <to = 17> (x)"), "FLOAT8E4M3FN"),
         (unary("y, m, v = BatchNormalization(x, x, x, x, x)"), "output running_mean"),
-        (
-            unary(
-                "y = If(x) <then_branch = t () => (float[] a) { a = Det(x) },"
-                "else_branch = e () => (float[] b) { b = Neg(x) }>"
-            ),
-            "Det",
-        ),
-        (unary("y = Relu(x)", 9), "opset 9"),
+        (branching("a = Det(x)"), "Det"),
+        (unary("y = Relu(x)", 6), "opset 6, and the oldest supported is 7"),
         (unary("y = Relu(x)", 999), "opset 999"),
         (unary("y = Gelu(x)", 13), "opset 13 does not have"),
-        (unary("y = Relu(z)"), "reads 'z' before"),
+        (unary("y = Relu(z)"), r"node 'y' \(Relu\) that reads 'z', which no input"),
+        (unary("a = Relu(x)"), "returns 'y', which no input"),
+        (unary("y = Relu(x) y = Neg(x)"), r"\(Neg\) gives 'y', which has another source"),
+        (
+            unary("y = Neg(a) a = Add(x, b) b = Relu(a)"),
+            r"cycle: 'a' \(Add\) -> 'b' \(Relu\) -> 'a'",
+        ),
+        (unary("y = Relu(y)"), "cycle: 'y'"),
+        (branching("a = Neg(z)"), r"node 'a' \(Neg\) that reads 'z'"),
+        (branching("a = Neg(y)"), r"cycle: 'y' \(If\)"),
+        (branching("a = Neg(b)"), "reads 'b'"),
+        (calling("b = Add(a, x)"), "function F has a node.*reads 'x'"),
+        (calling("b = Neg(c) c = Neg(b)"), "cycle"),
+        (calling("b = local.F(a)"), "[Cc]ycl.*F"),
+        (calling("b = local.F(a)", "<k: int = 1>"), "calls itself, among F"),
         (unary("y = Add(x)"), "1 inputs"),
         (unary("y = Concat(x, x)"), "lacks its attribute axis"),
         (unary("y = Softmax <axis = 1.5> (x)"), "wrong type"),
         (build("(string[1] x) => (string[1] y) { y = Identity(x) }"), "STRING"),
-        (
-            build(
-                """(float[1] x) => (float[1] y) { y = local.Again(x) }
-                <domain: "local", opset_import: ["local" : 1]>
-                Again (a) => (b) { b = local.Again(a) }"""
-            ),
-            "",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -176,3 +176,107 @@ def test_an_index_out_of_range_raises_also_when_compiled(load, device):
     for run in (model, compiled):
         with pytest.raises(IndexError):
             run(rl.tensor([2]))
+
+
+def test_nodes_run_in_any_order_in_graphs_branches_and_functions(tmp_path, rng):
+    model = build("""(float[2] x, bool go) => (float[2] y) {
+        late = Neg(x)
+        t = local.Twice(late)
+        y = If(go) <
+            then_branch = a () => (float[] u) { p = Abs(t) q = Add(p, x) u = Mul(q, late) },
+            else_branch = b () => (float[] v) { v = Identity(t) }
+        >
+    }
+    <domain: "local", opset_import: ["" : 18]> Twice (a) => (b) {
+        two = Constant <value_float = 2.0> ()
+        t = Mul(a, two)
+        b = Identity(t)
+    }""")
+    for _ in range(12):
+        branch = next(node for node in model.graph.node if node.op_type == "If").attribute[0].g
+        for nodes in (branch.node, model.functions[0].node, model.graph.node):
+            shuffled = [copy.copy(nodes[int(i)]) for i in rng.permutation(len(nodes))]
+            del nodes[:]
+            nodes.extend(shuffled)
+        loaded = rl.onnx.load(saved(model, tmp_path / "m"))
+        assert [loaded([1, -2], go).tolist() for go in (True, False)] == [[-3, 4], [-2, 4]]
+
+
+def test_a_long_chain_loads_backwards(load):
+    nodes = " ".join(f"v{i + 1} = Identity(v{i})" for i in reversed(range(3000)))
+    assert load(f"(float v0) => (float v3000) {{ {nodes} }}")(2.0).item() == 2
+
+
+def test_functions_keep_their_default_attributes(load):
+    header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+    text = f"""(float x) => (float a, float b, float c, float d) {{
+        a = local.Inner(x)
+        b = local.Inner <slope = 2.0> (x)
+        c = local.Outer(x)
+        d = local.Outer <passed = 4.0> (x)
+    }}
+    {header} Inner <slope: float = 0.5> (x) => (y) {{
+        t = LeakyRelu <alpha: float = @slope> (x)
+        y = Identity(t)
+    }}
+    {header} Outer <passed> (x) => (y) {{
+        t = local.Inner <slope: float = @passed> (x)
+        y = Add(t, x)
+    }}"""
+    assert [y.item() for y in load(text)(-1.0)] == [-0.5, -2, -1.5, -5]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Dropout <seed = {}> (x, ratio, training)",
+        "RandomNormalLike <seed = {}.0> (x)",
+        "RandomUniformLike <seed = -{}.0> (x)",
+        "RandomNormal <seed = {}.0, shape = [64]> ()",
+        "RandomUniform <seed = {}.0, shape = [64]> ()",
+    ],
+)
+def test_a_seeded_node_repeats_from_load_to_load_but_not_from_call_to_call(node, load):
+    def draws(seed, wrap=lambda model: model):
+        text = f"(float[64] x) => (float[64] y) {{ y = {node.format(seed)} }}"
+        run = wrap(load(text, ratio=np.float32(0.5), training=True))
+        return [tuple(run(rl.ones(64)).tolist()) for _ in range(3)]
+
+    assert draws(1) == draws(1) == draws(1, rl.compile)
+    assert len({*draws(1), *draws(2)}) == 6
+
+
+def test_dropout_drops_only_in_training_mode(load):
+    text = """(float[n] x, bool training) => (float[n] y, bool[n] kept) {
+        y, kept = Dropout <seed = 3> (x, ratio, training)
+    }"""
+    model, x = load(text, ratio=np.float32(0.75)), np.arange(4000, dtype=np.float32)
+    y, kept = (output.numpy() for output in model(x, True))
+    assert_array_equal(y, 4 * x * kept)
+    assert abs(kept.mean() - 0.25) < 0.03
+    y, kept = (output.numpy() for output in model(x, False))
+    assert_array_equal(y, x)
+    assert kept.all()
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(7, rl.float32), (10, rl.bool)])
+def test_the_mask_of_dropout_has_the_type_of_its_opset(opset, dtype, load):
+    _, kept = load("(float[1] x) => (y, kept) { y, kept = Dropout(x) }", opset)([2])
+    assert (kept.dtype, kept.tolist()) == (dtype, [1])
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"), [(7, "Pad <pads = [1, 0], value = 5.0> (x)"), (11, "Pad(x, pads, five)")]
+)
+def test_padding_with_a_value_compiles(opset, node, load):
+    text = f"(float[1] x) => (float[2] y) {{ y = {node} }}"
+    model = load(text, opset, pads=[1, 0], five=np.float32(5))
+    assert rl.compile(model)(rl.ones(1)).tolist() == [5, 1]
+
+
+def test_statistics_for_whole_channels_serve_though_spatial_is_0(load):
+    text = """(float[1, 2, 2] x) => (float[] y) {
+        y = BatchNormalization <spatial = 0, epsilon = 0.0> (x, one, one, mean, one)
+    }"""
+    model = load(text, 7, one=np.float32([1, 1]), mean=np.float32([1, 3]))
+    assert model([[[1, 2], [3, 5]]]).tolist() == [[[1, 2], [1, 3]]]

@@ -8,10 +8,12 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose
-from onnx import helper
+from onnx import defs, helper
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from tokenizers import Tokenizer
 
 import rushlight as rl
+from rushlight.onnx.registry import OPERATORS
 from tests.onnx.models import build, saved
 from tests.onnx.node_cases import count_passes
 
@@ -104,6 +106,28 @@ class Vision(torch.nn.Module):
         return self.head((y * x[:, :2]).mean((2, 3))).log_softmax(-1)
 
 
+class Classic(torch.nn.Module):
+    """What the oldest opsets can express."""
+
+    def __init__(self):
+        super().__init__()
+        nn = torch.nn
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 8, 3, 2, 1, padding_mode="reflect"),
+            nn.ReLU6(),
+            nn.BatchNorm2d(8),
+            nn.MaxPool2d(3, 2, 1),
+            nn.Upsample(scale_factor=2),
+            nn.ConstantPad2d((1, 0, 2, 1), 0.5),
+            nn.ConvTranspose2d(8, 4, 3, 2, 1),
+            nn.AvgPool2d(3, 2, 1),
+        )
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.head(self.layers(x)[:, :, 1:-1].mean((2, 3))).softmax(1)
+
+
 class Text(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -119,12 +143,14 @@ class Text(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("opset", [14, 20])
-@pytest.mark.parametrize("kind", [Vision, Text])
+@pytest.mark.parametrize(
+    ("kind", "opset"),
+    [*itertools.product([Vision, Text], [14, 20]), (Classic, 9), (Classic, 10)],
+)
 def test_exported_networks_run_and_differentiate(kind, opset, path, rng):
     torch.manual_seed(0)
     network = kind().eval()
-    if kind is Vision:
+    if kind is not Text:
         batches = [rng.normal(size=s).astype(np.float32) for s in [(2, 3, 16, 16), (1, 3, 13, 18)]]
         axes, first = {0: "batch", 2: "height", 3: "width"}, "layers.0.weight"
     else:
@@ -148,6 +174,7 @@ def single(path, operator, x, weights, outputs=1, opset=19, **attributes):
     results = [f"y{i}" for i in range(outputs)]
     given = {name: values for name, values in zip(names, weights, strict=True) if name}
     model = build("(float[] x) => () {}", opset, **given)
+    model.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(x.dtype)
     model.graph.node.append(helper.make_node(operator, ["x", *names], results, **attributes))
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, results))
     assert_matches_runtime(saved(model, path), {"x": x})
@@ -219,3 +246,127 @@ def test_window_options(padding, strides, path, normal):
         single(path, "MaxPool", x, [], 2, **options)
         single(path, "AveragePool", x, [], **options)
         single(path, "AveragePool", x, [], count_include_pad=1, **options)
+
+
+def old_nodes(normal, opset):
+    """`(operator, x, weights, outputs, attributes)`, in the forms that `opset` has."""
+    x, positive = normal(2, 4, 5, 6), abs(normal(2, 4, 5, 6)) + 1
+    wild = np.float32([np.inf, -np.inf, np.nan, -2, 0.1, 2])
+
+    def moved(since, operator, x, outputs=1, fixed=(), **values):
+        """A node whose attributes became inputs at the opset `since`."""
+        if opset < since:
+            return operator, x, [], outputs, {**dict(fixed), **values}
+        inputs = [
+            np.array(v, "f4" if np.array(v).dtype == float else "i8") for v in values.values()
+        ]
+        return operator, x, inputs, outputs, dict(fixed)
+
+    plain = (
+        "Abs Atan Ceil Cos Elu Erf Exp Flatten Floor GlobalAveragePool GlobalLpPool GlobalMaxPool "
+        "HardSigmoid Hardmax Identity IsInf IsNaN LeakyRelu LogSoftmax LpNormalization Neg NonZero "
+        "MeanVarianceNormalization Relu Selu Shape Shrink Sigmoid Sign Size Softmax Softplus "
+        "Softsign Tanh ThresholdedRelu Transpose ArgMax ArgMin Dropout"
+    )
+    for name in plain.split():
+        yield name, x, [], 1, {}
+    for name in ("Add", "Sub", "Mul", "Div", "Pow", "Greater", "Less", "PRelu"):
+        yield name, positive, [normal(4, 1, 1)], 1, {}
+    for name in ("Max", "Min", "Mean", "Sum"):
+        yield name, x, [positive, -x], 1, {}
+    for name, axis in itertools.product(["Softmax", "LogSoftmax", "Hardmax"], [0, 2, -1]):
+        yield name, x, [], 1, {"axis": axis}
+    for name in (name for name in OPERATORS if name.startswith("Reduce")):
+        yield name, positive, [], 1, {"axes": [1, -1], "keepdims": 0}
+    for bounds in ({}, {"min": -1.0}, {"min": 0.0, "max": 1.0}):
+        yield moved(11, "Clip", wild, **bounds)
+    for mode in ("constant", "reflect", "edge"):
+        yield moved(11, "Pad", x, fixed={"mode": mode}, pads=[0, 0, 1, 2, 0, 0, 3, 0])
+    yield moved(11, "Pad", x, pads=[0, 1, -1, 2, 1, 0, 0, -2], value=1.5)
+    yield moved(10, "Slice", x, starts=[1, -4], ends=[2**63 - 1, -1], axes=[3, 2])
+    yield moved(10, "Slice", x, starts=[0, 1], ends=[1, 1000])
+    yield moved(12, "Dropout", x, ratio=0.3)
+    yield moved(13, "Split", x, 2, {"axis": 2}, split=[2, 3])
+    yield moved(13, "Squeeze", x[:1, :1], axes=[1])
+    yield moved(13, "Unsqueeze", x, axes=[0, 3])
+    yield "Split", x, [], 2, {"axis": 1}
+    yield ("TopK", x, [], 2, {"k": 2}) if opset < 10 else ("TopK", x, [[2]], 2, {"axis": 1})
+    for mode in ("nearest", "linear"):
+        if opset < 10:
+            for scales in ([1.0, 1, 2, 3], [1.0, 1, 1.5, 2.7]):
+                yield moved(9, "Upsample", x, fixed={"mode": mode}, scales=list(map(float, scales)))
+        elif opset == 10:
+            for scales in ([1, 1, 2, 1.7], [1, 1, 0.6, 0.5], [1, 1, 0.7, 2.5]):
+                yield "Resize", x, [np.float32(scales)], 1, {"mode": mode}
+    yield "BatchNormalization", x, list(abs(normal(4, 4))), 1, {"epsilon": 0.1}
+    if opset < 9:
+        yield "BatchNormalization", x, list(abs(normal(4, 4, 5, 6))), 1, {"spatial": 0}
+    if opset < 11:
+        yield "Scatter", x[0, 0], [[[1, 3], [0, 2]], normal(2, 2)], 1, {"axis": 1}
+    yield "Gemm", x[0, 0], [normal(3, 6), normal(3)], 1, {"transB": 1, "alpha": 0.5, "beta": 2.0}
+    yield "OneHot", np.array([0, 2, 5, -1]), [3, np.float32([-1, 1])], 1, {"axis": 0}
+    yield "InstanceNormalization", x, [normal(4), normal(4)], 1, {}
+    yield "LRN", x, [], 1, {"size": 3}
+    yield "DepthToSpace", x, [], 1, {"blocksize": 2}
+    yield "QuantizeLinear", x, [np.float32(0.1), np.uint8(100)], 1, {}
+    yield "DequantizeLinear", np.uint8([0, 7]), [np.float32(0.1), np.uint8(3)], 1, {}
+    for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+        yield name, x[0], [normal(1, 3 * gates, 6), normal(1, 3 * gates, 3)], 2, {"hidden_size": 3}
+    for auto_pad in ("", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        window = {"auto_pad": auto_pad, "kernel_shape": [3, 3], "strides": [2, 2]}
+        for name in ("Conv", "ConvTranspose"):
+            yield name, x, [normal(4, 4, 3, 3)], 1, window
+        for name in ("MaxPool", "AveragePool", "LpPool"):
+            yield name, x, [], 1, window
+    window = {"strides": [2, 2], "output_shape": [10, 12]}
+    yield "ConvTranspose", x, [normal(4, 4, 3, 3)], 1, window
+
+
+@pytest.mark.parametrize("opset", range(7, 13))
+def test_operators_mean_what_they_did_at_old_opsets(opset, path, normal):
+    for operator, x, weights, outputs, attributes in old_nodes(normal, opset):
+        if defs.has(operator, opset):
+            try:
+                single(path, operator, x, weights, outputs, opset, **attributes)
+            except Exception as error:
+                error.add_note(f"{operator} with {attributes}")
+                raise
+
+
+@pytest.mark.parametrize("lengths", ["", "lengths"])
+@pytest.mark.parametrize("directions", [[0, 0], [1, 0]], ids=str)
+def test_the_batched_scan_of_opset_8(lengths, directions, path, normal):
+    text = f"""(float[3, 2] h, float[3, 4, 2] a, float[3, 4] b) => (float[] y, float[] z) {{
+        y, z = Scan <num_scan_inputs = 2, directions = {directions},
+            body = step (float[2] s, float[2] u, float v) => (float[2] t, float[2] w) {{
+                w = Mul(s, v)
+                t = Add(w, u)
+            }}> ({lengths}, h, a, b)
+    }}"""
+    saved(build(text, 8, lengths=[4, 1, 3]), path)
+    assert_matches_runtime(path, {"h": normal(3, 2), "a": normal(3, 4, 2), "b": normal(3, 4)})
+
+
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_an_integer_attention_mask_is_added_to_the_scores(is_causal, path, normal, rng):
+    # None is negative: ONNX Runtime's causal mask is the least integer, and the sum would wrap.
+    q, k, v = normal(3, 2, 2, 4, 8)
+    single(
+        path, "Attention", q, [k, v, rng.integers(4, size=(4, 4))], opset=23, is_causal=is_causal
+    )
+
+
+@pytest.mark.parametrize("zero", [[], [np.uint8(3)], [np.int8(-3)]], ids=str)
+def test_an_output_dtype_of_0_leaves_the_choice_to_the_inputs(zero, path, normal):
+    weights, options = [np.float32(0.1), *zero], {"opset": 23, "output_dtype": 0}
+    single(path, "QuantizeLinear", normal(9), weights, precision=0, **options)
+    levels = np.arange(9, dtype=zero[0].dtype if zero else np.uint8)
+    single(path, "DequantizeLinear", levels, weights, **options)
+
+
+def test_a_model_converted_to_float16_whose_casts_come_last(path, normal):
+    model = build("(float[2, 3] x) => (float[2, 3] y) { y = Mul(x, w) }", w=normal(3))
+    model.graph.node[0].name = "scaling"
+    model = convert_float_to_float16(model, keep_io_types=True)
+    assert model.graph.node[0].op_type == "Mul"
+    assert_matches_runtime(saved(model, path), {"x": normal(2, 3)}, tolerance=2e-3)

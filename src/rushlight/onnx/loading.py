@@ -11,7 +11,9 @@ from rushlight.array.tensor import Tensor
 from rushlight.extras import require
 from rushlight.io.reading import blaming, first_bytes, handed_over
 from rushlight.nn.parameter import Parameter
+from rushlight.onnx.inlining import inlined
 from rushlight.onnx.model import Input, Model
+from rushlight.onnx.ordering import sort_model
 from rushlight.onnx.program import Program, Step
 from rushlight.onnx.registry import OLDEST_OPSET, Takes
 from rushlight.onnx.tensors import element_type
@@ -28,17 +30,17 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Model:
     first_bytes(file, 0)
     with blaming(file, "it is truncated, corrupt or not an ONNX model"):
         proto = onnx.load_model(file, format="protobuf", load_external_data=False)
-        if proto.functions:
-            proto = require("onnx.inliner", "onnx").inline_local_functions(proto)
-        graph = proto.graph
-        if not graph.output or not proto.opset_import:
+        if not proto.graph.output or not proto.opset_import:
             raise ValueError("it is truncated or not an ONNX model: it has no outputs or no opset")
+        sort_model(proto)
+        proto = inlined(proto)
+        graph = proto.graph
         translator = Translator(file, _opset(proto, onnx.defs.onnx_opset_version()))
         program = translator.program(graph)
         if translator.refusals:
             raise ValueError("; ".join(dict.fromkeys(translator.refusals)))
         if program.captured:
-            raise ValueError(f"its graph reads {program.captured[0]!r} before computing it")
+            raise ValueError(f"a function does not give {program.captured[0]!r}, which is needed")
         inputs = [_input(x.name, x.type) for x in graph.input if x.name in program.inputs]
         weights = _weights(program, [x.name for x in graph.initializer], device)
         constants = {name: x for name, x in program.constants.items() if name not in weights}

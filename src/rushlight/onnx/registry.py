@@ -3,7 +3,8 @@
 Inputs come by position, and arrive as their annotation says: a `Tensor`, an `Array` or `Value` as
 it is, and otherwise as Python numbers. Attributes come by name, in snake case. One that the
 function does not name, or whose value is outside its `Literal`, is refused when a model is loaded.
-A function may also ask for `device` and `output_count`.
+One at its schema's default is not passed, so the function's default must mean the same. A `seed`
+arrives as the node's own `Generator`. A function may also ask for `device` and `output_count`.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ from rushlight.onnx.values import Known
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OLDEST_OPSET = 11
+# Before it, broadcasting was asked for by attributes and followed other rules.
+OLDEST_OPSET = 7
 # A later revision of an operator may mean something else, so it is refused until someone checks.
 NEWEST_OPSET = 29
 

@@ -9,9 +9,11 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from rushlight.array.random import Generator
 from rushlight.extras import require
 from rushlight.graph.dtypes import DType
 from rushlight.onnx import operators  # noqa: F401  (Importing them fills the registry.)
+from rushlight.onnx.ordering import label
 from rushlight.onnx.program import Program, Step
 from rushlight.onnx.registry import NEWEST_OPSET, Operator, find
 from rushlight.onnx.tensors import element_type, read_tensor
@@ -74,14 +76,13 @@ class Translator:
         schema = defs.get_schema(name, self._opset)
         if schema.since_version > NEWEST_OPSET:
             raise NotImplementedError(f"revision {schema.since_version} of {name} is not supported")
-        label = f"{node.name or ', '.join(node.output)!r} ({name})"
         inputs, outputs = _without_trailing_gaps(node.input), _without_trailing_gaps(node.output)
         if (
             not schema.min_input <= len(inputs) <= schema.max_input
             or len(outputs) > schema.max_output
         ):
             raise ValueError(
-                f"the node {label} has {len(inputs)} inputs and {len(outputs)} outputs"
+                f"the node {label(node)} has {len(inputs)} inputs and {len(outputs)} outputs"
             )
         if len(outputs) > (most := operator.most_outputs or len(outputs)):
             raise NotImplementedError(
@@ -90,11 +91,20 @@ class Translator:
         given = [attribute.name for attribute in node.attribute]
         for key, described in schema.attributes.items():
             if described.required and key not in given:
-                raise ValueError(f"the node {label} lacks its attribute {key}")
-        attributes = dict(self._attribute(operator, schema, x) for x in node.attribute)
+                raise ValueError(f"the node {label(node)} lacks its attribute {key}")
+        chosen = [x for x in node.attribute if not self._is_default(schema, x)]
+        attributes = dict(self._attribute(operator, schema, x) for x in chosen)
         if operator.objection and (combination := operator.objection(attributes)):
             raise NotImplementedError(f"{name} with {combination} is not supported")
-        return Step(operator, label, inputs, outputs, attributes)
+        return Step(operator, label(node), inputs, outputs, attributes)
+
+    def _is_default(self, schema: Any, attribute: Any) -> bool:
+        """Whether the node means the same without it. Some exporters spell out every attribute."""
+        described = schema.attributes.get(attribute.name)
+        if described is None or described.required or attribute.type != int(described.type):
+            return False
+        value_of, default = self._onnx.helper.get_attribute_value, described.default_value
+        return bool(value_of(attribute) == (value_of(default) if default.type else []))
 
     def _attribute(self, operator: Operator, schema: Any, attribute: Any) -> tuple[str, Any]:
         subject = f"the attribute {attribute.name} of {operator.name}"
@@ -110,6 +120,8 @@ class Translator:
             return name, Known(read_tensor(value, self._path))
         if DType in (hint, *get_args(hint)):
             return name, element_type(value, subject)
+        if hint is Generator:
+            return name, Generator(int(value) % 2**64)
         if attribute.type == attribute.STRING:
             value = value.decode()
         elif attribute.type == attribute.STRINGS:

@@ -10,9 +10,12 @@ from rushlight.array import api as rl
 from rushlight.array import special
 from rushlight.array.einsum import einsum
 from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
+from rushlight.graph.dtypes import DType, widened
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import HOST, Array, Known, as_tensor, dtype_of, untraced
+
+# Attributes are float32, whatever the tensor is.
+_LARGEST = float(rl.finfo(rl.float32).max)
 
 # fmt: off
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -105,10 +108,18 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
     return rl.isinf(x) & (((x < 0) & bool(detect_negative)) | ((x > 0) & bool(detect_positive)))
 
 
-@operator("Clip", frozen=(1, 2))
+@operator("Clip", since=11, frozen=(1, 2))
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    x = x if low is None else rl.maximum(x, low)
-    return x if high is None else rl.minimum(x, high)
+    """A missing bound is the dtype's own, so that infinities become finite."""
+    limits = rl.finfo(x.dtype) if x.dtype.is_float else rl.iinfo(x.dtype)
+    x = rl.maximum(x, limits.min if low is None else low)
+    return rl.minimum(x, limits.max if high is None else high)
+
+
+@operator("Clip")
+def clip_by_attributes(x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST) -> Tensor:
+    wide = cast_to(x, widened(x.dtype))
+    return cast_to(rl.minimum(rl.maximum(wide, min), max), x.dtype)
 
 
 @operator("Where")

@@ -62,6 +62,8 @@ def attention(
     if right_window_size >= 0:
         limits.append(ahead <= right_window_size)
 
+    if mask is not None and mask.dtype.is_integer:
+        mask = mask.astype(q.dtype)  # It is added to the scores, like a floating one.
     hidden = -inf if mask is not None and mask.dtype.is_float else False
     if mask is not None and mask.shape[-1] < keys.size:
         widths = [*[(0, 0)] * (mask.ndim - 1), (0, keys.size - mask.shape[-1])]

@@ -10,7 +10,7 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
-from rushlight.onnx.operators.movement import split_up
+from rushlight.onnx.operators.movement import pad, split_up
 from rushlight.onnx.program import Body
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Known, Value, as_number, as_tensor
@@ -42,7 +42,7 @@ def loop(
     ]
 
 
-@operator("Scan", folds=False)
+@operator("Scan", since=9, folds=False)
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -76,6 +76,43 @@ def scan(
     return *state, *[
         rl.stack(column[::step], axis) for column, (axis, step) in zip(columns, wanted, strict=True)
     ]
+
+
+@operator("Scan", since=8, folds=False)
+def scan_batch(
+    lengths: list[int] | None,
+    *inputs: Tensor,
+    body: Body,
+    num_scan_inputs: int,
+    directions: list[int] | None = None,
+    device: str,
+) -> tuple[Value, ...]:
+    """A scan along axis 1 for each item of a batch. Zeros follow a sequence that ends early."""
+    carried, (batch, steps) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    lengths = [steps] * batch if lengths is None else lengths
+    if (
+        len(lengths) != batch
+        or not 0 < min(lengths, default=0) <= max(lengths) <= steps
+        or any(x.shape[:1] != (batch,) for x in inputs[:carried])
+        or any(x.shape[:2] != (batch, steps) for x in inputs[carried:])
+    ):
+        raise ShapeError(
+            f"Scan needs inputs of one batch size, and for each item a length from 1 to {steps}",
+            got={"inputs": [x.shape for x in inputs], "lengths": lengths},
+        )
+    rows = []
+    for item, length in enumerate(lengths):
+        results = scan(
+            *[x[item, ...] for x in inputs[:carried]],
+            *[x[item, :length] for x in inputs[carried:]],
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            device=device,
+        )
+        row = as_tensor(list(results), device)
+        rows.append(row[:carried] + [pad(x, [0, steps - length], axes=[0]) for x in row[carried:]])
+    return tuple(rl.stack(column) for column in zip(*rows, strict=True))
 
 
 @operator("SequenceEmpty", folds=False)

@@ -17,7 +17,8 @@ from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.operators.movement import pad
 from rushlight.onnx.registry import operator
 
-AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+# Old exporters wrote "" for "NOTSET".
+AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Lengths: TypeAlias = list[int] | None
 
 

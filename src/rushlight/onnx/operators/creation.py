@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array import random
+from rushlight.array.random import Generator, default_generator
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, widened
 from rushlight.graph.shapes import normalize_axis
-from rushlight.nn import functional as F
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of
 
@@ -69,9 +68,6 @@ def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> T
     return rl.where((places == classes) | (places == classes - count), values[1], values[0])
 
 
-# A `seed` promises the numbers of another generator, so it is refused.
-
-
 @operator("RandomNormal", folds=False)
 def normal(
     *,
@@ -79,35 +75,62 @@ def normal(
     dtype: DType = rl.float32,
     mean: float = 0.0,
     scale: float = 1.0,
+    seed: Generator = default_generator,
     device: str,
 ) -> Tensor:
-    return random.normal(mean, scale, tuple(shape), dtype=dtype, device=device)
+    return seed.normal(mean, scale, tuple(shape), dtype=dtype, device=device)
 
 
 @operator("RandomNormalLike", folds=False)
 def normal_like(
-    x: Tensor, *, dtype: DType | None = None, mean: float = 0.0, scale: float = 1.0
+    x: Tensor,
+    *,
+    dtype: DType | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: Generator = default_generator,
 ) -> Tensor:
-    return random.normal(mean, scale, x.shape, dtype=dtype or x.dtype, device=x.device)
+    return seed.normal(mean, scale, x.shape, dtype=dtype or x.dtype, device=x.device)
 
 
 @operator("RandomUniform", folds=False)
 def uniform(
-    *, shape: list[int], dtype: DType = rl.float32, low: float = 0.0, high: float = 1.0, device: str
+    *,
+    shape: list[int],
+    dtype: DType = rl.float32,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: Generator = default_generator,
+    device: str,
 ) -> Tensor:
-    return random.uniform(low, high, tuple(shape), dtype=dtype, device=device)
+    return seed.uniform(low, high, tuple(shape), dtype=dtype, device=device)
 
 
 @operator("RandomUniformLike", folds=False)
 def uniform_like(
-    x: Tensor, *, dtype: DType | None = None, low: float = 0.0, high: float = 1.0
+    x: Tensor,
+    *,
+    dtype: DType | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: Generator = default_generator,
 ) -> Tensor:
-    return random.uniform(low, high, x.shape, dtype=dtype or x.dtype, device=x.device)
+    return seed.uniform(low, high, x.shape, dtype=dtype or x.dtype, device=x.device)
+
+
+@operator("Dropout", since=10, folds=False)
+def dropout(
+    x: Tensor, ratio: Any = None, training_mode: Any = False, *, seed: Generator = default_generator
+) -> tuple[Tensor, Tensor]:
+    if not as_number(training_mode):
+        return x, rl.ones_like(x, dtype=rl.bool)
+    rate = 0.5 if ratio is None else as_number(ratio)
+    if not 0 <= rate < 1:
+        raise ValueError(f"Dropout needs a ratio in [0, 1); got {rate}")
+    kept = seed.bernoulli(1 - rate, x.shape, device=x.device)
+    return rl.where(kept, x * (1 / (1 - rate)), 0), kept
 
 
 @operator("Dropout", folds=False)
-def dropout(x: Tensor, ratio: Any = None, training_mode: Any = False) -> tuple[Tensor, Tensor]:
-    if not as_number(training_mode):
-        return x, rl.ones_like(x, dtype=rl.bool)
-    scales = F.dropout(rl.ones_like(x), 0.5 if ratio is None else as_number(ratio))
-    return x * scales, scales != 0
+def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
+    return x, rl.ones_like(x)

@@ -52,6 +52,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return rl.take_along_axis(table, rows, axis=1).reshape((*positions.shape, *rest))
 
 
+@operator("Scatter")
 @operator("ScatterElements")
 def scatter_elements(
     x: Tensor,

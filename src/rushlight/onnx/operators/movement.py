@@ -99,7 +99,7 @@ def slice_of(
     return x[tuple(key)]
 
 
-@operator("Pad", frozen=(2,))
+@operator("Pad", since=11, frozen=(2,))
 def pad(
     x: Tensor,
     pads: list[int],
@@ -118,6 +118,17 @@ def pad(
     # Padding comes first here, because a negative width may cut into the other end's.
     fill = 0 if value is None or not value.size else value.reshape(())
     return rl.pad(x, widths, constant_values=fill)[(*kept, ...)]
+
+
+@operator("Pad")
+def pad_by_attributes(
+    x: Tensor,
+    *,
+    pads: list[int],
+    mode: Literal["constant", "reflect", "edge"] = "constant",
+    value: float = 0.0,
+) -> Tensor:
+    return pad(x, pads, rl.full((), value, dtype=x.dtype, device=x.device), mode=mode)
 
 
 @operator("CenterCropPad")

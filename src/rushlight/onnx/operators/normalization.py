@@ -24,11 +24,16 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,  # Of no effect outside training.
+    spatial: int = 1,
     training_mode: Literal[0] = 0,
 ) -> Tensor:
     dtype = promote(x.dtype, promote(scale.dtype, mean.dtype))
     mean, variance, scale, bias = (cast_to(v, dtype) for v in (mean, variance, scale, bias))
     batch = cast_to(x if x.ndim > 1 else x[:, None], dtype)
+    # MXNet's exporter wrote `spatial=0` beside statistics for whole channels, so the shape decides.
+    if not spatial and scale.shape == batch.shape[1:]:
+        batch = rl.flatten(batch, 1)
+        mean, variance, scale, bias = (rl.flatten(v) for v in (mean, variance, scale, bias))
     y = F.batch_norm(batch, mean, variance, scale, bias, eps=epsilon)
     return cast_to(y, x.dtype).reshape(x.shape)
 

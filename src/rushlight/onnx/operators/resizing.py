@@ -1,8 +1,9 @@
-"""`Resize`. Where each output reads, and with what weights, depends on shapes alone."""
+"""Resizing. Where each output reads, and with what weights, depends on shapes alone."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -28,7 +29,7 @@ Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 _TIE = 1e-6
 
 
-@operator("Resize")
+@operator("Resize", since=11)
 def resize(
     x: Tensor,
     roi: Any = None,  # For "tf_crop_and_resize" alone, like `extrapolation_value`.
@@ -69,6 +70,19 @@ def resize(
             weights *= (taps >= 0) & (taps < length)
         y = _blended(y, taps, weights / weights.sum(axis=0), axis)
     return cast_to(y if x.dtype.is_float or mode == "nearest" else rl.round(y), x.dtype)
+
+
+@operator("Upsample")
+@operator("Resize")
+def resize_from_corner(
+    x: Tensor, scales: list[float], *, mode: Literal["nearest", "linear"] = "nearest"
+) -> Tensor:
+    """As in ONNX Runtime, "nearest" rounds up on an axis that shrinks, and down on the others."""
+    scaled = partial(resize, mode=mode, coordinate_transformation_mode="asymmetric")
+    if mode == "linear":
+        return scaled(x, scales=scales)
+    shrunk = scaled(x, scales=[min(scale, 1) for scale in scales], nearest_mode="ceil")
+    return scaled(shrunk, scales=[max(scale, 1) for scale in scales], nearest_mode="floor")
 
 
 def _targets(
