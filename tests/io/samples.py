@@ -21,8 +21,12 @@ def call(name, *arguments):
     return b"c" + name.replace(" ", "\n").encode() + b"\n(" + b"".join(arguments) + b"tR"
 
 
-def torch_tensor(offset, shape, strides, length=12):
-    reference = [literal("storage"), b"ctorch\nFloatStorage\n", *map(literal, ("0", "cpu", length))]
+def torch_tensor(offset, shape, strides, length=12, extra=()):
+    reference = [
+        literal("storage"),
+        b"ctorch\nFloatStorage\n",
+        *map(literal, ("0", "cpu", length, *extra)),
+    ]
     details = map(literal, (offset, shape, strides, False))
     storage, hooks = b"(" + b"".join(reference) + b"tQ", call("collections OrderedDict")
     return call("torch._utils _rebuild_tensor_v2", storage, *details, hooks)
@@ -41,6 +45,15 @@ def write_torch(path, operations=TORCH_STATE):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("model/data.pkl", b"\x80\x02" + operations + b".")
         archive.writestr("model/data/0", ARRAYS["weight"].tobytes())
+
+
+def write_torch_pickles(path):
+    """The format from before version 1.6."""
+    state = [literal("weight"), torch_tensor(0, (3, 4), (4, 1), extra=[None])]
+    state += [literal("bias"), torch_tensor(0, (3,), (1,), extra=[("view", 4, 3)])]
+    parts = [*map(literal, (0x1950A86A20F9469CFC6C, 1001, {})), b"}(" + b"".join(state) + b"u"]
+    pickles = b"".join(b"\x80\x02" + part + b"." for part in [*parts, literal(["0"])])
+    path.write_bytes(pickles + np.int64(12).tobytes() + ARRAYS["weight"].tobytes())
 
 
 def write_shards(path):
@@ -65,6 +78,7 @@ WRITERS = {
     "npz": _with_numpy(np.savez),
     "compressed": _with_numpy(np.savez_compressed),
     "torch": write_torch,
+    "torch-pickles": write_torch_pickles,
 }
 
 

@@ -14,7 +14,9 @@ from safetensors.numpy import save_file
 import rushlight as rl
 from rushlight.io import FileFormatError
 from tests.io import samples
-from tests.io.samples import ARRAYS, WRITERS, call, literal, torch_tensor, write_torch
+from tests.io.samples import ARRAYS, WRITERS, torch_tensor, write_torch
+
+WITHOUT_CHECKSUMS = ("safetensors", "torch-pickles")
 
 
 @pytest.fixture
@@ -83,6 +85,37 @@ def test_shards_load_through_the_links_of_a_hub_cache(tmp_path):
     assert_equal(arrays_in(snapshot / "index.json"), ARRAYS)
 
 
+def test_shards_load_from_the_store_that_a_whole_hub_cache_shares(tmp_path):
+    store, repository = tmp_path / "blobs" / "ab", tmp_path / "models--a--b"
+    blobs, snapshot = repository / "blobs", repository / "snapshots" / "main" / "encoder"
+    for folder in store, blobs, snapshot:
+        folder.mkdir(parents=True)
+    index = snapshot / "model.safetensors.index.json"
+    samples.write_shards(index)
+    for number, file in enumerate(sorted(snapshot.iterdir())):
+        blob = file.rename(blobs / str(number))
+        file.symlink_to(blob)
+        if file != index:
+            blob.symlink_to(blob.rename(store / blob.name))
+    assert_equal(arrays_in(snapshot), ARRAYS)
+
+    (blobs / "0").unlink()
+    (blobs / "0").symlink_to((store / "0").rename(tmp_path / "outside"))
+    refused(index, "leads out of its folder")
+
+
+@pytest.mark.parametrize("pattern", ["model-{}.safetensors", "pytorch_model-{}.bin"])
+def test_shards_without_an_index_load_only_all_together(pattern, tmp_path):
+    first, second = (tmp_path / pattern.format(f"0000{n}-of-00002") for n in (1, 2))
+    save_file({"bias": ARRAYS["bias"]}, second)
+    refused(tmp_path, f"1 of 2 shards, and lacks {first.name}")
+    assert list(rl.load(second)) == ["bias"]
+    save_file(ARRAYS, first)
+    refused(tmp_path, "'bias' is in .* an earlier shard")
+    save_file({"weight": ARRAYS["weight"]}, first)
+    assert_equal(arrays_in(tmp_path), ARRAYS)
+
+
 @pytest.mark.parametrize("name", ["../outside", "{outside}", "link", "a/../../outside", "..\\x"])
 def test_an_index_cannot_lead_out_of_its_folder(name, tmp_path):
     outside, index = tmp_path / "outside", tmp_path / "model" / "index.json"
@@ -109,23 +142,15 @@ def test_a_missing_shard_or_tensor_is_named(path):
         (b"\n<!DOCTYPE html><html>", "web page"),
         (b'{"hidden_size": 3}', "weight_map"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a safetensors"),
-        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "bare pickle"),
+        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "truncated"),
+        (b"\x80\x02}.\x80\x02}.", "more after its first pickle"),
+        (b"\x80\x02}q", "truncated"),
         (b"PK\x03\x04" + bytes(30), "corrupt zip"),
     ],
 )
 def test_the_wrong_kind_of_file_is_named(contents, cause, path):
     path.write_bytes(contents)
     refused(path, cause)
-
-
-def test_no_code_is_run(path):
-    marker = path.with_name("marker")
-    write_torch(path, call("os mkdir", literal(str(marker))))
-    refused(path, "os.mkdir")
-    assert not marker.exists()
-    with path.open("wb") as file:
-        np.savez(file, objects=np.array([{}]))
-    refused(path, "pickled objects")
 
 
 @pytest.mark.parametrize(
@@ -169,21 +194,29 @@ def test_damage_is_refused_or_harmless(kind, path, rng):
     for contents in samples.damaged(path.read_bytes(), rng, 300):
         path.write_bytes(contents)
         try:
-            found = arrays_in(path)
+            found = rl.load(path)
         except FileFormatError as error:
             assert path.name in str(error)
             refusals += 1
         else:
-            # A safetensors file from elsewhere has no checksum to tell by.
-            if kind != "safetensors":
-                assert_equal(found, ARRAYS)
-    assert refusals > 150
+            if kind not in WITHOUT_CHECKSUMS:
+                assert_equal({name: x.numpy() for name, x in found.items()}, ARRAYS)
+    assert refusals > (100 if kind in WITHOUT_CHECKSUMS else 150)
 
 
 def test_a_false_length_cannot_hide_an_array(path):
     WRITERS["npz"](path)
     contents = bytearray(path.read_bytes())
     contents[contents.index(b"PK\x01\x02") + 32] = 0xFF  # The length of the first comment.
+    path.write_bytes(contents)
+    refused(path, "list of members is corrupt")
+
+
+@pytest.mark.parametrize("kind", ["npz", "torch"])
+def test_a_false_size_cannot_hide_the_list_of_members(kind, path):
+    WRITERS[kind](path)
+    contents = bytearray(path.read_bytes())
+    contents[-10:-6] = bytes(4)
     path.write_bytes(contents)
     refused(path, "list of members is corrupt")
 

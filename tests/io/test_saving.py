@@ -112,6 +112,9 @@ def test_what_cannot_be_saved_is_named_and_writes_nothing(path):
         ({"a": [0, {1.5}]}, r"state\['a'\]\[1\].*set"),
         ({"a": optimizer}, "state_dict"),
         ({(1, 2): 3}, r"key \(1, 2\)"),
+        ({"a": np.array(["text"])}, r"state\['a'\].*dtype <U4"),
+        ({"a": np.datetime64(1, "ns")}, "dtype datetime64"),
+        ({"a": rl.io.StandIn("a.B")}, "stand-in for a.B"),
         (loop, "contains itself"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

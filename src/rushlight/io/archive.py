@@ -13,7 +13,7 @@ from rushlight.io.reading import aligned_bytes
 
 # How many bytes one byte of an archive can stand for. Deflate cannot do better than this.
 _MOST_EXPANSION = {ZIP_STORED: 1, ZIP_DEFLATED: 1032}
-_ENTRY_MARK = b"PK\x01\x02"
+_ENTRY_MARK, _MEMBER_MARK = b"PK\x01\x02", b"PK\x03\x04"
 # Reading goes through a buffer of this size, which stays in cache for the checksum.
 _CHUNK_BYTES = 1 << 18
 
@@ -21,6 +21,10 @@ _CHUNK_BYTES = 1 << 18
 def check_directory(archive: ZipFile, path: Path) -> None:
     """Refuse an archive whose members claim more than it can hold, or hide each other."""
     members = archive.infolist()
+    # A false size of the list makes it seem empty, or begin further on.
+    with path.open("rb") as file:
+        if file.read(len(_MEMBER_MARK)) == _MEMBER_MARK and all(m.header_offset for m in members):
+            raise ValueError("its list of members is corrupt: the first is not on it")
     for member in members:
         # A false length makes the entries that follow look like a comment, and no checksum tells.
         if _ENTRY_MARK in member.comment:

@@ -7,10 +7,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-# The part of a file's name that its temporary folder repeats, well within any limit on names.
-_NAME_LENGTH = 40
+from rushlight.io.scratch import scratch_beside
 
 
 @contextmanager
@@ -25,8 +23,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise kind(f"cannot write {os.fspath(path)}: it exists and is not a regular file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {os.fspath(path)}: its folder does not exist")
-    prefix = f".{target.name[:_NAME_LENGTH]}."
-    with TemporaryDirectory(".partial", prefix, target.parent) as folder:
+    with scratch_beside(target) as folder:
         draft, ordinary = Path(folder, "draft"), Path(folder, "ordinary")
         yield draft
         _flush(draft)

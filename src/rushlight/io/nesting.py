@@ -10,10 +10,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
+from rushlight.graph import dtypes
 from rushlight.graph.errors import DTypeError
+from rushlight.io.stand_ins import StandIn
 
 # Safetensors keeps its header's own data under this name.
 _RESERVED_NAME = "__metadata__"
@@ -28,6 +31,11 @@ class Flattened:
         self.tree = self._encode(state, ())
 
     def _encode(self, value: object, path: tuple[object, ...]) -> Any:
+        if isinstance(value, np.generic | np.ndarray) and not _is_savable(value):
+            raise DTypeError(
+                f"cannot save {_place(path)}, which has NumPy's dtype {value.dtype}",
+                hint="Convert it to numbers, strings or lists of those.",
+            )
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, np.ndarray):
@@ -40,6 +48,11 @@ class Flattened:
             return {"complex": [value.real, value.imag]}
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
+        if isinstance(value, StandIn):
+            raise DTypeError(
+                f"cannot save {_place(path)}, which is a stand-in for {value.name}",
+                hint="Delete it, or replace it with the data that you need from it.",
+            )
         if not isinstance(value, Mapping | list | tuple):
             raise DTypeError(
                 f"cannot save {_place(path)}, which is of type {type(value).__name__}",
@@ -72,6 +85,12 @@ class Flattened:
             name += "'"
         self.tensors[name] = tensor
         return name
+
+
+def _is_savable(value: np.generic | NDArray[Any]) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind not in "Mm"  # A time would lose its unit.
+    return any(value.dtype.name == dtype.name for dtype in dtypes.ALL)
 
 
 def _place(path: tuple[object, ...]) -> str:

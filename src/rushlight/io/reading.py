@@ -65,14 +65,18 @@ def beside(owner: Path, name: object) -> Path:
     """The file that `owner` refers to as `name`, which must be within its folder.
 
     Links are followed. Where `owner` is itself a link, as in a model hub's cache, the folder that
-    it leads to counts as its own too.
+    it leads to counts as its own too, and so do that cache's stores of blobs.
     """
     # Windows' rules know both separators, and drives.
     if not isinstance(name, str) or PureWindowsPath(name).anchor:
         raise ValueError(f"it refers to {name!r}, which is not a path within its folder")
     path = owner.parent / name
     real = Path(os.path.realpath(path))
-    homes = Path(os.path.realpath(owner.parent)), Path(os.path.realpath(owner)).parent
+    folder = Path(os.path.realpath(owner.parent))
+    homes = [folder, Path(os.path.realpath(owner)).parent]
+    for above in folder.parents:
+        if above.name == "snapshots":  # CACHE/REPOSITORY/snapshots/REVISION
+            homes += [above.parent / "blobs", above.parent.parent / "blobs"]
     if ".." in PureWindowsPath(name).parts or not any(map(real.is_relative_to, homes)):
         raise ValueError(f"it refers to {name!r}, which leads out of its folder")
     if not real.is_file():

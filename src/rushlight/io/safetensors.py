@@ -20,6 +20,7 @@ from rushlight.array import api as rl
 from rushlight.io.atomic import replacing
 from rushlight.io.nesting import Flattened, rebuilt
 from rushlight.io.reading import aligned_bytes, blaming, handed_over, tidy_booleans
+from rushlight.io.stand_ins import StandIn
 
 FORMAT_VERSION = 1
 
@@ -63,10 +64,21 @@ def read(path: Path, device: str) -> Any:
         safe_open(path, "numpy", backend="pread") as file,
     ):
         description = _description(file.metadata() or {})
-        sizes = {name: _size(name, file.get_slice(name)) for name in file.offset_keys()}
-        if description is not None and (odd := description["tensors"].keys() ^ sizes.keys()):
+        entries = {name: file.get_slice(name) for name in file.offset_keys()}
+        if description is not None and (odd := description["tensors"].keys() ^ entries.keys()):
             raise ValueError(f"its tensors are not those that were saved: see {min(odd)!r}")
-        tensors, unread = {}, sum(sizes.values())
+        tensors: dict[str, Any] = {}
+        sizes = {}
+        for name, entry in entries.items():
+            code, shape = entry.get_dtype(), tuple(entry.get_shape())
+            if code in _DTYPES:
+                # Asking for its NumPy dtype is also what teaches NumPy bfloat16.
+                sizes[name] = prod(shape) * _DTYPES[code].numpy.itemsize
+            elif description is None:
+                tensors[name] = StandIn(f"a tensor of {code}", (shape,))
+            else:
+                raise ValueError(f"{name!r} is corrupt: it was not saved as {code}")
+        unread = sum(sizes.values())
         for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
             array = file.get_tensor(name)
             if description is not None:
@@ -77,7 +89,7 @@ def read(path: Path, device: str) -> Any:
             tensors[name] = handed_over(array if sizes[name] > unread else _aligned(array), device)
             del array
         if description is None:
-            return {name: tensors[name] for name in sizes}
+            return {name: tensors[name] for name in entries}
         return rebuilt(description["state"], tensors.__getitem__)
 
 
@@ -101,13 +113,6 @@ def _description(metadata: Mapping[str, str]) -> Any:
     if metadata["rushlight.checksum"] != str(zlib.crc32(text.encode())):
         raise ValueError("its header is corrupt (wrong checksum)")
     return json.loads(text)
-
-
-def _size(name: str, entry: Any) -> int:
-    if (code := entry.get_dtype()) not in _DTYPES:
-        raise ValueError(f"{name!r} has the dtype {code}, which a tensor cannot have")
-    # Asking for its NumPy dtype is also what teaches NumPy bfloat16.
-    return int(prod(entry.get_shape())) * _DTYPES[code].numpy.itemsize
 
 
 def _verified(name: str, array: NDArray[Any], dtype: str, checksum: int) -> NDArray[Any]:

@@ -41,6 +41,9 @@ class Module:
     ['gain']
     """
 
+    # Buffers that a state dict may lack, and that then keep their values.
+    _optional_state: tuple[str, ...] = ()
+
     def __init__(self) -> None:
         # Parts are ordinary attributes, which are quick to read. This says what each one is.
         self._roles: dict[str, Role] = {}
@@ -238,7 +241,12 @@ class Module:
         A wrong shape raises, and with `strict` so does a missing or an unexpected key; the module
         is then unchanged. A tied tensor needs only one of its names.
         """
-        return load_state(type(self).__name__, self._state(), state_dict, strict)
+        optional = {
+            _join(path, name)
+            for path, owner in self.named_modules(remove_duplicate=False)
+            for name in owner._optional_state
+        }
+        return load_state(type(self).__name__, self._state(), state_dict, strict, optional)
 
     # Changing the whole tree.
 

@@ -107,6 +107,7 @@ class _ChannelNorm(_Norm):
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
+    _optional_state = ("num_batches_tracked",)  # Older and converted weights have no count.
 
     def __init__(
         self,
