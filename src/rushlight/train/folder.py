@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rushlight.extras import require
-from rushlight.train import system
+from rushlight.io import locking
 
 LAST, BEST, LOG = "last.safetensors", "best.safetensors", "log.jsonl"
 # It marks a folder as a run's, and is locked while one is using it.
@@ -59,7 +59,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other runs out, and clear away what a killed one was writing."""
     with (folder / _LOCK).open("a") as lock:
         try:
-            system.lock(lock)
+            locking.lock(lock)
         except BlockingIOError:
             raise BlockingIOError(f"another run is using {folder} right now") from None
         for name in (LAST, BEST):
