@@ -33,13 +33,13 @@ def assert_state(module, expected):
         assert_array_equal(array, expected[name], err_msg=name)
 
 
-def test_a_parameter_is_a_stored_leaf_with_values_of_its_own(device):
+def test_a_parameter_is_a_stored_leaf_with_the_values_of_its_source(device):
     source = rl.ones(3, dtype=rl.float32).requires_grad_() * 2
     parameter = nn.Parameter(source)
-    source[0] = 7
 
     assert parameter.is_materialized and parameter.is_leaf and parameter.requires_grad
-    assert parameter.tolist() == [2, 2, 2]
+    source[0] = 7
+    assert parameter.tolist() == [7, 2, 2]
     assert type(parameter * 2) is type(parameter[0]) is type(parameter.detach()) is rl.Tensor
     assert not nn.Parameter(source, requires_grad=False).requires_grad
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from math import prod
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, TypeAlias
 
 from rushlight.array.operands import Operand, node_of, wrap
 from rushlight.array.tensor import Tensor
@@ -14,6 +13,7 @@ from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import DTypeError, ShapeError
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape
+from rushlight.graph.shapes import as_integer as as_integer
 from rushlight.runtime import devices
 
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -27,19 +27,12 @@ def as_tensor(operation: str, x: Operand) -> Tensor:
     return x if isinstance(x, Tensor) else wrap(node_of(operation, x))
 
 
-def as_integer(operation: str, role: str, value: SupportsIndex) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise DTypeError(f"{operation} needs an integer {role}", got={role: repr(value)}) from None
-
-
 def as_integers(operation: str, role: str, values: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    is_sequence = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
+    given = values if is_sequence else (values,)
     try:
-        if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0:
-            return tuple(map(operator.index, values))
-        return (operator.index(values),)
+        return tuple([n if type(n) is int else as_integer(operation, role, n) for n in given])
     except TypeError:
         raise DTypeError(
             f"{operation} needs an integer or a tuple of integers", got={role: repr(values)}

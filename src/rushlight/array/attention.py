@@ -8,6 +8,7 @@ from typing import SupportsIndex
 
 from rushlight.array import random
 from rushlight.array.operands import common_device, node_of, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.attention import Attention, Settings
 from rushlight.graph.contractions import matmul
@@ -22,6 +23,7 @@ from rushlight.graph.sources import scalar
 __all__ = ["attention"]
 
 
+@checked
 def attention(
     q: Tensor,
     k: Tensor,

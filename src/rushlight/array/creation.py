@@ -19,6 +19,7 @@ from rushlight.array.arguments import (
 from rushlight.array.datatypes import astype, converted, require_convertible
 from rushlight.array.manipulation import stack
 from rushlight.array.operands import Operand, as_number, node_of, number_node, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.backends.host import can_share
@@ -44,6 +45,7 @@ __all__ = [
 # fmt: on
 
 
+@checked
 def tensor(
     data: Any, dtype: Any = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -58,6 +60,7 @@ def tensor(
     return (wrap(detached(x._node)) if x.requires_grad else x).requires_grad_(requires_grad)
 
 
+@checked
 def asarray(
     obj: Any, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
 ) -> Tensor:
@@ -213,6 +216,7 @@ def empty(
     return _filled("empty", 0, shape, dtype, device, requires_grad)
 
 
+@checked
 def full(
     shape: ShapeLike,
     fill_value: Operand,
@@ -230,6 +234,7 @@ def full(
     return _new("full", value, as_shape("full", shape), requires_grad)
 
 
+@checked
 def zeros_like(
     x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -237,6 +242,7 @@ def zeros_like(
     return _filled("zeros_like", 0, *_like("zeros_like", x, dtype, device), requires_grad)
 
 
+@checked
 def ones_like(
     x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -244,6 +250,7 @@ def ones_like(
     return _filled("ones_like", 1, *_like("ones_like", x, dtype, device), requires_grad)
 
 
+@checked
 def empty_like(
     x: Operand, /, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -251,6 +258,7 @@ def empty_like(
     return _filled("empty_like", 0, *_like("empty_like", x, dtype, device), requires_grad)
 
 
+@checked
 def full_like(
     x: Operand,
     /,
@@ -273,6 +281,7 @@ def _real_number(operation: str, value: Any) -> int | float:
     return number
 
 
+@checked
 def arange(
     start: Operand,
     /,
@@ -353,6 +362,7 @@ def _diagonals(operation: str, shape: Shape, k: int, device: str) -> tuple[Node,
     return positions(shape, 1, device) - positions(shape, 0, device), scalar(k, int64, device)
 
 
+@checked
 def eye(
     n_rows: int,
     n_cols: int | None = None,

@@ -11,6 +11,7 @@ import numpy as np
 
 from rushlight.array.arguments import as_tensor
 from rushlight.array.operands import Operand, as_number, wrap
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph import dtypes
 from rushlight.graph.dtypes import DType, as_dtype
@@ -68,6 +69,7 @@ def converted(operation: str, x: Node, dtype: DType) -> Node:
     return cast(x, dtype)
 
 
+@checked
 def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
     """`x` as `dtype`. Float to integer truncates and saturates, and NaN gives 0.
 

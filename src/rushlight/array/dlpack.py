@@ -10,6 +10,7 @@ import numpy as np
 from rushlight.array.creation import asarray
 from rushlight.array.interop import refuse_tracked, untracked_values
 from rushlight.array.operands import wrap
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import bfloat16
 from rushlight.graph.identities import detached
@@ -130,6 +131,7 @@ class _Producer:
         return capsule
 
 
+@checked
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor with the values of another library's array.
 

@@ -9,6 +9,7 @@ from typing import Any
 from rushlight.array.arguments import ShapeLike, as_shape, require_room
 from rushlight.array.creation import asarray
 from rushlight.array.operands import as_number, promoted
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import (
     DType,
@@ -48,6 +49,7 @@ def on_device(operation: str, x: Any, device: str) -> Node:
     return node
 
 
+@checked
 def refuse_shapes(operation: str, given: Sequence[Any], *, takes_tensors: bool) -> None:
     """A sequence in a parameter's place is most often a shape, which must not become its values."""
     for x in given:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from functools import wraps
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 from rushlight.array.arguments import as_integer
 from rushlight.array.creation import promoted_with_lists
 from rushlight.array.datatypes import finfo
 from rushlight.array.operands import Operand, as_number, node_of, number_node, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
@@ -71,6 +73,31 @@ def _arithmetic(op: pw.Pointwise, on_booleans: pw.Pointwise, doc: str) -> Binary
         return wrap(on_booleans(a, b) if a.dtype is bool_ else op(a, b))
 
     return _named(function, op.name, doc)
+
+
+def _scaling(function: Binary, *, either_side: bool = True) -> Binary:
+    """`function`, where a number beside a 16-bit float keeps the range and precision of float32.
+
+    These are the operations in which PyTorch does so. The others round the number first.
+    """
+
+    @wraps(function)
+    def call(x1: Operand, x2: Operand, /) -> Tensor:
+        if _is_half(x1) and as_number(x2) is not None:
+            half = x1
+            result = function(wrap(cast(x1._node, float32)), x2)
+        elif either_side and _is_half(x2) and as_number(x1) is not None:
+            half = x2
+            result = function(x1, wrap(cast(x2._node, float32)))
+        else:
+            return function(x1, x2)
+        return wrap(cast(result._node, half.dtype)) if result.dtype.is_float else result
+
+    return call
+
+
+def _is_half(x: Operand) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.dtype.is_half
 
 
 def _comparison(name: str, formula: Formula, doc: str) -> Binary:
@@ -150,11 +177,14 @@ def _log_add_exp(a: Node, b: Node) -> Node:
 
 
 add: Binary = _arithmetic(pw.add, pw.bitwise_or, "`x1 + x2`.")
-multiply: Binary = _arithmetic(pw.multiply, pw.bitwise_and, "`x1 * x2`.")
+multiply: Binary = _scaling(_arithmetic(pw.multiply, pw.bitwise_and, "`x1 * x2`."))
 subtract: Binary = _binary("subtract", pw.subtract, "`x1 - x2`.")
-divide: Binary = _binary("divide", pw.divide, "`x1 / x2`. Integers give float32.", inexact=True)
-floor_divide: Binary = _binary(
-    "floor_divide", pw.floor_divide, "`x1 // x2`. An integer over 0 gives 0."
+divide: Binary = _scaling(
+    _binary("divide", pw.divide, "`x1 / x2`. Integers give float32.", inexact=True)
+)
+floor_divide: Binary = _scaling(
+    _binary("floor_divide", pw.floor_divide, "`x1 // x2`. An integer over 0 gives 0."),
+    either_side=False,
 )
 remainder: Binary = _binary("remainder", pw.remainder, "`x1 % x2`, which has the sign of `x2`.")
 maximum: Binary = _binary("maximum", pw.maximum, "The larger of each pair. NaN wins.")
@@ -291,6 +321,7 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
     return wrap(cast(node, dtype) if same_kind else node)
 
 
+@checked
 def isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -303,6 +334,7 @@ def isclose(
     return wrap(close | (_is_nan(x) & _is_nan(y)) if equal_nan else close)
 
 
+@checked
 def allclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:

@@ -21,6 +21,33 @@ from rushlight.runtime.exchange import upload
 
 _NEED_NO_VALUES = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type)
 
+# The ufuncs behind an array's operators, and the method of a tensor on the right of each.
+_COMPARISONS = {
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+}
+_REFLECTIONS = {
+    **_COMPARISONS,
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.divmod: "__rdivmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+}
+
 
 def item(x: Tensor, wanted: str = "item") -> Any:
     if x.shape and x.size != 1:
@@ -71,6 +98,22 @@ def call_numpy(function: Callable[..., Any], args: Any, options: dict[str, Any])
         return to_array(given, None, None)
 
     return function(*plain(args), **{name: plain(value) for name, value in options.items()})
+
+
+def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """`array + x` is a tensor. Any other use of a ufunc, as in `array += x`, is NumPy's own."""
+    written = inputs[:1] if method == "at" else options.get("out", ())
+    if any(isinstance(x, Tensor) for x in written):
+        raise DTypeError(
+            f"np.{ufunc.__name__} cannot write into a tensor", hint="Use x[...] = result."
+        )
+    reflection = _REFLECTIONS.get(ufunc) if method == "__call__" and not options else None
+    if reflection is None or not isinstance(inputs[0], np.ndarray | np.generic):
+        return call_numpy(getattr(ufunc, method), inputs, options)
+    left, right = inputs
+    if isinstance(left, np.ndarray) and ufunc in _COMPARISONS and not left.shape:
+        left = left[()]  # NumPy makes an array of a scalar before it compares.
+    return getattr(right, reflection)(left)
 
 
 def reduce_for_pickle(x: Tensor) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from math import prod
 
 from rushlight.array.arguments import AxisLike, ShapeLike, as_integers, as_shape, as_tensor
 from rushlight.array.operands import Operand, promoted, viewed, wrap
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.array.views import Broadcasting, Reshaping, Selection
@@ -61,6 +62,7 @@ def _reshaping(old: Shape, new: Shape) -> Reshaping:
     return Reshaping(old, tuple([size // known if length == -1 else length for length in new]))
 
 
+@checked
 def reshape(x: Operand, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements, in C order, in `shape`. One length may be -1.
 
@@ -198,12 +200,18 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
 
 class _ReadOnly(Broadcasting):
     def write(self, source: Node, value: Node) -> Node:
-        raise ValueError(".real and .imag are read-only. Assign to the whole tensor instead.")
+        raise ValueError(
+            ".real, .imag and diagonals are read-only. Assign to the whole tensor, or to a .copy()."
+        )
 
 
 def read_only(part: Tensor) -> Tensor:
-    """A complex tensor's part is no view of it, so a write must raise rather than be lost."""
+    """What NumPy gives as a view, but is none here: a write must raise rather than be lost."""
     return selected(part, _ReadOnly(part.shape, part.shape))
+
+
+def is_read_only(x: Tensor) -> bool:
+    return any(isinstance(step, Broadcasting) for step in x._full_view().steps)
 
 
 def _pieces(operation: str, arrays: Sequence[Operand] | Tensor, axis: object) -> list[Node]:

@@ -69,11 +69,11 @@ def _operator(function: Binary, *, is_reflected: bool) -> Binary:
         return general
 
     def arithmetic(self: Any, other: Any, /) -> Any:
-        """Floats with a number, or with their like, need no promotion and no broadcasting."""
+        """Floats with their like, or wide ones with a number, need no promotion."""
         a, kind = self._cell.node, type(other)
         if self._view is not None or not a.dtype.is_float:
             return general(self, other)
-        if kind is float or kind is int:
+        if (kind is float or kind is int) and a.dtype.itemsize > 2:
             b = Node(SCALAR, (), (), a.dtype, a.device, float(other))
         elif kind is type(self) and other._view is None:
             b = other._cell.node

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.array.views import Step
 from rushlight.graph.dtypes import (
@@ -79,6 +80,7 @@ def common_device(operation: str, *operands: object) -> str:
     return found[0] if found else devices.resolve(None)
 
 
+@checked
 def promoted(operation: str, *operands: Any, inexact: bool = False) -> list[Node]:
     """Tensors, arrays and numbers as nodes of one dtype and device.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.array.arguments import as_integer
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DEFAULTS, bfloat16, float32
 from rushlight.graph.modes import active_trace
@@ -24,6 +25,7 @@ _options: dict[str, Any] = {
 }
 
 
+@checked
 def set_printoptions(
     precision: int | None = None,
     threshold: int | None = None,

@@ -29,6 +29,7 @@ from rushlight.array.draw_arguments import (
     shape_of,
 )
 from rushlight.array.operands import Operand, wrap
+from rushlight.array.options import checked
 from rushlight.array.sorting import argsort
 from rushlight.array.spellings import missing_function
 from rushlight.array.tensor import Tensor
@@ -183,6 +184,7 @@ class Generator:
         unit = sampling.unit_interval(self._words(shape, chance.device), chance.dtype)
         return wrap(pw.less(unit, chance))
 
+    @checked
     def integers(
         self,
         low: SupportsIndex,
@@ -249,6 +251,7 @@ class Generator:
         order = argsort(wrap(self._words((count,), device)))._node
         return _members(source, count, order, axis)
 
+    @checked
     def choice(
         self,
         a: Operand | Sequence[Any],

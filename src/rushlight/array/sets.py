@@ -9,6 +9,7 @@ import numpy as np
 
 from rushlight.array.creation import promoted_with_lists
 from rushlight.array.operands import Operand, node_of, wrap
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
 from rushlight.graph.dtypes import Number, bool_, widened
@@ -75,6 +76,7 @@ def unique_values(x: Operand, /) -> Tensor:
     return _unique("unique_values", x).values
 
 
+@checked
 def isin(x1: Operand, x2: Operand | Sequence[Number], /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` occurs in `x2`, or with `invert` whether it does not."""
     wanted, among = map(detached, promoted_with_lists("isin", x1, x2))

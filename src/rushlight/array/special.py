@@ -57,7 +57,9 @@ def logit(x: Operand, /) -> Tensor:
     """`log(x / (1 - x))`, the inverse of `expit`."""
     (p,), dtype = _widened("logit", x)
     # From a quarter upwards `2p - 1` is exact, which keeps the digits around the zero at a half.
-    odds = pw.where(pw.less(p, 0.25), pw.log(p / (1 - p)), pw.log1p((p * 2 - 1) / (1 - p)))
+    # Near the ends, logarithms without a quotient keep the slope at 0 and 1 infinite.
+    is_outer = pw.less(p, 0.25) | pw.less(0.75, p)
+    odds = pw.where(is_outer, pw.log(p) - pw.log1p(-p), pw.log1p((p * 2 - 1) / (1 - p)))
     return wrap(cast(odds, dtype))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from rushlight.array.numpy_spellings import FORMULAS, OTHERS
+from rushlight.array.options import option_checker
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -236,10 +237,15 @@ class Size(int):
 
 
 def spelled(function: Function) -> Function:
-    """Make a call in PyTorch's spelling raise an error that names the replacement."""
+    """Make a call in PyTorch's spelling raise an error that names the replacement.
+
+    It also checks options, as `checked` does.
+    """
+    check = option_checker(function)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        check(args, kwargs)
         try:
             return function(*args, **kwargs)
         except TypeError as error:

@@ -10,6 +10,7 @@ from rushlight.array.arguments import AxisLike, as_integer, require_real, requir
 from rushlight.array.datatypes import converted
 from rushlight.array.manipulation import joined
 from rushlight.array.operands import Operand, node_of, number_node, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph import contractions, reductions
@@ -229,11 +230,16 @@ def diff(
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> Tensor:
-    """`x[i + 1] - x[i]` along `axis`, `n` times over, after joining `prepend` and `append`."""
+    """`x[i + 1] - x[i]` along `axis`, `n` times over, after joining `prepend` and `append`.
+
+    With `n=0` nothing is joined.
+    """
     node, n = node_of("diff", x), as_integer("diff", "n", n)
     axis = normalize_axis("diff", axis, node.ndim)
     if n < 0:
         raise ValueError(f"diff needs an order n that is not negative; got {n}")
+    if n == 0:
+        return wrap(node)
     pieces = promoted("diff", *(piece for piece in (prepend, x, append) if piece is not None))
     edge = with_extent(node.shape, axis, 1)
     node = joined([piece if piece.shape else broadcast(piece, edge) for piece in pieces], axis)
@@ -245,6 +251,7 @@ def diff(
     return wrap(node)
 
 
+@checked
 def cov(
     m: Operand,
     y: Operand | None = None,

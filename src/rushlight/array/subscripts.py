@@ -188,7 +188,9 @@ class _Table:
 def get_item(x: Tensor, key: Any) -> Tensor:
     parsed = _parse(x, key)
     if parsed.is_element:
-        return wrap(_snapshot(parsed.selection.read(x._node)))
+        element = wrap(_snapshot(parsed.selection.read(x._node)))
+        element._is_element = True
+        return element
     if not parsed.arrays:
         return selected(x, parsed.selection)
     table = _Table(parsed)
@@ -206,7 +208,17 @@ def _snapshot(element: Node) -> Node:
     return element
 
 
+def refuse_snapshot(x: Tensor) -> None:
+    """An element takes no assignment, as in NumPy, unless it has been made a leaf of its own."""
+    if not x.shape and getattr(x, "_is_element", False) and not x._cell.is_variable:
+        raise TypeError(
+            "an element such as x[i] is a snapshot, so a write to it would not reach x. "
+            "Write to the view x[i, ...], or to x[i].copy()."
+        )
+
+
 def set_item(x: Tensor, key: Any, value: Any) -> None:
+    refuse_snapshot(x)
     parsed = _parse(x, key)
     target = Tensor._on(x._cell, x._full_view().then(parsed.selection))
     if isinstance(value, Tensor):

@@ -9,6 +9,7 @@ import numpy as np
 from rushlight.array.arguments import AxisLike, require_real
 from rushlight.array.creation import promoted_with_lists
 from rushlight.array.operands import Operand, node_of, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.statistics import cov, mean
 from rushlight.array.statistics import sum as total
@@ -61,6 +62,7 @@ def average(
     return wrap(cast(top._node / bottom._node, given[0].dtype))
 
 
+@checked
 def corrcoef(x: Operand, y: Operand | None = None, rowvar: bool = True) -> Tensor:
     """Pearson's correlation between each pair of the variables that `cov` would take."""
     given = promoted("corrcoef", *((x,) if y is None else (x, y)), inexact=True)
@@ -75,6 +77,7 @@ def corrcoef(x: Operand, y: Operand | None = None, rowvar: bool = True) -> Tenso
     return wrap(cast(result, given[0].dtype))
 
 
+@checked
 def histogram(
     a: Operand,
     bins: Any = 10,

@@ -28,8 +28,10 @@ class Tensor(Handle):
     Make one with `rl.tensor`, `rl.asarray` or a creation function such as `rl.zeros`.
     """
 
-    __slots__ = ()
-    # NumPy's operators defer to ours, so `array + tensor` is a tensor.
+    # Set only on the snapshot of an element, such as `x[0, 1]`.
+    __slots__ = ("_is_element",)
+    _is_element: bool
+    # The operators of masked arrays and matrices defer to ours.
     __array_priority__ = 1000
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -382,6 +384,9 @@ class Tensor(Handle):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return interop.to_array(self, dtype, copy)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return interop.call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return interop.call_numpy(function, args, options)

@@ -16,9 +16,22 @@ Number = bool | int | float | complex
 
 
 class DType:
-    """An element type. There is one object for each, so `is` and `==` agree."""
+    """An element type. There is one object for each, so the engine compares them with `is`.
 
-    __slots__ = ("_numpy", "is_complex", "is_float", "is_integer", "itemsize", "kind", "name")
+    It equals whatever names it as a `dtype=`, and hashes as NumPy's dtype for it does.
+    """
+
+    # `__hash__` is a slot that holds a built-in, so hashing a plan's key runs no Python.
+    __slots__ = (
+        "__hash__",
+        "_numpy",
+        "is_complex",
+        "is_float",
+        "is_integer",
+        "itemsize",
+        "kind",
+        "name",
+    )
 
     def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
         self.name, self.kind, self.itemsize = name, kind, itemsize
@@ -26,13 +39,16 @@ class DType:
         self.is_integer = kind in ("signed", "unsigned")
         self.is_float = kind == "float"
         self.is_complex = kind == "complex"
+        # NumPy has no bfloat16 until a slow import.
+        code = hash(name if name == "bfloat16" else self.numpy)
+        self.__hash__ = code.__index__  # type: ignore[method-assign]
 
     @property
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype for it."""
         if self._numpy is None:
             # It teaches NumPy bfloat16, but takes longer to import than all the rest.
-            if self is bfloat16:
+            if self.name == "bfloat16":
                 import_module("ml_dtypes")
             self._numpy = np.dtype(self.name)
         return self._numpy
@@ -50,6 +66,16 @@ class DType:
     def is_half(self) -> bool:
         """Whether this is a 16-bit float, whose arithmetic is float32's, rounded."""
         return self.is_float and self.itemsize == 2
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        if not isinstance(other, str | type | np.dtype):
+            return NotImplemented
+        try:
+            return as_dtype(other) is self
+        except DTypeError:
+            return False
 
     def __repr__(self) -> str:
         return self.name
@@ -96,7 +122,7 @@ def as_dtype(spec: Any) -> DType:
     if isinstance(spec, str) and spec == bfloat16.name:
         return bfloat16
     if spec is not None:
-        with suppress(TypeError):
+        with suppress(TypeError, ValueError, SyntaxError):
             given = np.dtype(spec).newbyteorder("=")
             if given in _BY_NUMPY:
                 return _BY_NUMPY[given]
@@ -115,7 +141,7 @@ def real_of(dtype: DType) -> DType:
 
 def complex_of(dtype: DType) -> DType:
     """The narrowest complex type that keeps the precision of a floating type."""
-    return complex128 if dtype in (float64, complex128) else complex64
+    return complex128 if dtype is float64 or dtype is complex128 else complex64
 
 
 def widened(dtype: DType) -> DType:

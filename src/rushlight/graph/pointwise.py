@@ -178,8 +178,13 @@ def _power_base(g: Node, y: Node, x: Node, p: Node) -> Node:
     return scale(g, p * power(x, where(equal(p, 0) & equal(x, 0), 1, p - 1)))
 
 
+def _is_flat_power(x: Node, p: Node) -> Node:
+    """Where `0**p` is finite, and so does not change with `p`."""
+    return equal(x, 0) & less_equal(0, real(p) if p.dtype.is_complex else p)
+
+
 def _power_exponent(g: Node, y: Node, x: Node, p: Node) -> Node:
-    return scale(g, scale(y, log(where(equal(x, 0), 1, x))))
+    return scale(g, scale(y, log(where(_is_flat_power(x, p), 1, x))))
 
 
 def _sign(g: Node, y: Node, z: Node) -> Node:
@@ -197,9 +202,9 @@ def _unary(
 
 
 def _over_norm(x: Node, a: Node, b: Node) -> Node:
-    """`x / (a**2 + b**2)`, without overflow."""
+    """`x / (a**2 + b**2)`, without overflow, and 0 at the origin."""
     norm = hypot(a, b)
-    return x / norm / norm
+    return where(equal(norm, 0), 0, x / norm / norm)
 
 
 _NONE, _RESULT, _OTHERS, _ALL = Saves.NOTHING, Saves.RESULT, Saves.OTHER_INPUTS, Saves.EVERYTHING

@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import prod
 from typing import SupportsIndex
 
-from rushlight.graph.errors import AxisError, ShapeError
+from rushlight.graph.errors import AxisError, DTypeError, ShapeError
 
 Shape = tuple[int, ...]
 Axes = tuple[int, ...]
@@ -37,9 +37,25 @@ def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def refuse_boolean(operation: str, role: str, value: object) -> None:
+    """Python counts `True` as 1, but in place of an integer it is a flag in the wrong place."""
+    if type(value) is bool:
+        raise DTypeError(
+            f"{operation} needs an integer as {role}, not {value}", hint="Pass flags by keyword."
+        )
+
+
+def as_integer(operation: str, role: str, value: SupportsIndex) -> int:
+    refuse_boolean(operation, role, value)
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise DTypeError(f"{operation} needs an integer {role}", got={role: repr(value)}) from None
+
+
 def normalize_axis(operation: str, axis: SupportsIndex, rank: int) -> int:
     """`axis` counted from the front."""
-    number = operator.index(axis)
+    number = axis if type(axis) is int else as_integer(operation, "axis", axis)
     if not -rank <= number < rank:
         raise AxisError(f"{operation}: axis {number} is out of range for {rank} dimensions")
     return number % rank

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rushlight.array import api as rl
 from rushlight.array.autograd import HookHandle
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, as_dtype
 from rushlight.graph.errors import DTypeError
@@ -131,6 +132,7 @@ class Module:
         """Add a parameter, as assigning it would."""
         self._add(name, param, "parameter")
 
+    @checked
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that `to` moves and, if `persistent`, that the state dict holds."""
         self._add(name, tensor, "buffer" if persistent else "transient")
@@ -160,6 +162,7 @@ class Module:
         """The modules directly inside this one."""
         return (child for _, child in self.named_children())
 
+    @checked
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
@@ -188,22 +191,26 @@ class Module:
         )
         return _unique(parts) if unique else parts
 
+    @checked
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths. A tied one comes once, under its first."""
         return self._named(("parameter",), prefix, recurse, remove_duplicate)
 
+    @checked
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter, frozen ones included; a tied one comes once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
+    @checked
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted paths."""
         return self._named(("buffer", "transient"), prefix, recurse, remove_duplicate)
 
+    @checked
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Each tensor from `register_buffer`, such as batch norm's running statistics."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
@@ -233,6 +240,7 @@ class Module:
         """
         return {name: tensor.detach() for name, tensor in self._state().items()}
 
+    @checked
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
@@ -270,12 +278,14 @@ class Module:
         """`train(False)`. Gradients are still tracked; `rl.no_grad` stops that."""
         return self.train(False)
 
+    @checked
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Freeze or thaw every parameter."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
+    @checked
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradient of every parameter."""
         for parameter in self.parameters():

@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from typing import Self
 
 from rushlight.array import api as rl
+from rushlight.array.manipulation import is_read_only
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import DTypeError
-from rushlight.graph.identities import detach
 from rushlight.graph.modes import setting
 
 _deferring: ContextVar[bool] = ContextVar("deferring", default=False)
@@ -39,7 +39,7 @@ def settle(tensor: Tensor) -> None:
 class Parameter(Tensor):
     """A leaf tensor that a `Module` lists among its `parameters()` once it is an attribute.
 
-    It starts with the values of `data` and shares no later write with it.
+    It shares the values of `data`, later writes included, but not their history.
     """
 
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
@@ -48,7 +48,11 @@ class Parameter(Tensor):
                 f"Parameter takes a tensor, not {type(data).__name__}",
                 hint="Convert it with rl.tensor.",
             )
-        self = cls._of(detach(data._node))
+        if is_read_only(data):
+            data = data.copy()
+        # Stored first, so that the two have one buffer.
+        settle(data)
+        self = cls._on(*data._detached_parts(data._view))
         settle(self)
         return self.requires_grad_(requires_grad)
 
@@ -70,5 +74,4 @@ class Parameter(Tensor):
 
 def blank(shape: tuple[int, ...], device: str | None, dtype: DType | None) -> Parameter:
     """A parameter that takes no memory until `reset_parameters` fills it."""
-    with deferred_init():
-        return Parameter(rl.zeros(shape, dtype=dtype, device=device))
+    return Parameter._of(rl.zeros(shape, dtype=dtype, device=device)._node).requires_grad_()

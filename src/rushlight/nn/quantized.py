@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from rushlight.array import api as rl
 from rushlight.array import quantization
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import DTypeError, ShapeError
@@ -119,6 +120,7 @@ _COUNTERPARTS: dict[type[Module], type[_Quantized]] = {
 }
 
 
+@checked
 def quantize(
     model: Model,
     *,

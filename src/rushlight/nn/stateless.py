@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.modes import active_trace
 from rushlight.nn.functional.arguments import require_tensor
@@ -12,6 +13,7 @@ from rushlight.nn.module import Module
 from rushlight.nn.state import StateError
 
 
+@checked
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],

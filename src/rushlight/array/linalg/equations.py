@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from typing import NamedTuple
 
 import numpy as np
 
+from rushlight.array.arguments import as_integer
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
 from rushlight.array.operands import as_number, common_device, node_of, promoted, wrap
+from rushlight.array.options import checked
 from rushlight.array.statistics import squared_size
 from rushlight.array.tensor import Tensor
 from rushlight.graph import pointwise as pw
@@ -74,6 +75,7 @@ def inv(x: Tensor, /) -> Tensor:
     return settled([Inverse(True)(a)], dtype)[0]
 
 
+@checked
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse: `(..., m, n) -> (..., n, m)`.
 
@@ -107,6 +109,7 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> LstsqResult:
     )
 
 
+@checked
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """How many singular values exceed `rtol` times the largest; by default `max(m, n) * eps`."""
     a, dtype = stack_of("matrix_rank", x)
@@ -147,7 +150,7 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
 
 def matrix_power(x: Tensor, n: int, /) -> Tensor:
     """`x @ x @ ...` with `n` factors, by repeated squaring. A negative `n` inverts `x` first."""
-    base, n = node_of("matrix_power", x), operator.index(n)
+    base, n = node_of("matrix_power", x), as_integer("matrix_power", "n", n)
     require_matrices("matrix_power", base, square=True)
     if base.dtype is bool_:
         raise DTypeError("matrix_power is not defined for bool", hint="Use astype first.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from rushlight.array.linalg.stacks import narrowed, settled, stack_of
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
@@ -27,6 +28,7 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
+@checked
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """The lower triangular `L` with `L @ L.mT.conj() == x`, or with `upper` its adjoint.
 

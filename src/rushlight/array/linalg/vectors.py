@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-
+from rushlight.array.arguments import as_integer
 from rushlight.array.linalg.stacks import require_matrices
+from rushlight.array.manipulation import read_only
 from rushlight.array.operands import node_of, promoted, wrap
 from rushlight.array.spellings import spelled
 from rushlight.array.statistics import sum as total
@@ -49,10 +49,12 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
-    """A copy of `x[..., i, i + offset]`."""
+    """A read-only copy of `x[..., i, i + offset]`."""
     a = node_of("diagonal", x)
     require_matrices("diagonal", a)
-    return wrap(matrices.diagonal(a, a.ndim - 2, a.ndim - 1, operator.index(offset)))
+    return read_only(
+        wrap(matrices.diagonal(a, a.ndim - 2, a.ndim - 1, as_integer("diagonal", "offset", offset)))
+    )
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Activation functions. `inplace=` has nothing to do: a fused activation takes no memory anyway."""
+"""Activation functions. With `inplace=True`, the result overwrites the input."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import math
 from rushlight.array import api as rl
 from rushlight.array import neural, special
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import normalize_axis
-from rushlight.nn.functional.arguments import formula, require_floats
+from rushlight.nn.functional.arguments import formula, may_write, require_floats
 
 # The cubic coefficient of the tanh form of GELU, from Hendrycks and Gimpel.
 _GELU_CUBIC = 0.044715
@@ -19,6 +20,8 @@ _GELU_CUBIC = 0.044715
 _SOFTPLUS_LINEAR = 20.0
 
 
+@may_write
+@checked
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`.
 
@@ -29,12 +32,14 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return neural.relu(input)
 
 
+@may_write
 @formula
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(x, 0), 6)`."""
     return rl.where(input >= 6, 6, neural.relu(input))
 
 
+@may_write
 @formula
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and elsewhere `negative_slope * x`."""
@@ -54,6 +59,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return rl.where(input > 0, input, input * slope)
 
 
+@may_write
 @formula
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
@@ -70,6 +76,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return input * 0.5 * (1 + rl.tanh(inner))
 
 
+@may_write
 @formula
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
@@ -106,12 +113,14 @@ def tanh(input: Tensor) -> Tensor:
     return rl.tanh(input)
 
 
+@may_write
 @formula
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`(x + 3) / 6`, clipped to `[0, 1]`."""
     return rl.where(input <= -3, 0, rl.where(input >= 3, 1, (input + 3) / 6))
 
 
+@may_write
 @formula
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
@@ -139,6 +148,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = _SOFTPLUS_LINE
     return rl.where(scaled > threshold, input, log_sigmoids(scaled)[1] / -beta)
 
 
+@may_write
 @formula
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -11,8 +10,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from rushlight.array import api as rl
+from rushlight.array.arguments import as_integers
 from rushlight.array.operands import common_device
+from rushlight.array.options import option_checker
+from rushlight.array.options import require_probability as require_probability
 from rushlight.array.spellings import spelled
+from rushlight.array.subscripts import refuse_snapshot
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import DTypeError, ShapeError
@@ -72,11 +75,6 @@ def require_shape(operation: str, shape: tuple[int, ...], **tensors: Tensor | No
             raise ShapeError(f"{operation} needs a {name} of shape {shape}", got={"shape": x.shape})
 
 
-def require_probability(operation: str, name: str, value: float) -> None:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{operation} needs {name} between 0 and 1; got {value}")
-
-
 def is_batched(operation: str, input: Tensor, rank: int) -> bool:
     """Whether `input`, which has channels and `rank` spatial axes, has a batch axis too."""
     if input.ndim not in (rank + 1, rank + 2):
@@ -90,7 +88,7 @@ def is_batched(operation: str, input: Tensor, rank: int) -> bool:
 def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
     """`value` as one integer, of at least `least`, for each of `rank` axes."""
     given = value if isinstance(value, tuple | list) else (value,)
-    numbers = tuple(map(operator.index, given)) * (rank if len(given) == 1 else 1)
+    numbers = as_integers(operation, name, given) * (rank if len(given) == 1 else 1)
     if len(numbers) != rank or min(numbers) < least:
         raise ValueError(
             f"{operation} needs a {name} of at least {least}, for all {rank} axes or for each; "
@@ -106,10 +104,12 @@ def formula(function: Function) -> Function:
     float32 and rounded once. Checks inside it cost nothing after the first call.
     """
     name, signature = function.__name__.strip("_"), inspect.signature(function)
+    check = option_checker(function)
 
     @rl.fused
     @wraps(function)
     def recorded(*args: Any, **options: Any) -> Any:
+        check(args, options)
         if not options.keys() <= signature.parameters.keys():
             spelled(function)(*args, **options)  # Raises, and names any replacement.
         given = signature.bind(*args, **options).arguments
@@ -129,5 +129,23 @@ def formula(function: Function) -> Function:
             if isinstance(x, _UNHASHABLE_DATA):
                 require_tensor(name, "data", x)
         return recorded(*args, **options)
+
+    return cast(Function, call)
+
+
+def may_write(function: Function) -> Function:
+    """Give its parameter `inplace` a meaning: the result overwrites `input`, which is returned."""
+    place = list(inspect.signature(function).parameters).index("inplace")
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        result = function(*args, **options)
+        if not (args[place] if place < len(args) else options.get("inplace")):
+            return result
+        input = args[0] if args else options["input"]
+        if result is not input:
+            refuse_snapshot(input)
+            input._write(result._node)
+        return input
 
     return cast(Function, call)

@@ -7,13 +7,13 @@ from math import inf
 from rushlight.array import api as rl
 from rushlight.array import neural
 from rushlight.array.attention import attention
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import bool_
 from rushlight.graph.errors import DTypeError, ShapeError
 from rushlight.nn.functional.arguments import (
     formula,
     require_floats,
-    require_probability,
     require_tensor,
 )
 
@@ -28,6 +28,7 @@ def require_mask(operation: str, name: str, mask: Tensor) -> None:
         )
 
 
+@checked
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -53,7 +54,6 @@ def scaled_dot_product_attention(
     """
     name = "scaled_dot_product_attention"
     require_floats(name, query, key=key, value=value)
-    require_probability(name, "dropout_p", dropout_p)
     if attn_mask is not None:
         require_mask(name, "attn_mask", attn_mask)
     if not is_causal and (isinstance(offset, Tensor) or offset):

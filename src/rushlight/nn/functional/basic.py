@@ -8,10 +8,12 @@ from rushlight.array import api as rl
 from rushlight.array import neural, random
 from rushlight.array.arguments import require_choice
 from rushlight.array.bounds import check_indices
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import int64
 from rushlight.graph.errors import IndexingError, ShapeError
 from rushlight.nn.functional.arguments import (
+    may_write,
     require_floats,
     require_integers,
     require_probability,
@@ -92,11 +94,15 @@ def _dropped(name: str, input: Tensor, p: float, training: bool, shared_axes: in
     return rl.where(kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)
 
 
+@may_write
+@checked
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and divide the rest by `1 - p`."""
     return _dropped("dropout", input, p, training, 0)
 
 
+@may_write
+@checked
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:

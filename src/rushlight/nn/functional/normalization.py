@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable
 from math import inf, prod
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Axes, Shape
+from rushlight.graph.shapes import Axes, Shape, as_integer
 from rushlight.nn.functional.arguments import PerAxis, formula, require_floats, require_shape
 
 
@@ -19,7 +19,7 @@ def as_shape(normalized_shape: PerAxis) -> Shape:
         return normalized_shape
     if isinstance(normalized_shape, Iterable):
         return tuple(normalized_shape)
-    return (operator.index(normalized_shape),)
+    return (as_integer("normalisation", "normalized_shape", normalized_shape),)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> Tensor:
@@ -38,6 +38,7 @@ def _trailing_axes(name: str, input: Tensor, shape: Shape, **vectors: Tensor | N
     return tuple(range(-len(shape), 0))
 
 
+@checked
 def layer_norm(
     input: Tensor,
     normalized_shape: PerAxis,
@@ -61,6 +62,7 @@ def _layer_norm(
     return _affine(neural.standardize(input, axes, eps), weight, bias, shape)
 
 
+@checked
 def rms_norm(
     input: Tensor, normalized_shape: PerAxis, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -174,6 +176,7 @@ def _fixed_norm(
     return _affine(input, scale, shift, _channel_shape("batch_norm", input, weight=weight))
 
 
+@checked
 def normalize_channels(
     input: Tensor,
     running_mean: Tensor | None,
@@ -216,6 +219,7 @@ def normalize_channels(
     return result
 
 
+@checked
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -235,6 +239,7 @@ def batch_norm(
     )
 
 
+@checked
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -266,5 +271,7 @@ def normalize(
     if p == inf:
         norm = rl.max(abs(input), axis=axis, keepdims=True)
     else:
-        norm = (abs(input) ** p).sum(axis=axis, keepdims=True) ** (1 / p)
+        # Below 1, a power is infinitely steep at 0.
+        powers = rl.where(input == 0, 0, abs(input) ** p) if p < 1 else abs(input) ** p
+        norm = powers.sum(axis=axis, keepdims=True) ** (1 / p)
     return input / rl.where(norm < eps, eps, norm)

@@ -11,6 +11,7 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.array import neural
 from rushlight.array.neural import Padding
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import Shape
@@ -198,6 +199,7 @@ def adaptive_max_pool(
     return peaks, _winning_positions(bins, peaks, positions, rank)
 
 
+@checked
 def max_pool1d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -212,6 +214,7 @@ def max_pool1d(
     return max_pool(input, 1, size, steps, margins, gaps, ceil_mode, return_indices)
 
 
+@checked
 def max_pool2d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -226,6 +229,7 @@ def max_pool2d(
     return max_pool(input, 2, size, steps, margins, gaps, ceil_mode, return_indices)
 
 
+@checked
 def avg_pool1d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -239,6 +243,7 @@ def avg_pool1d(
     return avg_pool(input, 1, size, steps, margins, ceil_mode, count_include_pad, None)
 
 
+@checked
 def avg_pool2d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -253,6 +258,7 @@ def avg_pool2d(
     return avg_pool(input, 2, size, steps, margins, ceil_mode, count_include_pad, divisor_override)
 
 
+@checked
 def adaptive_max_pool1d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
@@ -265,6 +271,7 @@ def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_avg_pool(input, 1, output_size)
 
 
+@checked
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:

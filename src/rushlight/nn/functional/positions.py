@@ -6,6 +6,7 @@ import numpy as np
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, as_dtype, float32, widened
 from rushlight.graph.errors import DTypeError, ShapeError
@@ -24,6 +25,7 @@ def _angles(
     return (rl.arange(length, device=device) + offset).astype(dtype)[:, None] * rates
 
 
+@checked
 def sinusoidal_positions(
     length: int,
     width: int,
@@ -50,6 +52,7 @@ def sinusoidal_positions(
     return pairs.reshape((length, 2 * angles.shape[1]))[:, :width].astype(dtype)
 
 
+@checked
 def rotary_positions(
     input: Tensor, *, base: float = 10000.0, offset: int | Tensor = 0, interleaved: bool = False
 ) -> Tensor:

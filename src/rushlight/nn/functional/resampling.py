@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rushlight.array import api as rl
 from rushlight.array import neural
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import widened
 from rushlight.graph.errors import ShapeError
@@ -38,6 +39,7 @@ _RANKS = {
 _CUBIC, _ANTIALIASED_CUBIC = -0.75, -0.5
 
 
+@checked
 def interpolate(
     input: Tensor,
     size: PerAxis | None = None,

@@ -1,8 +1,9 @@
-"""Activation layers. `inplace=` has nothing to do: a fused activation takes no memory anyway."""
+"""Activation layers. With `inplace=True`, the result overwrites the input."""
 
 from __future__ import annotations
 
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
@@ -13,8 +14,10 @@ from rushlight.nn.parameter import blank
 
 
 class _TakesInplace(Module):
+    @checked
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
 
 
 class _AlongAxis(Module):
@@ -34,30 +37,32 @@ class ReLU(_TakesInplace):
     """`max(x, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input)
+        return F.relu(input, self.inplace)
 
 
 class ReLU6(_TakesInplace):
     """`min(max(x, 0), 6)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input)
+        return F.relu6(input, self.inplace)
 
 
 class LeakyReLU(Module):
     """`x` where it is positive, and elsewhere `negative_slope * x`."""
 
+    @checked
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
-        self.negative_slope = negative_slope
+        self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.leaky_relu(input, self.negative_slope)
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
 class PReLU(Module):
     """`LeakyReLU` with a learned slope, one in all or one for each channel (axis 1)."""
 
+    @checked
     def __init__(
         self,
         num_parameters: int = 1,
@@ -80,12 +85,13 @@ class PReLU(Module):
 class ELU(Module):
     """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
 
+    @checked
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
-        self.alpha = alpha
+        self.alpha, self.inplace = alpha, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.elu(input, self.alpha)
+        return F.elu(input, self.alpha, self.inplace)
 
 
 class GELU(Module):
@@ -104,7 +110,7 @@ class SiLU(_TakesInplace):
     """`x * sigmoid(x)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.silu(input)
+        return F.silu(input, self.inplace)
 
 
 class GLU(_Gate):
@@ -132,14 +138,14 @@ class Hardsigmoid(_TakesInplace):
     """`(x + 3) / 6`, clipped to `[0, 1]`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.hardsigmoid(input)
+        return F.hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_TakesInplace):
     """`x * hardsigmoid(x)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.hardswish(input)
+        return F.hardswish(input, self.inplace)
 
 
 class LogSigmoid(Module):
@@ -171,7 +177,7 @@ class Mish(_TakesInplace):
     """`x * tanh(softplus(x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.mish(input)
+        return F.mish(input, self.inplace)
 
 
 class Softmax(_AlongAxis):

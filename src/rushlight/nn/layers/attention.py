@@ -7,12 +7,13 @@ from typing import Any
 
 from rushlight.array import api as rl
 from rushlight.array import neural
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, bool_
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn import init
-from rushlight.nn.functional.arguments import require_floats, require_probability
+from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.functional.attention import attention_weights, causal_mask, masked, require_mask
 from rushlight.nn.layers.basic import Linear
 from rushlight.nn.layers.cache import KeyValueCache
@@ -29,6 +30,7 @@ class MultiheadAttention(Module):
     `(length, width)`. As in PyTorch, a bool mask here is true where attention is *forbidden*.
     """
 
+    @checked
     def __init__(
         self,
         embed_dim: int,
@@ -49,7 +51,6 @@ class MultiheadAttention(Module):
                 f"{_NAME} needs an embed_dim that divides among its heads",
                 got={"embed_dim": embed_dim, "num_heads": num_heads},
             )
-        require_probability(_NAME, "dropout", dropout)
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first
         self.kdim = embed_dim if kdim is None else kdim
@@ -86,6 +87,7 @@ class MultiheadAttention(Module):
             batch_size, self.num_heads, capacity, self.head_dim, like.device, like.dtype
         )
 
+    @checked
     def forward(
         self,
         query: Tensor,

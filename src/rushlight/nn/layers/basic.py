@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
@@ -35,6 +36,7 @@ class Linear(Module):
     Linear(in_features=3, out_features=2)
     """
 
+    @checked
     def __init__(
         self,
         in_features: int,
@@ -62,6 +64,7 @@ class Embedding(Module):
     That of `padding_idx` starts at zero and gets no gradient.
     """
 
+    @checked
     def __init__(
         self,
         num_embeddings: int,
@@ -78,6 +81,7 @@ class Embedding(Module):
         self.reset_parameters()
 
     @classmethod
+    @checked
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:
@@ -100,24 +104,25 @@ class Embedding(Module):
 
 
 class _Dropout(Module):
+    @checked
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         require_probability(type(self).__name__, "p", p)
-        self.p = p
+        self.p, self.inplace = p, inplace
 
 
 class Dropout(_Dropout):
     """In training, zero each element with probability `p` and divide the rest by `1 - p`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.training)
+        return F.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_Dropout):
     """`Dropout` of whole channels of `(batch, channels, height, width)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.dropout2d(input, self.p, self.training)
+        return F.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Flatten(Module):
@@ -150,6 +155,7 @@ class Unflatten(Module):
 class Upsample(Module):
     """`functional.interpolate` as a layer."""
 
+    @checked
     def __init__(
         self,
         size: PerAxis | None = None,

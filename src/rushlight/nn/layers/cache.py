@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rushlight.array import api as rl
 from rushlight.array.bounds import check_indices
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.errors import ShapeError
@@ -30,6 +31,7 @@ class KeyValueCache(Module):
     values: Tensor
     position: Tensor
 
+    @checked
     def __init__(
         self,
         batch_size: int,

@@ -10,6 +10,7 @@ from typing import Any
 from rushlight.array import api as rl
 from rushlight.array import neural
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import ShapeError
@@ -100,6 +101,7 @@ class _Cell(Module):
     def _rule(self) -> Rule:
         raise NotImplementedError
 
+    @checked
     def __init__(
         self,
         input_size: int,
@@ -137,6 +139,7 @@ class _Cell(Module):
 class RNNCell(_Cell):
     """One step of `RNN`: `cell(x, h) -> h`."""
 
+    @checked
     def __init__(
         self,
         input_size: int,

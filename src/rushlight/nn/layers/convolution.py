@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import ShapeError
@@ -33,6 +34,7 @@ class _Filters(Module):
     _rank: ClassVar[int]
     _transposed: ClassVar[bool] = False
 
+    @checked
     def __init__(
         self,
         in_channels: int,
@@ -66,6 +68,7 @@ class _Filters(Module):
 
 
 class _Conv(_Filters):
+    @checked
     def __init__(
         self,
         in_channels: int,
@@ -128,6 +131,7 @@ class Conv3d(_Conv):
 class _ConvTranspose(_Filters):
     _transposed = True
 
+    @checked
     def __init__(
         self,
         in_channels: int,
@@ -200,6 +204,7 @@ class DeformConv2d(_Filters):
 
     _rank = 2
 
+    @checked
     def __init__(
         self,
         in_channels: int,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rushlight.array import api as rl
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, int64
 from rushlight.graph.errors import ShapeError
@@ -20,6 +21,7 @@ from rushlight.nn.parameter import blank
 class _Norm(Module):
     """Has a `weight` that starts at one and a `bias` that starts at zero, or `None` for either."""
 
+    @checked
     def __init__(
         self, shape: Shape, affine: bool, bias: bool, device: str | None, dtype: DType | None
     ) -> None:
@@ -38,6 +40,7 @@ class _Norm(Module):
 class LayerNorm(_Norm):
     """`(x - mean) / sqrt(var + eps) * weight + bias` over the last axes, `normalized_shape`."""
 
+    @checked
     def __init__(
         self,
         normalized_shape: PerAxis,
@@ -58,6 +61,7 @@ class LayerNorm(_Norm):
 class RMSNorm(_Norm):
     """`x / sqrt(mean(x**2) + eps) * weight` over the last axes, `normalized_shape`."""
 
+    @checked
     def __init__(
         self,
         normalized_shape: PerAxis,
@@ -77,6 +81,7 @@ class RMSNorm(_Norm):
 class GroupNorm(_Norm):
     """Standardise each group of channels of each example, then scale and shift each channel."""
 
+    @checked
     def __init__(
         self,
         num_groups: int,
@@ -109,6 +114,7 @@ class _ChannelNorm(_Norm):
     num_batches_tracked: Tensor | None
     _optional_state = ("num_batches_tracked",)  # Older and converted weights have no count.
 
+    @checked
     def __init__(
         self,
         num_features: int,
@@ -197,6 +203,7 @@ class BatchNorm3d(_BatchNorm):
 class _InstanceNorm(_ChannelNorm):
     _rank: ClassVar[int]
 
+    @checked
     def __init__(
         self,
         num_features: int,

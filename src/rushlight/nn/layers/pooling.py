@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import PerAxis
@@ -12,6 +13,7 @@ from rushlight.nn.module import Module
 
 
 class _Pool(Module):
+    @checked
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis | None, padding: PerAxis, ceil_mode: bool
     ) -> None:
@@ -21,6 +23,7 @@ class _Pool(Module):
 
 
 class _MaxPool(_Pool):
+    @checked
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -53,6 +56,7 @@ class MaxPool2d(_MaxPool):
 class AvgPool1d(_Pool):
     """The mean of each window of a sequence."""
 
+    @checked
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -72,6 +76,7 @@ class AvgPool1d(_Pool):
 class AvgPool2d(_Pool):
     """The mean of each window of an image, or its sum over `divisor_override`."""
 
+    @checked
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -96,6 +101,7 @@ class _AdaptivePool(Module):
 
 
 class _AdaptiveMaxPool(_AdaptivePool):
+    @checked
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size)
         self.return_indices = return_indices

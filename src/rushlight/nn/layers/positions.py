@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import functional as F
@@ -12,6 +13,7 @@ from rushlight.nn.module import Module
 class SinusoidalPositions(Module):
     """Add `functional.sinusoidal_positions` to `(..., length, width)`, starting at `offset`."""
 
+    @checked
     def __init__(self, base: float = 10000.0) -> None:
         super().__init__()
         self.base = base
@@ -31,6 +33,7 @@ class SinusoidalPositions(Module):
 class RotaryPositions(Module):
     """`functional.rotary_positions`, for queries and keys of shape `(..., length, width)`."""
 
+    @checked
     def __init__(self, base: float = 10000.0, interleaved: bool = False) -> None:
         super().__init__()
         self.base, self.interleaved = base, interleaved

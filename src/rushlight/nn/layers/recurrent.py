@@ -8,12 +8,13 @@ from typing import Any
 
 from rushlight.array import api as rl
 from rushlight.array.bounds import check_indices
+from rushlight.array.options import checked
 from rushlight.array.recurrence import scan
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import functional as F
-from rushlight.nn.functional.arguments import require_floats, require_probability
+from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.layers.cells import (
     GRU_RULE,
     LSTM_RULE,
@@ -50,6 +51,7 @@ class _Recurrent(Module):
     def _rule(self) -> Rule:
         raise NotImplementedError
 
+    @checked
     def __init__(
         self,
         input_size: int,
@@ -65,7 +67,6 @@ class _Recurrent(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        require_probability(name, "dropout", dropout)
         if min(hidden_size, num_layers) < 1:
             raise ValueError(
                 f"{name} needs a positive hidden_size and num_layers; "
@@ -171,6 +172,7 @@ def _running(name: str, x: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
 class RNN(_Recurrent):
     """Elman's network: `h = tanh(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)`."""
 
+    @checked
     def __init__(
         self,
         input_size: int,

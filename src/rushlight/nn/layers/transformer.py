@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import require_choice
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType, float32
 from rushlight.nn import functional as F
@@ -30,6 +31,7 @@ class _Block(Module):
 
     _attends_to_memory: ClassVar[bool]
 
+    @checked
     def __init__(
         self,
         d_model: int,
@@ -103,6 +105,7 @@ class TransformerEncoderLayer(_Block):
 
     _attends_to_memory = False
 
+    @checked
     def forward(
         self,
         src: Tensor,
@@ -121,6 +124,7 @@ class TransformerDecoderLayer(_Block):
 
     _attends_to_memory = True
 
+    @checked
     def forward(
         self,
         tgt: Tensor,
@@ -146,6 +150,7 @@ class TransformerDecoderLayer(_Block):
 class _Stack(Module):
     """Copies of one layer, which all start with its values, and then perhaps a norm."""
 
+    @checked
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
         self.layers = ModuleList(deepcopy(layer) for _ in range(num_layers))
@@ -170,6 +175,7 @@ class _Stack(Module):
 class TransformerEncoder(_Stack):
     """`num_layers` copies of `encoder_layer`, then `norm`."""
 
+    @checked
     def __init__(
         self,
         encoder_layer: Module,
@@ -181,6 +187,7 @@ class TransformerEncoder(_Stack):
             raise ValueError("there are no nested tensors; leave enable_nested_tensor false")
         super().__init__(encoder_layer, num_layers, norm)
 
+    @checked
     def forward(
         self,
         src: Tensor,
@@ -197,9 +204,11 @@ class TransformerEncoder(_Stack):
 class TransformerDecoder(_Stack):
     """`num_layers` copies of `decoder_layer`, then `norm`."""
 
+    @checked
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
+    @checked
     def forward(
         self,
         tgt: Tensor,
@@ -229,6 +238,7 @@ class TransformerDecoder(_Stack):
 class Transformer(Module):
     """An encoder and a decoder that attends to it, as in "Attention is all you need"."""
 
+    @checked
     def __init__(
         self,
         d_model: int = 512,
@@ -265,6 +275,7 @@ class Transformer(Module):
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)
 
+    @checked
     def forward(
         self,
         src: Tensor,
