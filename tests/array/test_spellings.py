@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.array import numpy_spellings, spellings
+from rushlight.array import numpy_spellings, spellings, torch_spellings
 from tests.array import porting
-from tests.programs.trials import default_device
 
 
 def test_the_porting_guide_is_current():
@@ -18,17 +17,19 @@ def test_the_porting_guide_is_current():
 
 def test_each_missing_method_names_its_replacement():
     x = rl.ones((2, 3))
-    for name, replacement in spellings.METHODS.items():
+    for call, replacement in (torch_spellings.METHODS | numpy_spellings.METHODS).items():
+        name = spellings.path_of(call)
         assert name not in dir(x) and not hasattr(x, name)
         with pytest.raises(AttributeError, match=re.escape(replacement)):
             getattr(x, name)
 
 
 def test_each_missing_function_names_its_replacement():
-    tables = spellings.FUNCTIONS | numpy_spellings.FORMULAS | numpy_spellings.OTHERS
+    tables = torch_spellings.FUNCTIONS | torch_spellings.COUNTERPARTS
+    tables |= numpy_spellings.FORMULAS | numpy_spellings.COUNTERPARTS
     for call, replacement in tables.items():
         with pytest.raises(AttributeError, match=re.escape(replacement)):
-            attrgetter(call.partition("(")[0])(rl)
+            attrgetter(call.partition("(")[0].removeprefix("torch."))(rl)
 
 
 def test_any_other_function_of_numpy_points_at_numpy():
@@ -38,21 +39,9 @@ def test_any_other_function_of_numpy_points_at_numpy():
     assert np.gcd(rl.tensor([4, 9]), 6).tolist() == [2, 3]
 
 
-@default_device("reference")
-def test_each_formula_gives_what_numpy_gives(rng):
-    a, b = rng.normal(size=(2, 3, 3))
-    vectors = {"x": [1.5, -0.75, 0.0], "y": [-0.75, 2.0, -0.75], "i": [2, 0]}
-    arrays = {"a": a, "b": b} | {name: np.array(values) for name, values in vectors.items()}
-    tensors = {name: rl.tensor(array) for name, array in arrays.items()}
-    for call, formula in numpy_spellings.FORMULAS.items():
-        with np.errstate(all="ignore"):
-            wanted = np.asarray(eval(f"np.{call}", {"np": np, "n": 3, "k": 1, **arrays}))
-        found = np.asarray(eval(formula, {"rl": rl, "n": 3, "k": 1, **tensors}))
-        assert found.shape == wanted.shape, call
-        if wanted.dtype.kind == "f":
-            np.testing.assert_allclose(found, wanted, 1e-6, 1e-12, err_msg=call)
-        else:
-            np.testing.assert_array_equal(found, wanted, call)
+def test_a_formula_says_what_its_variables_are():
+    with pytest.raises(AttributeError, match="with x a vector, y a vector, use: rl.stack"):
+        rl.vstack([])
 
 
 def test_every_replacement_exists():
@@ -81,9 +70,10 @@ def test_data_cannot_be_assigned():
         (lambda x: x.mean(1, keepdim=True), "keepdims= instead of keepdim="),
         (lambda x: rl.stack([x, x], dim=1), "axis= instead of dim="),
         (lambda x: x.flatten(start_dim=1), "start_axis="),
-        (lambda x: x.max(1), r"x.max\(axis=axis\)"),
+        (lambda x: x.max(1), r"x.argmax"),
         (lambda x: x.min(x), "rl.minimum"),
-        (lambda x: x.median(), r"x.median\(axis=axis\)"),
+        (lambda x: x.median(), r"rl.quantile"),
+        (lambda x: rl.split(x, 2, dim=1), "rl.split.x, range"),
         (lambda x: x.sort(), "argsort"),
         (lambda x: x.var(1), "correction=1"),
         (lambda x: x.std(unbiased=False), "correction="),
@@ -106,7 +96,7 @@ def test_data_cannot_be_assigned():
         (lambda x: rl.array([1, 2]), "rl.tensor"),
         (lambda x: x.size(0), r"x.shape\[axis\]"),
         (lambda x: rl.zeros(2, 3), r"rl.zeros\(\(2, 3\)\)"),
-        (lambda x: rl.ones(2, 3, 4), r"rl.ones\(\(a, b, c\)\)"),
+        (lambda x: rl.ones(2, 3, 4), r"rl.ones\(\(2, 3\)\)"),
     ],
 )
 def test_a_call_that_would_mean_something_else_raises(call, replacement):

@@ -259,10 +259,10 @@ def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
 
 @spelled
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """`x[i]` along `axis`, for each `i`."""
+    """The view `x[i, ...]` along `axis`, for each `i`."""
     x = as_tensor("unstack", x)
     axis = normalize_axis("unstack", axis, x.ndim)
-    return tuple(x[(*[slice(None)] * axis, i)] for i in range(x.shape[axis]))
+    return tuple(x[(*[slice(None)] * axis, i, ...)] for i in range(x.shape[axis]))
 
 
 def _split(operation: str, x: Operand, sections: ShapeLike, axis: int) -> list[Tensor]:

@@ -1,8 +1,19 @@
 """NumPy's functions that are another's alias or a short formula, and so have no name here.
 
-Each key is a NumPy call and its value the same thing in Rushlight. The tests evaluate both, with
-`a` and `b` matrices, `x` and `y` vectors, `i` a vector of indices, and `n` and `k` integers.
+Each key is NumPy code and its value the same thing in Rushlight. The tests run both. A comment in
+a value tells the user what difference remains.
 """
+
+# Many formulas hold only for these, so a message names those that it uses.
+VARIABLES = {
+    "a": "a matrix",
+    "b": "a matrix",
+    "x": "a vector",
+    "y": "a vector",
+    "i": "a vector of indices",
+    "n": "an integer",
+    "k": "an integer",
+}
 
 FORMULAS = {
     **{f"arc{name}(x)": f"rl.a{name}(x)" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -26,23 +37,24 @@ FORMULAS = {
     "cross(x, y)": "rl.linalg.cross(x, y)",
     "deg2rad(x)": "x * (rl.pi / 180)",
     "degrees(x)": "x * (180 / rl.pi)",
-    "delete(x, i)": "x[rl.isin(rl.arange(len(x)), i, invert=True)]",
+    "delete(x, i)": "x[rl.isin(rl.arange(len(x)), i % len(x), invert=True)]",
     "diagonal(a)": "rl.linalg.diagonal(a)",
     "digitize(y, np.sort(x))": "rl.searchsorted(rl.sort(x), y, side='right')",
     "divmod(x, y)": "divmod(x, y)",
     "dstack([a, b])": "rl.stack([a, b], axis=2)",
-    "exp2(x)": "2**x",
+    "exp2(x)": "2.0**x",
     "fix(x)": "rl.trunc(x)",
     "flatnonzero(a)": "rl.nonzero(a.flatten())[0]",
     "fliplr(a)": "a[:, ::-1]",
     "flipud(a)": "a[::-1]",
     "fmax(x, y)": "rl.nanmax(rl.stack([x, y]), axis=0)",
     "fmin(x, y)": "rl.nanmin(rl.stack([x, y]), axis=0)",
-    "fmod(x, y)": "rl.copysign(abs(x) % abs(y), x)",
+    "fmod(x, y)": "rl.sign(x) * (abs(x) % abs(y))",
     "geomspace(1, 8, n)": "rl.exp(rl.linspace(rl.log(1), rl.log(8), n))",
     "heaviside(x, y)": "rl.where(x == 0, y, (rl.sign(x) + 1) / 2)",
     "hsplit(a, n)": "rl.split(a, n, axis=1)",
     "hstack([a, b])": "rl.concat([a, b], axis=1)",
+    "hstack([x, y])": "rl.concat([x, y])",
     "identity(n)": "rl.eye(n)",
     "inner(a, b)": "a @ b.T",
     "insert(x, k, y)": "rl.concat([x[:k], y, x[k:]])",
@@ -72,9 +84,9 @@ FORMULAS = {
     "radians(x)": "x * (rl.pi / 180)",
     "ravel(a)": "a.flatten()",
     "right_shift(i, k)": "i >> k",
-    "rint(x)": "rl.round(x)",
+    "rint(x)": "rl.round(x)  # integers stay so",
     "rot90(a)": "a[:, ::-1].swapaxes(0, 1)",
-    "setdiff1d(x, y)": "rl.unique_values(x[~rl.isin(x, y)])",
+    "setdiff1d(x, y)": "rl.unique_values(x[~rl.isin(x, y)])  # keeps each NaN",
     "shape(a)": "a.shape",
     "sinc(x)": "rl.where(x == 0, 1, rl.sin(rl.pi * x) / (rl.pi * x))",
     "size(a)": "a.size",
@@ -83,29 +95,41 @@ FORMULAS = {
     "tril_indices(n)": "rl.nonzero(rl.tril(rl.ones((n, n))))",
     "triu_indices(n)": "rl.nonzero(rl.triu(rl.ones((n, n))))",
     "true_divide(x, y)": "x / y",
-    "union1d(x, y)": "rl.unique_values(rl.concat([x, y]))",
+    "union1d(x, y)": "rl.unique_values(rl.concat([x, y]))  # keeps each NaN",
     "unravel_index(i, (n, k))": "divmod(i, k)",
     "vander(x, n)": "x[:, None] ** rl.arange(n - 1, -1, -1)",
     "vdot(x, y)": "rl.vecdot(x, y)",
     "vsplit(a, n)": "rl.split(a, n)",
     "vstack([a, b])": "rl.concat([a, b])",
+    "vstack([x, y])": "rl.stack([x, y])",
     "linalg.cond(a)": "rl.linalg.matrix_norm(a, ord=2) / rl.linalg.matrix_norm(a, ord=-2)",
     "linalg.multi_dot([a, b, a])": "rl.einsum('ij,jk,kl', a, b, a)",
+    "bool_": "rl.bool",
+    "copyto(x, y)": "x[...] = y",
+    "fill_diagonal(a, k)": "j = rl.arange(min(a.shape)); a[j, j] = k",
+    "put_along_axis(a, indices, k, 1)": "a[rl.arange(len(a))[:, None], indices] = k",
+    "putmask(x, x > 0, y)": "x[...] = rl.where(x > 0, y, x)",
+    "random.rand(n, k)": "rl.random.uniform(size=(n, k))",
+    "random.randint(k, n, shape)": "rl.random.integers(k, n, size=shape)",
+    "random.randn(n, k)": "rl.random.normal(size=(n, k))",
+    "random.random(shape)": "rl.random.uniform(size=shape)",
+    "random.shuffle(x)": "x[...] = rl.random.permutation(x)",
+    "random.standard_normal(shape)": "rl.random.normal(size=shape)",
 }
 
-# Those that write, draw or are no functions, and so cannot be compared by value.
-OTHERS = {
-    "bool_": "rl.bool",
-    "copyto": "x[...] = y",
-    "fill_diagonal": "a[rl.arange(n), rl.arange(n)] = value",
-    "ndarray": "rl.Tensor",
-    "put_along_axis": "x[...] = rl.scatter(x, axis, indices, values)",
-    "putmask": "x[...] = rl.where(mask, values, x)",
-    "random.default_rng": "rl.random.Generator(seed)",
-    "random.rand": "rl.random.uniform(size=shape)",
-    "random.randint": "rl.random.integers(low, high, size=shape)",
-    "random.randn": "rl.random.normal(size=shape)",
-    "random.random": "rl.random.uniform(size=shape)",
-    "random.shuffle": "x[...] = rl.random.permutation(x)",
-    "random.standard_normal": "rl.random.normal(size=shape)",
+# Methods that PyTorch lacks, or to which it gives another meaning.
+METHODS = {
+    "a.conjugate()": "a.conj()",
+    "a.cumprod()": "a.flatten().cumulative_prod()",
+    "a.cumsum()": "a.flatten().cumulative_sum()",
+    "a.dot(x)": "a @ x",
+    "a.fill(k)": "a[...] = k",
+    "a.flat[i]": "a.flatten()[i]",
+    "a.nonzero()": "rl.nonzero(a)",
+    "a.repeat(n, axis)": "rl.repeat(a, n, axis=axis)",
+    "x.searchsorted(y)": "rl.searchsorted(x, y)",
+    "a.tobytes()": "a.numpy().tobytes()",
+    "a.transpose(axes)": "rl.permute_dims(a, axes)",
 }
+
+COUNTERPARTS = {"ndarray": "rl.Tensor", "random.default_rng": "rl.random.Generator(seed)"}

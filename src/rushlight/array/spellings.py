@@ -1,15 +1,16 @@
-"""PyTorch's spellings and ours. The table words the errors and generates the porting guide."""
+"""The errors for PyTorch's and NumPy's spellings, worded from the tables of replacements."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import wraps
 from inspect import isroutine, signature
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from rushlight.array.numpy_spellings import FORMULAS, OTHERS
+from rushlight.array import numpy_spellings, torch_spellings
 from rushlight.array.options import option_checker
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,7 +20,7 @@ KEYWORDS = {
     "dims": "axis=",
     "keepdim": "keepdims=",
     "ddof": "correction=",
-    "unbiased": "correction=1 (or 0)",
+    "unbiased": "correction=int(unbiased)",
     "start_dim": "start_axis=",
     "end_dim": "end_axis=",
     "in_dims": "in_axes=",
@@ -32,166 +33,46 @@ KEYWORDS = {
     "a_min": "min=",
     "a_max": "max=",
     "compute_uv": "rl.linalg.svdvals(x)",
-    "where": "rl.where(mask, x, neutral)",
+    "where": "rl.where(mask, x, rl.nan) with rl.nansum, rl.nanmean or the like",
     "out": "out[...] = result",
 }
 
-# What replaces `x.name`.
-METHODS = {
-    "add": "x + y",
-    "add_": "x += y",
-    "addcdiv_": "x += value * a / b",
-    "addcmul_": "x += value * a * b",
-    "amax": "x.max(axis=axis)",
-    "amin": "x.min(axis=axis)",
-    "bfloat16": "x.astype(rl.bfloat16)",
-    "bmm": "x @ y",
-    "bool": "x.astype(rl.bool)",
-    "byte": "x.astype(rl.uint8)",
-    "chunk": "rl.array_split(x, count, axis=axis)",
-    "clamp": "x.clip(min, max)",
-    "clamp_": "x[...] = x.clip(min, max)",
-    "clamp_max": "x.clip(max=high)",
-    "clamp_min": "x.clip(min=low)",
-    "clone": "x.copy()",
-    "conjugate": "x.conj()",
-    "contiguous": "x itself, with reshape in place of view",
-    "copy_": "x[...] = source",
-    "cpu": 'x.to("cpu")',
-    "cuda": 'x.to("cuda")',
-    "cumprod": "x.cumulative_prod(axis)",
-    "cumsum": "x.cumulative_sum(axis)",
-    "data": "x.detach() to read, or x[...] = value inside rl.no_grad() to write",
-    "detach_": "x.requires_grad_(False)",
-    "diag": "rl.diag(x)",
-    "diagonal": "rl.linalg.diagonal(x)",
-    "dim": "x.ndim",
-    "div": "x / y",
-    "div_": "x /= y",
-    "dot": "x @ y",
-    "double": "x.astype(rl.float64)",
-    "eq": "x == y",
-    "equal": "x.shape == y.shape and bool((x == y).all())",
-    "erf": "rl.special.erf(x)",
-    "expand": "rl.broadcast_to(x, shape)",
-    "expand_as": "rl.broadcast_to(x, y.shape)",
-    "fill": "x[...] = value",
-    "fill_": "x[...] = value",
-    "flat": "x.flatten()",
-    "float": "x.astype(rl.float32)",
-    "gather": "rl.take_along_axis(x, indices, axis=axis)",
-    "ge": "x >= y",
-    "grad_fn": "x.requires_grad, x.is_leaf or rl.explain(x)",
-    "gt": "x > y",
-    "half": "x.astype(rl.float16)",
-    "index_add_": "x[...] = x.index_add(axis, index, source)",
-    "index_select": "rl.take(x, indices, axis=axis)",
-    "int": "x.astype(rl.int32)",
-    "inverse": "rl.linalg.inv(x)",
-    "is_cuda": 'x.device == "cuda"',
-    "is_floating_point": 'rl.isdtype(x.dtype, "real floating")',
-    "itemsize": "x.dtype.itemsize",
-    "le": "x <= y",
-    "log_softmax": "nn.functional.log_softmax(x, axis=axis)",
-    "logsumexp": "rl.special.logsumexp(x, axis=axis)",
-    "long": "x.astype(rl.int64)",
-    "lt": "x < y",
-    "masked_fill": "rl.where(mask, value, x)",
-    "masked_fill_": "x[mask] = value",
-    "masked_select": "x[mask]",
-    "mm": "x @ y",
-    "movedim": "rl.moveaxis(x, source, destination)",
-    "mul": "x * y",
-    "mul_": "x *= y",
-    "multinomial": "rl.random.categorical(probs=x)",
-    "narrow": "rl.dynamic_slice(x, start, length, axis=axis)",
-    "ne": "x != y",
-    "neg": "-x",
-    "new_full": "rl.full(shape, value, dtype=x.dtype, device=x.device)",
-    "new_ones": "rl.ones(shape, dtype=x.dtype, device=x.device)",
-    "new_zeros": "rl.zeros(shape, dtype=x.dtype, device=x.device)",
-    "nonzero": "rl.argwhere(x)",
-    "norm": "rl.linalg.vector_norm(x, axis=axis)",
-    "normal_": "x[...] = rl.random.normal(size=x.shape)",
-    "numel": "x.size",
-    "permute": "rl.permute_dims(x, axes)",
-    "ravel": "x.flatten()",
-    "repeat": "x.tile(repetitions)",
-    "repeat_interleave": "rl.repeat(x, repeats, axis=axis)",
-    "reshape_as": "x.reshape(y.shape)",
-    "scatter_": "x[...] = x.scatter(axis, index, source)",
-    "scatter_add_": "x[...] = x.scatter_add(axis, index, source)",
-    "searchsorted": "rl.searchsorted(x, values)",
-    "sigmoid": "nn.functional.sigmoid(x)",
-    "softmax": "nn.functional.softmax(x, axis=axis)",
-    "split": "rl.split(x, count_or_positions, axis=axis)",
-    "sub": "x - y",
-    "sub_": "x -= y",
-    "t": "x.T",
-    "tobytes": "x.numpy().tobytes()",
-    "trace": "rl.linalg.trace(x)",
-    "transpose": "x.swapaxes(a, b) or rl.permute_dims(x, axes)",
-    "type": "x.astype(dtype)",
-    "type_as": "x.astype(y.dtype)",
-    "unbind": "rl.unstack(x, axis=axis)",
-    "unflatten": "x.reshape(shape)",
-    "uniform_": "x[...] = rl.random.uniform(low, high, size=x.shape)",
-    "unique": "rl.unique_values(x)",
-    "unsqueeze": "rl.expand_dims(x, axis=axis)",
-    "view_as": "x.view(y.shape)",
-    "where": "rl.where(condition, x, y)",
-    "zero_": "x[...] = 0",
-}
 
-# What replaces `torch.name`, where that is not `METHODS[name]`.
-FUNCTIONS = {
-    "Generator": "rl.random.Generator(seed)",
-    "as_tensor": "rl.asarray(data)",
-    "autocast": "model.to(rl.bfloat16), or float32; there is no automatic mixed precision",
-    "autograd.Function": "rl.custom_gradient",
-    "autograd.Variable": "rl.tensor(data, requires_grad=True)",
-    "autograd.detect_anomaly": "rl.detect_anomaly()",
-    "autograd.functional": "rl.jacobian, rl.hessian, rl.vjp or rl.jvp",
-    "autograd.gradcheck": "rl.testing.gradcheck",
-    "autograd.set_detect_anomaly": "rl.detect_anomaly()",
-    "cat": "rl.concat(tensors, axis=axis)",
-    "clamp": "rl.clip(x, min, max)",
-    "concatenate": "rl.concat(tensors, axis=axis)",
-    "cuda": '"cuda" in rl.devices() to ask for a GPU, and x.to("cuda") to move to it',
-    "device": 'a string, such as "cpu"',
-    "double": "rl.float64",
-    "float": "rl.float32",
-    "from_numpy": "rl.asarray(array)",
-    "func": "rl.grad, rl.vmap, rl.jacobian and nn.functional_call",
-    "half": "rl.float16",
-    "inference_mode": "rl.no_grad()",
-    "int": "rl.int32",
-    "is_tensor": "isinstance(x, rl.Tensor)",
-    "long": "rl.int64",
-    "manual_seed": "rl.random.seed(seed)",
-    "outer": "rl.linalg.outer(x, y)",
-    "rand": "rl.random.uniform(size=shape)",
-    "rand_like": "rl.random.uniform(size=x.shape)",
-    "randint": "rl.random.integers(low, high, size=shape)",
-    "randn": "rl.random.normal(size=shape)",
-    "randn_like": "rl.random.normal(size=x.shape)",
-    "randperm": "rl.random.permutation(n)",
-    "utils": "rl.data for torch.utils.data, and rl.checkpoint",
-}
+def path_of(call: str) -> str:
+    """The dotted name that `call` begins with, less its first part: `f.g` of `x.f.g(y)`."""
+    return re.split(r"[^\w.]", call, maxsplit=1)[0].partition(".")[2]
 
-# Names that exist here, but whose PyTorch call does not fit or would mean something else.
-CALLS = {
-    **{name: f"rl.{name}((a, b, c))" for name in ("empty", "ones", "zeros")},
-    "checkpoint": "rl.checkpoint(function)(*args)",
-    "max": "x.max(axis=axis) and x.argmax(axis); for two tensors, rl.maximum(x, y)",
-    "min": "x.min(axis=axis) and x.argmin(axis); for two tensors, rl.minimum(x, y)",
-    "median": "x.median(axis=axis), which averages the middle two and gives no indices",
-    "size": "x.shape or x.shape[axis]",
-    "sort": "x.sort(axis=axis) and x.argsort(axis)",
-    "std": "x.std(axis, correction=1)",
-    "where": "rl.where(mask, x, y); for the indices of a mask, rl.nonzero(mask)",
-    "var": "x.var(axis, correction=1)",
-}
+
+METHODS = frozenset(map(path_of, torch_spellings.METHODS | numpy_spellings.METHODS))
+
+
+def _for_pytorch(table: Mapping[str, str], path: str) -> list[str]:
+    return [
+        f"For PyTorch's {call}, use: {code}"
+        for call, code in table.items()
+        if f".{path_of(call)}".endswith(f".{path}")
+    ]
+
+
+def _for_numpy(table: Mapping[str, str], path: str, prefix: str = "") -> list[str]:
+    lines = []
+    for call, code in table.items():
+        if path_of(prefix + call) == path:
+            used = dict.fromkeys(re.findall(r"\w+", call))
+            kinds = numpy_spellings.VARIABLES
+            legend = "".join(f", {name} {kinds[name]}" for name in used if name in kinds)
+            lines.append(
+                f"For NumPy's {prefix}{call}{legend.replace(',', ', with', 1)}, use: {code}"
+            )
+    return lines
+
+
+def _for_method(name: str) -> list[str]:
+    return _for_pytorch(torch_spellings.METHODS, name) + _for_numpy(numpy_spellings.METHODS, name)
+
+
+def _with_advice(message: str, lines: list[str]) -> str:
+    return "\n".join([f"{message}.", *lines])
 
 
 def missing_function(name: str, module: str | None = None) -> AttributeError:
@@ -199,11 +80,11 @@ def missing_function(name: str, module: str | None = None) -> AttributeError:
     path = f"{module}.{name}" if module else name
     owner = f"rushlight.{module}" if module else "rushlight"
     message = f"module {owner!r} has no attribute {name!r}"
-    for call, formula in FORMULAS.items():
-        if call.startswith(f"{path}("):
-            return AttributeError(f"{message}. For np.{call}, use {formula}.")
-    if replacement := FUNCTIONS.get(path) or OTHERS.get(path) or METHODS.get(path):
-        return AttributeError(f"{message}. Use {replacement}.")
+    if counterpart := (torch_spellings.COUNTERPARTS | numpy_spellings.COUNTERPARTS).get(path):
+        return AttributeError(f"{message}. Use {counterpart}.")
+    lines = _for_pytorch(torch_spellings.FUNCTIONS, path) or _for_method(path)
+    if lines := _for_numpy(numpy_spellings.FORMULAS, path, "np.") + lines:
+        return AttributeError(_with_advice(message, lines))
     if module in (None, "linalg"):
         theirs = vars(np.linalg if module else np).get(name)
         if isroutine(theirs) or isinstance(theirs, np.ufunc):
@@ -218,7 +99,9 @@ class MissingMethod:
         self._name = name
 
     def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
-        raise AttributeError(f"Tensor has no attribute {self._name!r}. Use {METHODS[self._name]}.")
+        raise AttributeError(
+            _with_advice(f"Tensor has no attribute {self._name!r}", _for_method(self._name))
+        )
 
     def __set__(self, instance: object, value: object) -> NoReturn:
         self.__get__(instance)
@@ -230,7 +113,8 @@ class Size(int):
     __slots__ = ()
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError(f"size is the number of elements, not a method. Use {CALLS['size']}.")
+        lines = _for_pytorch(torch_spellings.NAMESAKES, "size")
+        raise TypeError(_with_advice("size is the number of elements, not a method", lines))
 
     def __reduce__(self) -> tuple[type[int], tuple[int]]:
         return int, (int(self),)
@@ -253,16 +137,15 @@ def spelled(function: Function) -> Function:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             known = signature(function).parameters
-            keywords = KEYWORDS | ({"dim": "axes="} if "axes" in known else {})
+            keywords = KEYWORDS | ({"dim": "axes=", "dims": "axes="} if "axes" in known else {})
             repairs = [
                 f"Use {keywords[word]} instead of {word}=."
                 for word in kwargs
                 if word in KEYWORDS and word not in known
             ]
-            if function.__name__ in CALLS:
-                repairs.append(f"Use {CALLS[function.__name__]}.")
+            repairs += _for_pytorch(torch_spellings.NAMESAKES, function.__name__)
             if not repairs:
                 raise
-            raise TypeError(" ".join([f"{error}.", *repairs])) from None
+            raise TypeError(_with_advice(str(error), repairs)) from None
 
     return cast(Function, call)

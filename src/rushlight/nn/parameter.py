@@ -8,6 +8,7 @@ from typing import Self
 
 from rushlight.array import api as rl
 from rushlight.array.manipulation import is_read_only
+from rushlight.array.options import checked
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import DTypeError
@@ -56,6 +57,7 @@ class Parameter(Tensor):
         settle(self)
         return self.requires_grad_(requires_grad)
 
+    @checked
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         pass
 

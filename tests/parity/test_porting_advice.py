@@ -1,0 +1,308 @@
+"""Each piece of porting advice, run beside the call that it replaces."""
+
+import ast
+import math
+import re
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch.utils.checkpoint
+from numpy.testing import assert_allclose
+
+import rushlight as rl
+from rushlight import nn
+from rushlight.array import numpy_spellings, spellings, torch_spellings
+from rushlight.nn import spellings as nn_spellings
+from tests.programs.trials import default_device
+
+TORCH = torch_spellings.METHODS | torch_spellings.FUNCTIONS | torch_spellings.NAMESAKES
+NUMPY = {f"np.{call}": code for call, code in numpy_spellings.FORMULAS.items()}
+NUMPY |= numpy_spellings.METHODS
+RANDOM = ("rand", "multinomial", "normal_", "uniform_")
+# The tests have no GPU, and PyTorch leaves the values of `empty` open.
+NOT_COMPARED = ("x.cuda()", "torch.empty(2, 3)")
+
+
+@pytest.fixture(autouse=True)
+def quietly_and_without_compiling():
+    with default_device("reference"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def run(code, names):
+    """The value of the last statement. One that has none gives its subject."""
+    *statements, last = ast.parse(code).body
+    is_value = isinstance(last, ast.Expr)
+    exec(compile(ast.Module([*statements, *[last] * (not is_value)], []), code, "exec"), names)
+    return eval(ast.unparse(last), names) if is_value else None
+
+
+def plain(value):
+    """`value` as a flat list of `(dtype, array)`, whichever library made it."""
+    if isinstance(value, tuple | list):
+        return [("sequence", np.array(len(value)))] + [x for item in value for x in plain(item)]
+    if isinstance(value, torch.Tensor | rl.Tensor):
+        return [(str(value.dtype).removeprefix("torch."), np.array(value.tolist()))]
+    if isinstance(value, torch.dtype | rl.DType):
+        return [(str(value).removeprefix("torch."), np.array(0))]
+    return [("python", np.array(value))]
+
+
+def assert_same(found, wanted, note):
+    assert [(t, x.shape) for t, x in found] == [(t, x.shape) for t, x in wanted], note
+    for (_, ours), (_, theirs) in zip(found, wanted, strict=True):
+        assert_allclose(ours.astype(float), theirs.astype(float), 1e-5, 1e-6, err_msg=str(note))
+
+
+def torch_samples():
+    """Uneven lengths, negative axes, ties, NaN, and indices and masks that are short."""
+    rng = np.random.default_rng(0)
+    for kind in ("float64", "ties", "NaN", "int32"):
+        for shape, axis in (((2, 6, 3), 1), ((3, 10), -1), ((10, 1), 0), ((4,), -1)):
+
+            def draw(*shape, kind=kind):
+                values = rng.normal(size=shape) * 3
+                if kind == "NaN":
+                    values.flat[1] = np.nan
+                if kind in ("ties", "int32"):
+                    values = np.where(abs(values) < 1, 1, values.round())
+                return values.astype("int32" if kind == "int32" else "float64")
+
+            length, rank = shape[axis], len(shape)
+            narrow, wide = [1] * rank, list(shape)
+            narrow[axis], wide[axis] = 2, 3
+            arrays = {
+                **{name: draw(*shape) for name in "xyz"},
+                "vector": abs(draw(5)),
+                "other_vector": draw(5),
+                "matrix": draw(shape[-1] + 1, shape[-1] + 1)[1:, 1:],
+                "matrices": draw(2, 3, 2),
+                "weights": abs(draw(3, 4)),
+                "source": draw(*wide),
+                "values": draw(*narrow),
+                "mask": np.arange(shape[-1]) % 3 == 0,
+                "index": np.array([length - 1, 0]).reshape(narrow),
+                "places": np.array([2, 0, 2]),
+            }
+            numbers = {
+                "axis": axis,
+                "other_axis": rank - 1,
+                "axes": [*range(1, rank), 0],
+                "count": 4,
+                "size": 3,
+                "sizes": [1, length - 3, 2],
+                "factors": (2, -1),
+                "low": -1,
+                "high": 2,
+                "value": 2.5,
+                "mean": 3.0,
+                "std": 0.5,
+                "p": 3,
+                "k": 1,
+                "start": -3,
+                "length": 2,
+                "widths": (1, 2),
+                "repetitions": (2,) * (rank + 1),
+                "shape": (2, math.prod(shape) // 2),
+                "lengths": (2, *[5 if n == 1 else -1 for n in shape]),
+                "array": draw(3),
+                "factor": 3,
+                "function": lambda x: x * x,
+            }
+            yield kind, arrays, numbers
+
+
+def torch_names(xp, arrays, numbers, *, tracked=False):
+    tracked = tracked and arrays["x"].dtype == float
+    leaves = {
+        name: xp.tensor(array.copy(), requires_grad=tracked and array.dtype == float)
+        for name, array in arrays.items()
+    }
+    tensors = {name: x * 1 if x.requires_grad else x for name, x in leaves.items()}
+    modules = {"torch": torch, "rl": rl, "nn": nn, "np": np, "math": math}
+    return {**modules, **numbers, **tensors, "dtype": xp.float32}, leaves
+
+
+def outcome(xp, call, code, arrays, numbers):
+    """The result, the inputs afterwards, and the inputs once the result is overwritten."""
+    names, _ = torch_names(xp, arrays, numbers)
+    result = run(code, names)
+    is_in_place = spellings.path_of(call).endswith("_")
+    seen = plain([] if is_in_place or result is None else result) + plain(
+        [names[n] for n in arrays]
+    )
+    first = result[0] if isinstance(result, tuple | list) else result
+    is_broadcast = "expand" in call
+    if isinstance(first, xp.Tensor) and not (
+        is_in_place or is_broadcast or "writes" in TORCH[call]
+    ):
+        with xp.no_grad():
+            first[...] = 77
+        seen += plain([names[name] for name in arrays])
+    return seen
+
+
+def gradients(xp, code, arrays, numbers):
+    names, leaves = torch_names(xp, arrays, numbers, tracked=True)
+    result = run(code, names)
+    for y in (names["x"], *(result if isinstance(result, tuple | list) else [result])):
+        if isinstance(y, xp.Tensor) and y.requires_grad:
+            weights = xp.arange(math.prod(y.shape)).reshape(y.shape) % 7 + 1
+            (y * weights).sum().backward(retain_graph=True)
+    return plain([xp.zeros_like(x) if x.grad is None else x.grad for x in leaves.values()])
+
+
+@pytest.mark.parametrize("call", [c for c in TORCH if c not in NOT_COMPARED])
+def test_the_advice_does_what_pytorch_does(call):
+    code, compared = TORCH[call], 0
+    remark, used = code.partition("#")[2], re.findall(r"\w+", call)
+    if call == "x.cpu()":
+        code = code.replace("cpu", "reference")  # Where these tensors are.
+    for kind, arrays, numbers in torch_samples():
+        arrays = {name: arrays[name] for name in arrays if name == "x" or name in used}
+        try:
+            wanted = outcome(torch, call, call, arrays, numbers)
+        except (RuntimeError, IndexError, TypeError):
+            continue
+        if kind in remark:
+            continue
+        found, note = outcome(rl, call, code, arrays, numbers), (kind, arrays["x"].shape)
+        compared += 1
+        if any(word in call for word in RANDOM):
+            assert [(t, x.shape) for t, x in found] == [(t, x.shape) for t, x in wanted]
+            continue
+        assert_same(found, wanted, note)
+        if kind in ("float64", "ties") and call != "x.unique()":  # PyTorch's has no gradient.
+            if spellings.path_of(call).endswith("_"):  # The result is `x`, and counts once.
+                theirs = gradients(torch, f"{call}; None", arrays, numbers)
+            else:
+                theirs = gradients(torch, call, arrays, numbers)
+            assert_same(gradients(rl, code, arrays, numbers), theirs, ("gradient", note))
+    assert compared
+
+
+@pytest.mark.parametrize("call", [c for c in TORCH | NUMPY if any(w in c for w in RANDOM)])
+def test_advice_that_draws_has_the_same_distribution(call):
+    def draws(xp, code):
+        if call in TORCH:
+            names, _ = torch_names(xp, *list(torch_samples())[1][1:])
+        else:
+            names = numpy_names(xp, next(numpy_samples()))
+        results = (run(code, names) for _ in range(200))
+        return np.array([(names["x"] if y is None else y).tolist() for y in results])
+
+    torch.manual_seed(0), np.random.seed(0), rl.random.seed(0)
+    wanted, found = draws(torch if call in TORCH else np, call), draws(rl, (TORCH | NUMPY)[call])
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    # Five standard errors of the difference of two means.
+    assert_allclose(found.mean(0), wanted.mean(0), atol=0.5 * wanted.std())
+    assert_allclose(found.std(), wanted.std(), rtol=0.15)
+
+
+def numpy_samples():
+    """Matrices that are not square, negative indices, ties, integers and NaN."""
+    rng = np.random.default_rng(0)
+    x, y = np.array([-2.5, 0.0, 1.5]), np.array([-0.75, 1.5, -0.75])
+    for rows, i in ((3, [2, 0]), (6, [-1, 1])):
+        a, b = rng.normal(size=(2, rows, 3)) * 4
+        floats = {"a": a, "b": b, "x": x, "y": y}
+        for arrays in (
+            floats,
+            {name: np.floor(array).astype(int) for name, array in floats.items()},
+            floats | {"x": np.array([1.5, np.nan, np.nan]), "y": np.array([np.nan, -2.0, np.nan])},
+        ):
+            yield arrays | {"i": np.array(i), "indices": np.array([[2, 0]])}
+
+
+def numpy_names(xp, arrays):
+    made = {name: xp.asarray(array.copy()) for name, array in arrays.items()}
+    return made | {"np": np, "rl": rl, "n": 3, "k": 1, "axis": 1, "axes": (1, 0), "shape": (2, 3)}
+
+
+@pytest.mark.parametrize("call", [c for c in NUMPY if "rand" not in c])
+def test_the_advice_does_what_numpy_does(call):
+    def outcome(xp, code, arrays):
+        names = numpy_names(xp, arrays)
+        result = run(code, names)
+        if isinstance(result, type | rl.DType):
+            result = xp.ones(1, dtype=result)
+        return [np.asarray(x) for x in (result, *(names[name] for name in arrays))]
+
+    compared = 0
+    for arrays in numpy_samples():
+        # These need a sorted or a finite `x`.
+        needs_numbers = "NaN" in NUMPY[call] or "searchsorted" in NUMPY[call] or "polyfit" in call
+        if needs_numbers and np.isnan(arrays["x"]).any():
+            continue
+        try:
+            wanted = outcome(np, call, arrays)
+        except (ValueError, TypeError):
+            continue
+        else:
+            compared += 1
+            for ours, theirs in zip(outcome(rl, NUMPY[call], arrays), wanted, strict=True):
+                assert ours.shape == theirs.shape
+                assert ours.dtype.kind == theirs.dtype.kind or "integers stay" in NUMPY[call]
+                if theirs.dtype.kind == "f":
+                    assert_allclose(ours, theirs, 1e-5, 1e-6)
+                else:
+                    assert ours.tolist() == theirs.tolist()
+    assert compared
+
+
+# A call in which `{}` stands for the keyword, with the library that spells it so.
+KEYWORD_CALLS = {
+    "dim": (torch, "x.sum({}1)"),
+    "dims": (torch, "x.roll(1, {}1)"),
+    "keepdim": (torch, "x.sum(1, {}True)"),
+    "start_dim": (torch, "x.flatten({}1)"),
+    "end_dim": (torch, "x.flatten({}1)"),
+    "in_dims": (torch, "xp.vmap(xp.sum, {}1)(x)"),
+    "out_dims": (torch, "xp.vmap(xp.sin, {}1)(x)"),
+    "diagonal": (torch, "x.tril({}-1)"),
+    "steps": (torch, "xp.linspace(0, 1, {}4)"),
+    "shifts": (torch, "x.roll({}5)"),
+    "map_location": (torch, "xp.load(path, {}'cpu')['x']"),
+    "ddof": (np, "xp.var(x, {}2)"),
+    "a_min": (np, "xp.clip(x, {}3, **{{'a_max' if xp is np else 'max': None}})"),
+    "a_max": (np, "xp.clip(x, {}3, **{{'a_min' if xp is np else 'min': None}})"),
+}
+# Where the advice is more than a name: their code, ours, and the words that ours follows.
+KEYWORD_FORMULAS = {
+    "unbiased": (torch, "x.var(unbiased=False)", "unbiased = False; x.var({})", slice(None)),
+    "as_tuple": (torch, "x.nonzero(as_tuple=True)", "{}", slice(13)),
+    "compute_uv": (np, "np.linalg.svd(x, compute_uv=False)", "{}", slice(None)),
+    "where": (np, "x.mean(where=x > 4)", "mask = x > 4; rl.nanmean({})", slice(25)),
+    "out": (
+        np,
+        "np.sin(x, out=x[::-1]); x",
+        "out, result = x[::-1], rl.sin(x); {}; x",
+        slice(None),
+    ),
+}
+
+
+@pytest.mark.parametrize("word", spellings.KEYWORDS)
+def test_a_renamed_keyword_means_the_same(word, tmp_path):
+    values, advice = np.arange(24.0).reshape(2, 3, 4) ** 1.5, spellings.KEYWORDS[word]
+    if word in KEYWORD_CALLS:
+        peer, call = KEYWORD_CALLS[word]
+        theirs, ours = call.format(f"{word}="), call.format(advice)
+    else:
+        peer, theirs, ours, part = KEYWORD_FORMULAS[word]
+        ours = ours.format(advice[part])
+    torch.save({"x": torch.tensor(values)}, path := tmp_path / "x.pt")
+    wanted, found = (
+        run(code, {"xp": xp, "x": xp.asarray(values.copy()), "np": np, "rl": rl, "path": path})
+        for xp, code in ((peer, theirs), (rl, ours))
+    )
+    assert_allclose(np.asarray(found), np.asarray(wanted), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in nn_spellings.METHODS if name != "cuda"])
+def test_a_module_is_converted_as_pytorch_converts_it(name):
+    theirs = getattr(torch.nn.BatchNorm1d(2), name)()
+    ours = eval(f"layer.{nn_spellings.METHODS[name]}", {"layer": nn.BatchNorm1d(2), "rl": rl})
+    assert_same(*(plain(list(layer.state_dict().values())) for layer in (ours, theirs)), name)
