@@ -34,11 +34,11 @@ def undefined_symbols(data):
 
 
 def sections_referred_to(data):
-    """The sections of a COFF object that hold a relocation or the target of one."""
+    """The sections of a COFF object that the linker has to find the distance to."""
     count, symbols = unpack_from("<2xH4xI", data)
     found = set()
     for number in range(1, count + 1):
         first, relocations = unpack_from("<24xI4xH", data, 20 + 40 * (number - 1))
         for (symbol,) in iter_unpack("<4xI2x", data[first : first + 10 * relocations]):
-            found |= {number, *unpack_from("<12xh", data, symbols + 18 * symbol)}
+            found |= {*unpack_from("<12xh", data, symbols + 18 * symbol)}
     return found - {0}

@@ -41,6 +41,7 @@ C_LIBRARY = """
 COFF_MARKER = "_fltused"
 # Exported by ntdll.dll, which is in every Windows process.
 STACK_PROBE = "__chkstk"
+CODE_SECTION = 1
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +99,7 @@ def test_kernels_need_only_the_c_library(name, jobs, monkeypatch):
         code = object_code(ir, machine)
         if machine.is_windows:
             code = in_one_section(code)
-            assert len(sections_referred_to(code)) <= 1
+            assert sections_referred_to(code) <= (set() if machine.is_x86 else {CODE_SECTION})
         needed |= undefined_symbols(code)
     print(f"{name}: {len(sources)} functions need {sorted(needed)}")
     assert {"atan2", "pow"} <= needed
