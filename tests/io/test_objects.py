@@ -133,6 +133,14 @@ def test_sharing_and_cycles_are_kept(reloaded):
     assert found[0] is again and again[0]["weights"][0] is again
 
 
+def test_objects_may_nest_deeper_than_calls(path):
+    write_torch(path, b"]" * 5001 + b"a" * 5000)
+    inner, depth = rl.load(path), 0
+    while inner:
+        (inner,), depth = inner, depth + 1
+    assert depth == 5000
+
+
 def test_no_code_is_run(path):
     marker = path.with_name("marker")
     weights = literal("w") + torch_tensor(0, (2,), (1,))
@@ -179,3 +187,13 @@ def test_damaged_objects_raise_only_the_one_error(path, rng):
         except FileFormatError:
             refusals += 1
     assert refusals > 100
+
+
+def test_a_checkpoint_from_python_2_and_numpy_1():
+    state = rl.load(pathlib.Path(__file__).with_name("python2") / "state.pth")
+    weights = [(name, x.tolist()) for name, x in state["model"].items()]
+    assert weights == [("w", [[0, 1, 2], [3, 4, 5]]), ("b", [4, 5])]
+    assert state["plain"] == ["café", "café", b"\xff", {1}, datetime.date(2017, 3, 1)]
+    best, *arrays = state["numpy"]
+    assert (best, [x.tolist() for x in arrays]) == (0.75, [[1.5, -2], [0, 1], [195, 169]])
+    assert (state["args"], state["options"]["depth"]) == ({"lr": 0.1}, 50)

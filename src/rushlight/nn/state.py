@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Mapping
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from rushlight.array import api as rl
 from rushlight.array.tensor import Tensor
 from rushlight.backends.protocol import uninterrupted
 from rushlight.graph.errors import RushlightError
-from rushlight.io import StandIn
+
+if TYPE_CHECKING:
+    from rushlight.io import StandIn
 
 # A wrong checkpoint can be wrong in hundreds of keys; this many show what kind of wrong.
 _KEYS_SHOWN = 12
@@ -48,7 +50,7 @@ def load_state(
             f"load_state_dict takes a mapping, not {type(state).__name__}. "
             + (
                 "For a module that was saved whole, pass its .state_dict()."
-                if isinstance(state, StandIn)
+                if _is_stand_in(state)
                 else "Pass model.state_dict() or rl.load(path)."
             )
         )
@@ -93,10 +95,16 @@ def load_state(
     return keys
 
 
+def _is_stand_in(value: object) -> TypeGuard[StandIn]:
+    from rushlight.io import StandIn  # Only errors ask, so `import nn` need not wait for it.
+
+    return isinstance(value, StandIn)
+
+
 def _misfit(value: object, target: Tensor) -> str | None:
-    if isinstance(value, StandIn):
-        return f"only a stand-in for {value.name}, which rl.load cannot make into a tensor"
     if not isinstance(value, Tensor | np.ndarray | np.generic):
+        if _is_stand_in(value):
+            return f"only a stand-in for {value.name}, which rl.load cannot make into a tensor"
         return f"a {type(value).__name__}, not a tensor"
     # Early PyTorch had no tensors without axes, and saved a scalar with one.
     fits = value.shape == target.shape or (value.shape, target.shape) == ((1,), ())
@@ -109,7 +117,7 @@ def _nesting(
     """Advice for a whole checkpoint that was passed in place of its weights."""
     for key in keys.unexpected_keys if keys.missing_keys else ():
         inner = state[key]
-        if isinstance(inner, StandIn) and "_parameters" in inner:
+        if _is_stand_in(inner) and "_parameters" in inner:
             return f"The entry {key!r} is a whole module. Pass state[{key!r}].state_dict()."
         if isinstance(inner, Mapping) and any(
             isinstance(x, Tensor | np.ndarray) and (name in targets or "." in str(name))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from rushlight.io.pickles.parsing import Call, Name, Reference
@@ -10,6 +10,8 @@ from rushlight.io.stand_ins import StandIn
 
 # It is given the stand-in of a call, and gives the real value, or the stand-in if it cannot.
 Maker = Callable[[StandIn], Any]
+# It yields each node that it needs, is sent that node's value, and returns its own.
+_Steps = Generator[Any, Any, Any]
 
 # Objects that are filled after they are made, and so may contain themselves.
 _CONTAINERS: dict[str, type] = {
@@ -23,6 +25,7 @@ _CONTAINERS: dict[str, type] = {
     "argparse.Namespace": dict,
     "types.SimpleNamespace": dict,
 }
+_NODES = (tuple, Name, Reference, Call)
 _NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 # Tuples that share tuples can have more parts than could ever be hashed. Real keys have a few.
 _MOST_KEY_PARTS = 1000
@@ -57,40 +60,60 @@ class Builder:
         self._makers, self._constants, self._fetch = makers, constants or {}, fetch
         self._built: dict[int, tuple[Any, Any]] = {}  # Holding a node keeps its id its own.
 
-    def build(self, node: Any) -> Any:
-        if not isinstance(node, tuple | Name | Reference | Call):
+    def build(self, graph: Any) -> Any:
+        """The value of `graph`. Objects may nest deeper than Python's calls, so none recurse."""
+        pending, value = [self._value(graph)], None
+        while pending:
+            try:
+                pending.append(self._value(pending[-1].send(value)))
+                value = None
+            except StopIteration as finished:
+                pending.pop()
+                value = finished.value
+        return value
+
+    def _value(self, node: Any) -> _Steps:
+        if not isinstance(node, _NODES):
             return node
         if id(node) in self._built:
             return self._built[id(node)][1]
         value: Any
         if isinstance(node, tuple):
-            value = tuple(map(self.build, node))
+            value = tuple((yield from _each(node)))
         elif isinstance(node, Name):
             value = self._constants.get(node.path, StandIn(node.path))
         elif isinstance(node, Call):
-            value = self._object(node)
+            value = yield from self._object(node)
         elif self._fetch is None:
             raise ValueError("its pickle refers to data that is not in the file")
         else:
-            value = self._fetch(self.build(node.key))
+            value = self._fetch((yield node.key))
         self._built[id(node)] = node, value
         return value
 
-    def _object(self, call: Call) -> Any:
-        function = self.build(call.function)
+    def _object(self, call: Call) -> _Steps:
+        function = yield call.function
         name = function.name if isinstance(function, StandIn) else type(function).__name__
         kind = _CONTAINERS.get(name, dict if _is_only_entries(call) else None)
         made = StandIn(name)
         value = made if kind is None else kind()
         self._built[id(call)] = call, value
-        made.args, made.state = self.build(call.args), self.build(call.state)
-        made.items += map(self.build, call.items)
-        for key, item in call.entries:
-            made.entries[checked_key(self.build(key))] = self.build(item)
+        made.args, made.state = yield from _each((call.args, call.state))
+        made.items = yield from _each(call.items)
+        for entry in call.entries:
+            key, item = yield from _each(entry)
+            made.entries[checked_key(key)] = item
         if kind is None:
             return self._makers[name](made) if name in self._makers else made
         _fill(value, made)
         return value
+
+
+def _each(nodes: Iterable[Any]) -> _Steps:
+    values = []
+    for node in nodes:
+        values.append((yield node) if isinstance(node, _NODES) else node)
+    return values
 
 
 def _is_only_entries(call: Call) -> bool:
