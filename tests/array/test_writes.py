@@ -1,6 +1,7 @@
 """A write reaches what it would in NumPy or PyTorch, or raises."""
 
 import operator
+import weakref
 
 import numpy as np
 import pytest
@@ -152,3 +153,12 @@ def test_a_layer_in_place_overwrites_its_input_and_keeps_its_gradient(name):
 def test_a_leaf_is_not_overwritten_in_place():
     with pytest.raises(rl.GradientError):
         nn.functional.relu(rl.ones(1, requires_grad=True), True)
+
+
+def test_a_parameter_lets_go_of_a_source_that_nothing_else_holds():
+    source = rl.random.normal(size=(64, 2)).materialize()
+    memory = weakref.ref(source._node.data)
+    weight = nn.Parameter(source[0])
+    del source
+    nn.init.ones_(weight)
+    assert weight._cell.aliases is None and memory() is None

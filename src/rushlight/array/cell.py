@@ -115,5 +115,5 @@ class Aliases:
                 cell.replace(successor)
 
         uninterrupted(commit)
-        if len(self.regions) == 1 and not self.regions[target].steps:
+        if len(self.regions) == 1:
             target.aliases = None

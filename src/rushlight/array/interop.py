@@ -22,7 +22,7 @@ from rushlight.runtime.exchange import upload
 _NEED_NO_VALUES = (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type)
 
 # The ufuncs behind an array's operators, and the method of a tensor on the right of each.
-_COMPARISONS = {
+_COMPARISONS: dict[np.ufunc, str] = {
     np.equal: "__eq__",
     np.not_equal: "__ne__",
     np.less: "__gt__",
@@ -30,7 +30,7 @@ _COMPARISONS = {
     np.greater: "__lt__",
     np.greater_equal: "__le__",
 }
-_REFLECTIONS = {
+_REFLECTIONS: dict[np.ufunc, str] = {
     **_COMPARISONS,
     np.add: "__radd__",
     np.subtract: "__rsub__",

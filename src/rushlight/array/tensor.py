@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rushlight.array import spellings
 from rushlight.array.handle import Handle
 from rushlight.array.methods import in_place, method, operator, reflected
+from rushlight.array.options import checked
 from rushlight.array.spellings import spelled
 from rushlight.graph.dtypes import DType, as_dtype
 from rushlight.graph.errors import DTypeError, ShapeError
@@ -118,6 +119,7 @@ class Tensor(Handle):
     def requires_grad(self, flag: bool) -> None:
         autograd.set_requires_grad(self, flag)
 
+    @checked
     def requires_grad_(self, flag: bool = True) -> Self:
         """Turn gradient tracking on or off, and return the tensor."""
         autograd.set_requires_grad(self, flag)
