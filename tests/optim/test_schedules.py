@@ -122,3 +122,50 @@ def test_plateau_cuts_after_its_patience_and_respects_its_floor():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make(new_optimizer())
+
+
+@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("order", ["optimizer first", "schedule first", "schedule alone"])
+def test_resumes_in_any_order_of_making_and_loading(name, order):
+    make, curve = CURVES[name]
+    first, optimizer = make(new_optimizer()), new_optimizer()
+    rates(first, 5)
+    if order == "optimizer first":
+        optimizer.load_state_dict(first.optimizer.state_dict())
+    second = make(optimizer)
+    second.load_state_dict(first.state_dict())
+    if order == "schedule first":
+        optimizer.load_state_dict(first.optimizer.state_dict())
+    assert optimizer.param_groups[0]["momentum"] == first.optimizer.param_groups[0]["momentum"]
+    assert rates(second, STEPS - 5) == pytest.approx([curve(t) for t in range(5, STEPS)])
+
+
+@pytest.mark.parametrize("loaded_first", [False, True])
+@pytest.mark.parametrize("rate", [0.125, 0.5])  # The second is also where the schedules start.
+def test_a_loaded_schedule_keeps_a_rate_that_something_else_changed(loaded_first, rate):
+    def make(optimizer):
+        return schedules.LinearLR(optimizer, 0.5), schedules.ConstantLR(optimizer, 0.5)
+
+    old, new = new_optimizer(), new_optimizer()
+    saved = make(old)
+    for schedule in saved * 2:
+        schedule.step()
+    old.param_groups[0]["lr"] = rate
+    if loaded_first:
+        new.load_state_dict(old.state_dict())
+    again = make(new)
+    if not loaded_first:
+        new.load_state_dict(old.state_dict())
+    for schedule, source in zip(again, saved, strict=True):
+        schedule.load_state_dict(source.state_dict())
+    assert new.param_groups[0]["lr"] == rate
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("start", [-5.0, 5.0])
+@pytest.mark.parametrize(("gain", "rate"), [(0, 1), (0.01, 1), (1, 2)])
+def test_plateau_asks_the_same_share_of_either_sign(mode, start, gain, rate):
+    schedule = schedules.ReduceLROnPlateau(new_optimizer(), mode, 0.5, patience=1, threshold=0.1)
+    for step in range(3):
+        schedule.step(start + step * gain * (1 if mode == "max" else -1))
+    assert schedule.get_last_lr() == [rate]

@@ -169,7 +169,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         """Move on by one, or go to `epoch`, which may have a fraction."""
         if epoch is None:
             return super().step()
-        self._refuse_in_trace()
+        self._before_step()
         self._require(0 <= epoch < math.inf, "an epoch of at least 0", epoch)
         self.last_epoch = math.floor(epoch)
         self._set_rates(self._rates_at(epoch))

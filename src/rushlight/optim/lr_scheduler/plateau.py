@@ -43,7 +43,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
         """Take the latest value of the metric, such as the validation loss."""
-        self._refuse_in_trace()
+        self._before_step()
         value = float(metrics.item() if isinstance(metrics, Tensor) else metrics)
         self.last_epoch += 1
         if self._improves(value):
@@ -70,6 +70,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def _improves(self, value: float) -> bool:
         sign = -1 if self.mode == "min" else 1
-        if self.threshold_mode == "rel":
-            return sign * value > sign * self.best * (1 + sign * self.threshold)
-        return sign * value > sign * self.best + self.threshold
+        is_share = self.threshold_mode == "rel" and math.isfinite(self.best)
+        margin = self.threshold * abs(self.best) if is_share else self.threshold
+        return sign * value > sign * self.best + margin

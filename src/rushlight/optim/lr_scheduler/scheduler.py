@@ -5,13 +5,28 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
+from weakref import WeakKeyDictionary
 
 from rushlight.graph.errors import DTypeError, TraceError
 from rushlight.graph.modes import active_trace
 from rushlight.optim.optimizer import Optimizer
 
 T = TypeVar("T")
+
+
+@dataclass
+class _Trail:
+    """What schedules have done to an optimizer's rates since it was loaded or set by hand."""
+
+    state: object  # The optimizer's, which loading replaces.
+    rates: list[float]  # As a schedule last set them.
+    loaded: list[float] | None  # Those of a checkpoint, which making a schedule has overwritten.
+
+
+# Not an attribute of the optimizer, where each change would make a compiled step trace again.
+_trails: WeakKeyDictionary[Optimizer, _Trail] = WeakKeyDictionary()
 
 
 class LRScheduler(ABC):
@@ -49,7 +64,7 @@ class LRScheduler(ABC):
 
     def step(self) -> None:
         """Move on by one. Call it after the optimizer's `step`."""
-        self._refuse_in_trace()
+        self._before_step()
         self.last_epoch += 1
         self._set_rates(self.get_lr())
 
@@ -58,7 +73,7 @@ class LRScheduler(ABC):
         return deepcopy({k: v for k, v in vars(self).items() if k not in self._not_saved})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a `state_dict`. Make the schedule before loading the optimizer's."""
+        """Continue from a `state_dict`. The optimizer's may be loaded before or after."""
         names = [name for name in vars(self) if name not in self._not_saved]
         if missing := [name for name in names if name not in state_dict]:
             raise ValueError(
@@ -68,6 +83,24 @@ class LRScheduler(ABC):
         if saved != groups:
             raise ValueError(f"the state_dict is for {saved} parameter groups, not {groups}")
         vars(self).update({name: deepcopy(state_dict[name]) for name in names})
+        self._resume()
+
+    def _resume(self) -> None:
+        """Give the groups the rates that were saved.
+
+        The optimizer's own go first, since a second schedule or the user may have changed them.
+        """
+        if (trail := self._trail()) is not None:
+            reported = self._last_lr
+            self._set_rates(trail.loaded or reported)
+            self._last_lr = reported
+
+    def _trail(self) -> _Trail | None:
+        """The optimizer's trail, if its rates are still as a schedule left them."""
+        trail = _trails.get(self.optimizer)
+        if trail is None or trail.state is not self.optimizer.state or trail.rates != self._rates():
+            return None
+        return trail
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -75,6 +108,10 @@ class LRScheduler(ABC):
                 f"{type(self).__name__} schedules an optimizer, not {type(optimizer).__name__}"
             )
         self.optimizer = optimizer
+        if self._trail() is None:
+            rates = self._rates()
+            was_scheduled = all("initial_lr" in group for group in optimizer.param_groups)
+            _trails[optimizer] = _Trail(optimizer.state, rates, rates if was_scheduled else None)
 
     def _begin(self) -> None:
         """Set the rates for `last_epoch`, where the schedule starts or resumes."""
@@ -90,16 +127,21 @@ class LRScheduler(ABC):
                 f"{type(self).__name__} has rates for {len(rates)} parameter groups, not "
                 f"{len(groups)}. Make the schedule after adding the last group."
             )
+        trail = self._trail()
+        _trails[self.optimizer] = _Trail(
+            self.optimizer.state, list(rates), None if trail is None else trail.loaded
+        )
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
         self._last_lr = list(rates)
 
-    def _refuse_in_trace(self) -> None:
+    def _before_step(self) -> None:
         if (trace := active_trace.get()) is not None:
             raise TraceError(
                 f"a schedule cannot be stepped inside {trace.transform}, which runs Python once",
                 hint="Step it outside. The compiled optimizer step follows the new rate.",
             )
+        _trails.pop(self.optimizer, None)
 
     def _require(self, condition: bool, rule: str, value: object) -> None:
         if not condition:

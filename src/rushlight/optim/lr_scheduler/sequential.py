@@ -55,7 +55,7 @@ class SequentialLR(LRScheduler):
         return self._schedulers[bisect_right(self._milestones, self.last_epoch)].get_last_lr()
 
     def step(self) -> None:
-        self._refuse_in_trace()
+        self._before_step()
         self.last_epoch += 1
         self._advance()
 
@@ -74,6 +74,9 @@ class SequentialLR(LRScheduler):
         except ValueError:
             self.load_state_dict(before)
             raise
+        # Each part has set its own rates and momentum, of which only the current one's hold.
+        self._schedulers[bisect_right(self._milestones, self.last_epoch)]._resume()
+        self._resume()
 
     def _begin(self) -> None:
         for t in range(self.last_epoch + 1):
