@@ -17,6 +17,8 @@ T = TypeVar("T")
 Operation = Literal["sum", "mean", "max", "min"]
 
 _MPI_NAMES = {"sum": "SUM", "mean": "SUM", "max": "MAX", "min": "MIN"}
+# Before version 4, MPI counts in 32 bits, so a larger array goes in several calls.
+MESSAGE_BYTES = 1 << 30
 
 
 def rank() -> int:
@@ -41,7 +43,7 @@ def broadcast(value: Any, root: int = 0) -> Any:
         raise ValueError(f"there is no rank {root} among {world_size()}")
     if job := world():
         job.meet(f"in a broadcast from rank {root}")
-        return job.communicator.bcast(value, root)
+        return job.objects.bcast(value, root)
     return value
 
 
@@ -49,7 +51,7 @@ def all_gather(value: T) -> list[T]:
     """The `value` of each rank in order. It may be anything that pickles."""
     if job := world():
         job.meet("in all_gather")
-        return job.communicator.allgather(value)  # type: ignore[no-any-return]
+        return job.objects.allgather(value)  # type: ignore[no-any-return]
     return [value]
 
 
@@ -76,7 +78,19 @@ def all_reduce(x: Tensor, op: Operation = "sum") -> Tensor:
     return x
 
 
+def _messages(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """Views that cover the contiguous `values`, each small enough for one call."""
+    flat, count = values.reshape(-1), MESSAGE_BYTES // values.itemsize
+    return [flat[start : start + count] for start in range(0, flat.size, count)]
+
+
+def broadcast_in_place(job: World, values: NDArray[Any]) -> None:
+    for message in _messages(values):
+        job.communicator.Bcast(message.view(np.uint8))
+
+
 def reduce_in_place(job: World, values: NDArray[Any], op: Operation) -> None:
-    job.communicator.Allreduce(job.mpi.IN_PLACE, values, getattr(job.mpi, _MPI_NAMES[op]))
+    for message in _messages(values):
+        job.communicator.Allreduce(job.mpi.IN_PLACE, message, getattr(job.mpi, _MPI_NAMES[op]))
     if op == "mean":
         values /= job.size

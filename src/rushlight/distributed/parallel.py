@@ -12,7 +12,7 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.array import autograd
 from rushlight.array.tensor import Tensor
-from rushlight.distributed.collectives import Operation, reduce_in_place
+from rushlight.distributed.collectives import Operation, broadcast_in_place, reduce_in_place
 from rushlight.distributed.world import World, world
 from rushlight.graph.dtypes import widened
 from rushlight.nn import Module
@@ -38,7 +38,7 @@ def broadcast_tensors(tensors: Sequence[Tensor]) -> None:
     with rl.no_grad():
         for x in tensors:
             values = np.array(x.detach().numpy(), order="C")
-            job.communicator.Bcast(values.reshape(-1).view(np.uint8))
+            broadcast_in_place(job, values)
             # Rank 0 takes them too, so that all have one layout and go on to make the same plans.
             x[...] = rl.asarray(values, device=x.device)
     rl.materialize(*tensors)

@@ -41,6 +41,11 @@ class DistributedSampler(Sampler):
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
+    @property
+    def ends_with_repeat(self) -> bool:
+        """Whether this rank's last index is only there to make the ranks even."""
+        return self.rank + (len(self) - 1) * self.num_replicas >= len(self.dataset)
+
     def __len__(self) -> int:
         each, rest = divmod(len(self.dataset), self.num_replicas)
         return each + (rest > 0 and not self.drop_last)

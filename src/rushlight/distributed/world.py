@@ -17,6 +17,8 @@ from rushlight.graph.errors import RushlightError
 
 # What the launchers of Open MPI, and of MPICH and its relatives, tell each rank.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+# A launcher that speaks only PMIx, such as `prterun`, gives no size. MPI itself must be asked.
+_RANK_VARIABLE = "PMIX_RANK"
 _LEAVING = "leaving the program"
 
 
@@ -30,6 +32,8 @@ class World:
     def __init__(self) -> None:
         self.mpi = require("mpi4py.MPI", "mpi")
         self.communicator = self.mpi.COMM_WORLD.Dup()
+        # Unlike the communicator's own methods, these send a pickle of any size.
+        self.objects = require("mpi4py.util.pkl5", "mpi").Intracomm(self.communicator)
         self.rank: int = self.communicator.rank
         self.size: int = self.communicator.size
         self._usual_hook, sys.excepthook = sys.excepthook, self._fail
@@ -84,5 +88,14 @@ class World:
 @cache
 def world() -> World | None:
     """The job that this process is a rank of, or `None` if it runs alone."""
-    launched = any(int(os.environ.get(name, 1)) > 1 for name in _SIZE_VARIABLES)
-    return World() if launched else None
+    sizes = [int(os.environ[name]) for name in _SIZE_VARIABLES if name in os.environ]
+    if not (max(sizes) > 1 if sizes else _RANK_VARIABLE in os.environ):
+        return None
+    if require("mpi4py.MPI", "mpi").COMM_WORLD.size > 1:
+        return World()
+    if sizes or int(os.environ[_RANK_VARIABLE]) > 0:
+        raise RankError(
+            "a launcher started several processes, but MPI says that this one is alone",
+            hint="Use the launcher of the MPI library that mpi4py loads.",
+        )
+    return None
