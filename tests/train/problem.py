@@ -14,6 +14,21 @@ def columns(count=44, seed=0):
     return x, x[:, :3].argmax(axis=1)
 
 
+def padded_columns():
+    """Nine sequences of unequal length, of which two have no labels."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(9, 2, 5)).astype(np.float32), rng.integers(3, size=(9, 5))
+    y[np.arange(5) >= np.array([5, 1, 0, 0, 4, 2, 1, 3, 5])[:, None]] = -100
+    return x, y
+
+
+def mixed_loss(output, target):
+    """Two means over different labels, and one over items."""
+    weight = rl.tensor([3.0, 1.0, 0.5])
+    later = nn.functional.nll_loss(rl.tanh(output[..., 2:]), target[:, 2:], weight)
+    return nn.functional.cross_entropy(output, target) + 0.3 * later + 0.1 * (output**2).mean()
+
+
 def loaders(workers=0):
     noisy = data.MapDataset(
         list(zip(*columns(), strict=True)),

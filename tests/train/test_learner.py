@@ -254,3 +254,41 @@ def test_a_lone_metric_or_callback_is_asked_for_in_a_list(tmp_path):
     for name, given in {"metrics": train.Accuracy(), "callbacks": train.EarlyStopping()}.items():
         with pytest.raises(TypeError, match=f"{name} takes a list"):
             linear(tmp_path, **{name: given})
+
+
+def test_streams_and_their_wrappers_are_told_the_epoch(tmp_path):
+    class Stream(data.IterableDataset):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            seen.append(self.epoch)
+            return zip(X, Y, strict=True)
+
+    seen = []
+    for epochs in (2, 3):
+        linear(tmp_path).fit(data.DataLoader(Stream(), 44), epochs=epochs, resume=True)
+    assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: x,
+        lambda x: data.MapDataset(data.Subset(x, [0, 1, 2]), tuple),
+        lambda x: data.ConcatDataset([data.TensorDataset(X, Y), x]),
+    ],
+)
+def test_data_sets_must_number_their_classes_alike(wrap, tmp_path):
+    def named(*classes):
+        dataset = data.TensorDataset(X, Y)
+        dataset.classes = classes
+        return data.DataLoader(wrap(dataset), 44)
+
+    learner, batches = linear(tmp_path), named("elm", "fir", "oak")
+    with pytest.raises(ValueError, match=r"label 1 is 'fir'.*'oak'.*classes=train.classes"):
+        learner.fit(batches, named("elm", "oak"), epochs=1)
+    assert not list(tmp_path.iterdir())
+    learner.fit(batches, named("elm", "fir"), epochs=1)  # No label has another number.
+    with pytest.raises(ValueError, match="label 0 is 'elm'"):
+        learner.evaluate(named("fir", "oak"))

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -90,6 +91,8 @@ def test_auroc_of_classes(rng):
     expected = oracle.roc_auc_score(target, chances, multi_class="ovr")
     assert_allclose(in_batches(train.AUROC(), logits, target), expected)
     assert_allclose(in_batches(train.AUROC(from_logits=False), chances, target), expected)
+    with pytest.raises(ValueError, match="from_logits=False"):
+        in_batches(train.AUROC(), chances, target)
     assert math.isnan(in_batches(train.AUROC(), logits, np.minimum(target, 2)))
 
 
@@ -120,3 +123,37 @@ def test_probabilities_take_a_threshold_and_reset_forgets():
 def test_unfit_targets_raise(output, target, message):
     with pytest.raises(ValueError, match=message):
         train.Accuracy().update(output, target)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        train.Accuracy,
+        train.HammingLoss,
+        train.ConfusionMatrix,
+        train.AUROC,
+        partial(train.TopKAccuracy, 2),
+        partial(train.Precision, average="macro"),
+        partial(train.Recall, average="macro"),
+        partial(train.FBeta, average="macro"),
+    ],
+)
+def test_ignore_index_leaves_targets_out(kind, rng):
+    output, target = rng.normal(size=(60, 3)), rng.integers(3, size=60).astype(np.uint8)
+    target[::4] = 255
+    expected = kind()
+    expected.update(output[target < 3], target[target < 3])
+    assert_allclose(in_batches(kind(ignore_index=255), output, target), expected.compute())
+    with pytest.raises(ValueError, match="pass ignore_index"):
+        kind().update(output, target)
+
+
+def test_scores_that_could_all_be_probabilities_need_a_threshold():
+    metric = train.Accuracy()
+    metric.update([0.0, 1.0, 0.8], [0, 1, 1])
+    assert metric.compute() == 1  # Either reading gives this.
+    metric.update([0.3], [0])
+    with pytest.raises(ValueError, match="threshold=0.5 for probabilities"):
+        metric.compute()
+    metric.update([-2.0], [0])
+    assert metric.compute() == 4 / 5

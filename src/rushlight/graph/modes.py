@@ -56,6 +56,11 @@ class Trace:
         if self.outer is not None:
             self.outer.guard(getter)
 
+    def forbid_replay(self, reason: str) -> None:
+        """What is being recorded holds for this call alone."""
+        if self.outer is not None:
+            self.outer.forbid_replay(reason)
+
     def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
         """What is being recorded depends on the attributes of `obj`, other than those named."""
         if self.outer is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -11,7 +12,7 @@ import numpy as np
 
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns
-from rushlight.data.datasets import Dataset, MapDataset, Subset
+from rushlight.data.datasets import ConcatDataset, Dataset, Subset
 from rushlight.data.loader import DataLoader, Portion, portion_of
 from rushlight.data.seeding import drawn_from, stream_of
 from rushlight.distributed.collectives import all_gather, rank, world_size
@@ -35,16 +36,38 @@ def require_batches(data: Any) -> None:
 
 def require_same_split(data: Any) -> None:
     """Raise if the ranks have drawn different subsets, which would mix training and test items."""
-    dataset, digest = getattr(data, "dataset", None), 0
-    while isinstance(dataset, Subset | MapDataset):
+    digest = 0
+    for dataset in sources_of(data):
         if isinstance(dataset, Subset):
             digest = zlib.crc32(dataset.indices.tobytes(), digest)
-        dataset = dataset.dataset
     if len(set(all_gather(digest))) > 1:
         raise RankError(
             "the ranks hold different subsets of the data",
             hint="Call rl.random.seed with one seed on every rank before random_split.",
         )
+
+
+def parts_of(data: Any) -> list[Any]:
+    """The data sets that a loader or a wrapper reads from."""
+    if isinstance(data, ConcatDataset):
+        return data.datasets
+    inner = getattr(data, "dataset", None)
+    return [] if inner is None or inner is data else [inner]
+
+
+def sources_of(data: Any) -> Iterator[Any]:
+    """`data`, and every data set that it reads from, outermost first."""
+    yield data
+    for part in parts_of(data):
+        yield from sources_of(part)
+
+
+def set_epoch(data: Any, epoch: int) -> None:
+    """Tell `epoch` to each part of `data` that asks for it: loader, samplers and data sets."""
+    samplers = (getattr(data, name, None) for name in ("sampler", "batch_sampler"))
+    for part in {id(x): x for x in (*sources_of(data), *samplers)}.values():
+        if hasattr(part, "set_epoch"):
+            part.set_epoch(epoch)
 
 
 def length_of(data: Any) -> int | None:
@@ -64,7 +87,7 @@ def portions(
         batches = islice(drawn_from(stream_of(seed), data), start, None)
         found: Iterable[Portion] = (_portion(_columns(batch), *place) for batch in batches)
     elif split and isinstance(data.sampler, DistributedSampler):
-        own = data.portions(seed, start)
+        own = _without_repeat(data, data.sampler, seed, start)
         found = (portion._replace(whole=sum(all_gather(portion.size))) for portion in own)
     else:
         found = data.portions(seed, start, *place)
@@ -74,6 +97,29 @@ def portions(
 
     for portion in found:
         yield portion._replace(batch=map_columns(placed, as_tensors(_columns(portion.batch))))
+
+
+def _without_repeat(
+    loader: DataLoader, sampler: DistributedSampler, seed: int, start: int
+) -> Iterator[Portion]:
+    """The loader's pass, less the item that the sampler repeats to make the ranks even."""
+    if not sampler.ends_with_repeat:
+        yield from loader.portions(seed, start)
+        return
+    epoch = sampler.epoch
+    *_, repeated = sampler
+    sampler.set_epoch(epoch)
+    groups = [list(group) for group in drawn_from(stream_of(seed), loader.batch_sampler)]
+    emptied = None
+    for number, group in enumerate(groups):
+        if group == [repeated]:
+            emptied = number  # The rank must still take the step, on an item that has no weight.
+        elif repeated in group:
+            group.remove(repeated)
+    trimmed = copy.copy(loader)
+    trimmed.batch_sampler = groups
+    for number, portion in enumerate(trimmed.portions(seed, start), start):
+        yield portion._replace(size=0) if number == emptied else portion
 
 
 def _columns(batch: Any) -> Any:

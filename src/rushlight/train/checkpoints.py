@@ -15,9 +15,10 @@ from rushlight.array import random
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns
 from rushlight.io import FileFormatError, load, save
+from rushlight.train.outcomes import BY_ITEMS
 
 FORMAT = "rushlight.checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -46,12 +47,24 @@ def read(path: Path) -> dict[str, Any]:
         or kind != FORMAT
     ):
         raise FileFormatError(f"{path} is not a Learner's checkpoint")
+    if state["version"] == 1:
+        _upgrade_version_1(state)
     if state["version"] != VERSION:
         raise FileFormatError(
-            f"{path} has checkpoint format {state['version']}, and this Rushlight reads {VERSION}",
+            f"{path} has checkpoint format {state['version']}, and this Rushlight reads "
+            f"1 to {VERSION}",
             hint='rl.load(path) still gives its contents; the weights are under "model".',
         )
     return state
+
+
+def _upgrade_version_1(state: dict[str, Any]) -> None:
+    """Its tallies counted no labels, so an epoch that is under way is finished by items."""
+    for own in state["ranks"]:
+        tally = own["tally"]
+        begun = ["loss", *tally["metrics"]] if tally["items"] else []
+        tally |= {"label_sums": [], "clues": {name: [BY_ITEMS] for name in begun}}
+    state["version"] = 2
 
 
 def random_state() -> dict[str, Any]:

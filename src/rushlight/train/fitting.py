@@ -19,7 +19,7 @@ from rushlight.distributed.parallel import broadcast_tensors
 from rushlight.graph.errors import RushlightError
 from rushlight.optim.lr_scheduler import ReduceLROnPlateau
 from rushlight.train import checkpoints
-from rushlight.train.batches import length_of, portions
+from rushlight.train.batches import length_of, portions, set_epoch
 from rushlight.train.folder import BEST, LAST, Log, claim, locked, open_log
 from rushlight.train.interrupts import Interrupts, act_on
 from rushlight.train.stepping import make_step
@@ -129,8 +129,7 @@ class Fit:
         if position.seed is None:
             position.seed = broadcast(draw_seed(self.generator))
             position.batches = length_of(self.train)
-        if hasattr(sampler := getattr(self.train, "sampler", None), "set_epoch"):
-            sampler.set_epoch(position.epoch)  # type: ignore[union-attr]
+        set_epoch(self.train, position.epoch)
         title, meter = f"epoch {position.epoch + 1}/{self.epochs}", Meter()
         batches = portions(self.train, learner.device, position.seed, position.batch)
         with learner.display.bar(title, position.batches, position.batch) as bar:
@@ -153,8 +152,8 @@ class Fit:
         total, outcomes = self.step(group)
         if not math.isfinite(loss := float(total)):
             raise self._diverged(f"the loss is {loss} at step {position.step + 1}")
-        for portion, (own, output, target) in zip(group, outcomes, strict=True):
-            learner.tally.add(portion.size, float(own), output, target)
+        for portion, outcome in zip(group, outcomes, strict=True):
+            learner.tally.add(portion.size, outcome)
         position.step, position.batch = position.step + 1, position.batch + len(group)
         if self.log and position.step % learner.log_every == 0:
             place = {"epoch": position.epoch + 1, "step": position.step}

@@ -9,20 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from rushlight.array import api as rl
+from rushlight.array.autograd import is_grad_enabled
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns, rebuilt
 from rushlight.data.datasets import positive
 from rushlight.distributed.collectives import rank, world_size
 from rushlight.graph.errors import ShapeError
-from rushlight.nn import Module
+from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
+from rushlight.nn.functional.ledger import Ledger
+from rushlight.nn.functional.losses import count_labels
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from rushlight.train import checkpoints
 from rushlight.train.batches import length_of, portions, require_batches, require_same_split
 from rushlight.train.callbacks import Callback
+from rushlight.train.classes import classes_of, require_classes
 from rushlight.train.fitting import Fit
 from rushlight.train.folder import BEST
 from rushlight.train.metrics import Mean, Metric
+from rushlight.train.outcomes import Outcome, reading_of, tensors_in
 from rushlight.train.plot import plot_history
 from rushlight.train.progress import Display
 from rushlight.train.tally import Tally
@@ -31,7 +36,8 @@ from rushlight.train.tally import Tally
 class Learner:
     """Trains `model` on batches `(*inputs, target)` to lower `loss(model(*inputs), target)`.
 
-    The loss is a mean over the batch. For batches of another form, override `compute`.
+    The loss is a mean over the batch, or a weighted sum of such means. For batches of another form,
+    override `compute`.
 
     - `metrics`: `Metric` objects, or functions of the output and the target.
     - `step_scheduler` is stepped after each update, and `epoch_scheduler` after each epoch.
@@ -97,6 +103,7 @@ class Learner:
         self.display = Display(progress and rank() == 0, plain=world_size() > 1)
         self.position = checkpoints.Position()
         self.tally = Tally(self.metrics)  # Of the epoch under way.
+        self._classes: list[Any] = []  # Of the training data, if it names them.
         self.owns_folder = self.stopping = False
 
     @property
@@ -120,21 +127,45 @@ class Learner:
         output = self.model(*batch[:-1])
         return self.loss(output, batch[-1]), output, batch[-1]
 
-    def outcome(self, batch: Any) -> tuple[Tensor, Any, Any]:
-        """`compute`, checked, and with only as much of it as the metrics need."""
-        loss, output, target = self.compute(batch)
+    def outcome(self, batch: Any, factors: Tensor | None = None) -> Outcome:
+        """`compute`, checked, and with only as much of it as the metrics need.
+
+        `factors` multiply the loss's means over labels.
+        """
+        ledger = Ledger(tensors_in(batch), factors, probing=not is_grad_enabled())
+        with ledger.open():
+            loss, output, target = self.compute(batch)
         if not isinstance(loss, Tensor) or loss.shape:
             raise ShapeError(
                 "the loss must be a tensor with no axes",
                 got={"shape": loss.shape} if isinstance(loss, Tensor) else {"type": type(loss)},
                 hint="Take its mean over the batch.",
             )
+        means = ledger.means_in(loss)
+        if not is_grad_enabled():
+            loss = loss.detach()
         if not self.metrics:
-            return loss, None, None
+            return Outcome(loss, means)
+        reading = reading_of(ledger, output, target)
         output, target = map_columns(
             lambda x: x.detach() if isinstance(x, Tensor) else x, (output, target)
         )
-        return loss, output, target
+        return Outcome(loss, means, output, target, reading)
+
+    def label_counts(self, batches: list[Any]) -> list[list[Tensor]] | None:
+        """What each batch's means over labels divide by, if its target alone tells."""
+        loss: Any = self.loss
+        is_plain = getattr(self.compute, "__func__", None) is Learner.compute
+        if not is_plain or type(loss) not in (CrossEntropyLoss, NLLLoss):
+            return None
+        counts = []
+        for batch in batches:
+            target = batch[-1] if isinstance(batch, tuple) and batch else None
+            has_mean = isinstance(target, Tensor) and target.dtype.is_integer
+            counts.append(
+                [count_labels(target, loss.weight, loss.ignore_index)] if has_mean else []
+            )
+        return counts
 
     def fit(
         self,
@@ -152,6 +183,9 @@ class Learner:
         for data in (train,) if valid is None else (train, valid):
             require_batches(data)
             require_same_split(data)
+        classes = classes_of(train)
+        require_classes(classes, valid)
+        self._classes = classes
         Fit(self, train, valid, positive("epochs", epochs)).run(resume)
         return self.history
 
@@ -187,12 +221,13 @@ class Learner:
         `until` is called after each batch, and ends the pass by returning true.
         """
         require_batches(data)
+        require_classes(self._classes, data)
         tally = Tally(self.metrics)
         with self._evaluating(), self.display.bar("evaluating", length_of(data)) as bar:
             for batch, size, _ in portions(data, self.device):
-                loss, output, target = self.outcome(batch)
-                rl.materialize(loss, *([output] if isinstance(output, Tensor) else []))
-                tally.add(size, float(loss), output, target)
+                outcome = self.outcome(batch)
+                rl.materialize(*outcome.numbers(), *tensors_in(outcome.output))
+                tally.add(size, outcome)
                 bar.advance(loss=tally.loss)
                 if until is not None and until():
                     break
@@ -209,9 +244,7 @@ class Learner:
             for batch, _, _ in portions(data, self.device, split=False):
                 inputs = batch if isinstance(batch, tuple) else (batch,)
                 output = self.model(*(inputs[:-1] if labelled and len(inputs) > 1 else inputs))
-                tensors: list[Tensor] = []
-                map_columns(tensors.append, output)
-                rl.materialize(*tensors)
+                rl.materialize(*tensors_in(output))
                 outputs.append(output)
                 bar.advance()
         if not outputs:

@@ -9,8 +9,9 @@ They read a model's `output` by how its shape relates to the `target`'s:
 | `(n, labels)` | 0 or 1, `(n, labels)` | multi-label: each one binary |
 | integers `(n,)` | integers `(n,)` | the predicted classes themselves |
 
-`threshold` is 0, which suits logits; pass 0.5 for probabilities. Targets of -100 are left out, as
-they are by `cross_entropy`.
+`threshold` is 0 for logits and 0.5 for probabilities. Targets equal to `ignore_index` are left out.
+In a `Learner` both default to what the loss says. Otherwise `ignore_index` is -100, and scores are
+logits; if they could all be probabilities, `compute` asks for a `threshold`.
 """
 
 from __future__ import annotations
@@ -27,11 +28,16 @@ from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns
 from rushlight.data.datasets import positive
 from rushlight.graph.errors import ShapeError
+from rushlight.nn.functional.ledger import Ledger
+from rushlight.train.outcomes import BY_ITEMS, Reading, mean_of, padded_sum, sums_of, tensors_in
 
 Array = NDArray[Any]
 Averaging = Literal["binary", "micro", "macro", "weighted"] | None
 
 IGNORED = -100
+_ARE_LOGITS, _MAY_BE_PROBABILITIES = "are_logits", "may_be_probabilities"
+# Probabilities in bfloat16 add up to 1 within this.
+_PROBABILITY_SLACK = 0.01
 
 
 class Metric(ABC):
@@ -45,6 +51,10 @@ class Metric(ABC):
     """
 
     higher_is_better: bool | None = True
+    # A `Learner` sets this before each update.
+    reading = Reading()
+    # What the batches so far have shown about the meaning of the output.
+    clues: frozenset[str] = frozenset()
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -65,22 +75,14 @@ class Metric(ABC):
     def merge(self, parts: Iterable[Array]) -> None:
         """Take in the `parts` of a like metric, which saw other batches."""
         for part in parts:
-            self.parts = [_padded_sum(self.parts[0], part) if self.parts else part]
+            self.parts = [padded_sum(self.parts[0], part) if self.parts else part]
 
     def compute(self) -> Any:
         """The value over all batches since `reset`, or NaN if there were none."""
         return self.finish(np.concatenate(self.parts)) if self.parts else math.nan
 
     def reset(self) -> None:
-        self.parts = []
-
-
-def _padded_sum(a: Array, b: Array) -> Array:
-    """Counts by class grow when a higher class first appears."""
-    if a.shape != b.shape:
-        shape = np.maximum(a.shape, b.shape)
-        a, b = (np.pad(x, [(0, extra) for extra in shape - x.shape]) for x in (a, b))
-    return a + b
+        self.parts, self.clues = [], frozenset()
 
 
 class _Ratio(Metric):
@@ -90,8 +92,12 @@ class _Ratio(Metric):
         return float(total[0] / total[1]) if total[1] else math.nan
 
 
-class Mean(_Ratio):
-    """The mean of `function(output, target)` over batches, each weighed by its length."""
+class Mean(Metric):
+    """The mean of `function(output, target)` over batches, each weighed by its length.
+
+    A result of `cross_entropy` or `nll_loss` weighs by its labels instead. So does that of any
+    function, if you say which `ignore_index` it leaves out of its own mean.
+    """
 
     def __init__(
         self,
@@ -99,17 +105,29 @@ class Mean(_Ratio):
         name: str | None = None,
         *,
         higher_is_better: bool | None = None,
+        ignore_index: int | None = None,
     ) -> None:
         super().__init__(name or getattr(function, "__name__", type(function).__name__))
         self.function, self.higher_is_better = function, higher_is_better
+        self.ignore_index = ignore_index
 
     def measure(self, output: Any, target: Any) -> Array:
-        value = _array(self.function(output, target)).mean(dtype=np.float64)
+        ledger = Ledger(tensors_in(target))
+        with ledger.open():
+            result = self.function(output, target)
+        if self.ignore_index is not None:
+            count = int((_array(target) != np.int64(self.ignore_index)).sum())
+            return sums_of(float(_array(result).mean(dtype=np.float64)) if count else 0, count, ())
+        value = float(_array(result).mean(dtype=np.float64))
         lengths: list[int] = []
         map_columns(
             lambda column: lengths.append(len(column)), output if target is None else target
         )
-        return np.array([value * lengths[0], lengths[0]])
+        means = [mean for mean in ledger.means_in(result) if float(mean.slope)]
+        return sums_of(value, lengths[0], [] if BY_ITEMS in self.clues else means)
+
+    def finish(self, total: Array) -> float:
+        return mean_of(total)
 
 
 def _array(x: Any) -> Array:
@@ -117,7 +135,7 @@ def _array(x: Any) -> Array:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _aligned(name: str, output: Any, target: Any) -> tuple[Array, Array]:
+def _aligned(name: str, output: Any, target: Any, ignored: int) -> tuple[Array, Array]:
     """One row of `output` and of integer `target` for each example that counts."""
     scores, truth = _array(output), _array(target)
     if scores.ndim == 2 and scores.shape[1] == 1:
@@ -136,38 +154,78 @@ def _aligned(name: str, output: Any, target: Any) -> tuple[Array, Array]:
             f"{name} needs an output of the target's shape, or with classes on an extra axis 1",
             got={"output": _array(output).shape, "target": _array(target).shape},
         )
-    if truth.ndim == 1 and not (kept := truth != np.int64(IGNORED)).all():
+    if truth.ndim == 1 and not (kept := truth != np.int64(ignored)).all():
         scores, truth = scores[kept], truth[kept]
     if (wrong := ~((truth >= 0) & (truth < limit) & (np.floor(truth) == truth))).any():
         raise ValueError(
             f"{name} needs targets that are whole numbers from 0 to {limit - 1}; "
             f"got {truth[wrong][0]}"
+            + (". To leave such targets out, pass ignore_index." if truth.ndim == 1 else "")
         )
     return scores, truth.astype(np.int64)
 
 
-class _OnDecisions(Metric):
+class _OnLabels(Metric):
+    """A metric of classification, which leaves out some targets."""
+
+    def __init__(self, name: str, ignore_index: int | None) -> None:
+        super().__init__(name)
+        self.ignore_index = ignore_index
+
+    def aligned(self, output: Any, target: Any) -> tuple[Array, Array]:
+        choices = (self.ignore_index, self.reading.ignore_index, IGNORED)
+        return _aligned(self.name, output, target, next(x for x in choices if x is not None))
+
+    def require_logits(self, evidence_and_repair: str) -> None:
+        """Judged over all batches, since a few logits may well look like probabilities."""
+        if _MAY_BE_PROBABILITIES in self.clues and _ARE_LOGITS not in self.clues:
+            raise ValueError(
+                f"{self.name} cannot tell logits from probabilities: {evidence_and_repair}"
+            )
+
+
+class _OnDecisions(_OnLabels):
     """A metric of which classes were chosen, whatever the scores were."""
 
-    def __init__(self, name: str, threshold: float) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, threshold: float | None, ignore_index: int | None) -> None:
+        super().__init__(name, ignore_index)
         self.threshold = threshold
 
     def decide(self, output: Any, target: Any) -> tuple[Array, Array, int]:
         """The predicted and the true labels, and the number of classes."""
-        scores, truth = _aligned(self.name, output, target)
+        scores, truth = self.aligned(output, target)
         if scores.ndim > truth.ndim:
             return scores.argmax(axis=1), truth, scores.shape[1]
         if truth.ndim == 1 and scores.dtype.kind in "iu":
             return scores.astype(np.int64), truth, 1 + int(np.max([scores, truth], initial=1))
-        return (scores > self.threshold).astype(np.int64), truth, 2
+        threshold = self.reading.threshold if self.threshold is None else self.threshold
+        if threshold is None:
+            threshold = 0.0
+            if ((scores < 0) | (scores > 1)).any():
+                self.clues |= {_ARE_LOGITS}
+            elif ((scores > 0) & (scores <= 0.5)).any():
+                self.clues |= {_MAY_BE_PROBABILITIES}
+        return (scores > threshold).astype(np.int64), truth, 2
+
+    def compute(self) -> Any:
+        self.require_logits(
+            "every score is from 0 to 1. "
+            "Pass threshold=0.5 for probabilities, or threshold=0 for logits."
+        )
+        return super().compute()
 
 
 class Accuracy(_OnDecisions, _Ratio):
     """The share of examples that are right. With several labels, all must be."""
 
-    def __init__(self, *, threshold: float = 0.0, name: str = "accuracy") -> None:
-        super().__init__(name, threshold)
+    def __init__(
+        self,
+        *,
+        threshold: float | None = None,
+        ignore_index: int | None = None,
+        name: str = "accuracy",
+    ) -> None:
+        super().__init__(name, threshold, ignore_index)
 
     def measure(self, output: Any, target: Any) -> Array:
         predicted, truth, _ = self.decide(output, target)
@@ -180,23 +238,31 @@ class HammingLoss(_OnDecisions, _Ratio):
 
     higher_is_better = False
 
-    def __init__(self, *, threshold: float = 0.0, name: str = "hamming_loss") -> None:
-        super().__init__(name, threshold)
+    def __init__(
+        self,
+        *,
+        threshold: float | None = None,
+        ignore_index: int | None = None,
+        name: str = "hamming_loss",
+    ) -> None:
+        super().__init__(name, threshold, ignore_index)
 
     def measure(self, output: Any, target: Any) -> Array:
         predicted, truth, _ = self.decide(output, target)
         return np.array([(predicted != truth).sum(), truth.size])
 
 
-class TopKAccuracy(_Ratio):
+class TopKAccuracy(_OnLabels, _Ratio):
     """The share of examples whose class is among the `k` best. Of equals, the later is better."""
 
-    def __init__(self, k: int = 5, *, name: str | None = None) -> None:
-        super().__init__(name or f"top_{k}")
+    def __init__(
+        self, k: int = 5, *, ignore_index: int | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(name or f"top_{k}", ignore_index)
         self.k = positive("k", k)
 
     def measure(self, output: Any, target: Any) -> Array:
-        scores, truth = _aligned(self.name, output, target)
+        scores, truth = self.aligned(output, target)
         if scores.ndim == truth.ndim:
             raise ShapeError(
                 f"{self.name} needs a score for each class, and one class for each example",
@@ -213,8 +279,14 @@ class ConfusionMatrix(_OnDecisions):
 
     higher_is_better = None
 
-    def __init__(self, *, threshold: float = 0.0, name: str = "confusion") -> None:
-        super().__init__(name, threshold)
+    def __init__(
+        self,
+        *,
+        threshold: float | None = None,
+        ignore_index: int | None = None,
+        name: str = "confusion",
+    ) -> None:
+        super().__init__(name, threshold, ignore_index)
 
     def measure(self, output: Any, target: Any) -> Array:
         predicted, truth, classes = self.decide(output, target)
@@ -242,10 +314,11 @@ class FBeta(_OnDecisions):
         beta: float = 1.0,
         *,
         average: Averaging = "binary",
-        threshold: float = 0.0,
+        threshold: float | None = None,
+        ignore_index: int | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(name or f"f{beta:g}", threshold)
+        super().__init__(name or f"f{beta:g}", threshold, ignore_index)
         if not beta >= 0:
             raise ValueError(f"{self.name} needs a beta of at least 0; got {beta}")
         if average not in ("binary", "micro", "macro", "weighted", None):
@@ -287,37 +360,61 @@ class Precision(FBeta):
     """The share of a class's predictions that are right. `average` is as for `FBeta`."""
 
     def __init__(
-        self, *, average: Averaging = "binary", threshold: float = 0.0, name: str = "precision"
+        self,
+        *,
+        average: Averaging = "binary",
+        threshold: float | None = None,
+        ignore_index: int | None = None,
+        name: str = "precision",
     ) -> None:
-        super().__init__(0, average=average, threshold=threshold, name=name)
+        super().__init__(
+            0, average=average, threshold=threshold, ignore_index=ignore_index, name=name
+        )
 
 
 class Recall(FBeta):
     """The share of a class's examples that are found. `average` is as for `FBeta`."""
 
     def __init__(
-        self, *, average: Averaging = "binary", threshold: float = 0.0, name: str = "recall"
+        self,
+        *,
+        average: Averaging = "binary",
+        threshold: float | None = None,
+        ignore_index: int | None = None,
+        name: str = "recall",
     ) -> None:
-        super().__init__(math.inf, average=average, threshold=threshold, name=name)
+        super().__init__(
+            math.inf, average=average, threshold=threshold, ignore_index=ignore_index, name=name
+        )
 
 
-class AUROC(Metric):
+class AUROC(_OnLabels):
     """The area under the ROC curve. It keeps every score, so it is exact.
 
     With several classes or labels it is the mean over each against the rest; class scores go
     through a softmax first unless `from_logits` is off. It is NaN while a class has no example.
     """
 
-    def __init__(self, *, from_logits: bool = True, name: str = "auroc") -> None:
-        super().__init__(name)
+    def __init__(
+        self,
+        *,
+        from_logits: bool | None = None,
+        ignore_index: int | None = None,
+        name: str = "auroc",
+    ) -> None:
+        super().__init__(name, ignore_index)
         self.from_logits = from_logits
 
     def measure(self, output: Any, target: Any) -> Array:
         """Scores and flags, as `(examples, 2, labels)`."""
-        scores, truth = _aligned(self.name, output, target)
+        scores, truth = self.aligned(output, target)
         scores = scores.astype(np.float64)
         if scores.ndim > truth.ndim:
-            if self.from_logits:
+            if self.from_logits is None and len(scores):
+                is_whole = abs(scores.sum(axis=1) - 1) < _PROBABILITY_SLACK
+                are_chances = (scores >= 0).all() and is_whole.all()
+                self.clues |= {_MAY_BE_PROBABILITIES if are_chances else _ARE_LOGITS}
+            if self.from_logits is not False:
                 scores = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
             truth = truth[:, None] == np.arange(scores.shape[1])
         elif truth.max(initial=0) > 1:
@@ -327,6 +424,13 @@ class AUROC(Metric):
 
     def merge(self, parts: Iterable[Array]) -> None:
         self.parts += parts
+
+    def compute(self) -> Any:
+        self.require_logits(
+            "each example's scores add up to 1. "
+            "Pass from_logits=False for probabilities, or from_logits=True for logits."
+        )
+        return super().compute()
 
     def finish(self, total: Array) -> float:
         return float(

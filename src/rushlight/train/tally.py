@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.distributed.collectives import all_gather, world_size
 from rushlight.train.metrics import Metric
+from rushlight.train.outcomes import BY_ITEMS, Outcome, mean_of, padded_sum, sums_of
 from rushlight.train.system import peak_memory_bytes
 
 
@@ -23,28 +23,44 @@ class Tally:
         self.metrics = [copy.copy(metric) for metric in metrics]
         for metric in self.metrics:
             metric.reset()
-        self.loss_sum, self.items = 0.0, 0
+        self._sums = np.zeros(2)  # Of the loss, as `sums_of` gives them.
+        self._clues: set[str] = set()
 
     @property
     def loss(self) -> float:
-        return self.loss_sum / self.items if self.items else math.nan
+        return mean_of(self._sums)
 
-    def add(self, size: int, loss: float, output: Any, target: Any) -> None:
+    def add(self, size: int, outcome: Outcome) -> None:
         """Take in a batch of `size` items."""
         if size:
             with rl.no_grad():
                 for metric in self.metrics:
-                    metric.update(output, target)
-            self.loss_sum, self.items = self.loss_sum + loss * size, self.items + size
+                    metric.reading = outcome.reading
+                    metric.update(outcome.output, outcome.target)
+            means = [] if BY_ITEMS in self._clues else outcome.means
+            self._sums = padded_sum(self._sums, sums_of(float(outcome.loss), size, means))
 
     def state_dict(self) -> dict[str, Any]:
         parts = {m.name: np.concatenate(m.parts) for m in self.metrics if m.parts}
-        return {"loss_sum": self.loss_sum, "items": self.items, "metrics": parts}
+        loss_sum, items, *label_sums = self._sums.tolist()
+        return {
+            "loss_sum": loss_sum,
+            "items": int(items),
+            "label_sums": label_sums,
+            "metrics": parts,
+            "clues": {
+                "loss": sorted(self._clues),
+                **{m.name: sorted(m.clues) for m in self.metrics},
+            },
+        }
 
     def merge(self, state: Mapping[str, Any]) -> None:
         """Take in the `state_dict` of another tally."""
-        self.loss_sum, self.items = self.loss_sum + state["loss_sum"], self.items + state["items"]
+        sums = [state["loss_sum"], state["items"], *state["label_sums"]]
+        self._sums = padded_sum(self._sums, np.array(sums))
+        self._clues.update(state["clues"].get("loss", ()))
         for metric in self.metrics:
+            metric.clues |= frozenset(state["clues"].get(metric.name, ()))
             if metric.name in state["metrics"]:
                 metric.merge([np.array(state["metrics"][metric.name])])
 
@@ -55,7 +71,7 @@ class Tally:
             whole = Tally(self.metrics)
             for state in all_gather(self.state_dict()):
                 whole.merge(state)
-        if not whole.items:
+        if not whole._sums[1]:
             raise ValueError(
                 "the data gave no batches. It may be empty, shorter than one batch with "
                 "drop_last=True, or an iterator that has been used up."

@@ -73,6 +73,38 @@ def learner(folder, variant):
     rl.save({"model": model.state_dict(), "history": history}, folder / f"rank{rank()}")
 
 
+def padded(folder, variant):
+    rl.random.seed(0)
+    model = nn.Conv1d(2, 3, 1)
+    dataset = data.TensorDataset(*problem.padded_columns())
+    # Of nine items the last batch has one, so a rank has none, or one that its sampler repeats.
+    batches, valid = data.DataLoader(dataset, 2), data.DataLoader(dataset, 4)
+    if variant == "sampler":
+        batches, valid = (
+            data.DataLoader(
+                dataset, size // world_size(), sampler=distributed.DistributedSampler(dataset)
+            )
+            for size in (2, 6)
+        )
+    weighted = nn.CrossEntropyLoss(rl.tensor([0.2, 1.0, 5.0]))
+    learner = train.Learner(
+        model,
+        weighted if variant == "layer" else problem.mixed_loss,
+        optim.SGD(model.parameters(), lr=0.5),
+        metrics=[train.Accuracy()],
+        accumulate=1 if variant == "layer" else 3,
+        folder=folder / "run",
+        compile=variant == "compile",
+    )
+    history = learner.fit(batches, valid, epochs=3)
+    rl.save({"model": model.state_dict(), "history": history}, folder / f"rank{rank()}")
+
+
+def placed(folder, size):
+    assert world_size() == int(size)
+    assert distributed.all_gather(rank()) == list(range(int(size)))
+
+
 def interrupted(folder, step):
     class Interrupt(train.Callback):
         def on_step_end(self, learner, loss):
@@ -90,6 +122,11 @@ def unseeded_split(folder):
 
 
 def collectives(_):
+    distributed.collectives.MESSAGE_BYTES = 16  # As an array of gigabytes would be, each is cut.
+    own = rl.arange(9.0) * (rank() + 1)
+    parallel.broadcast_tensors([own])
+    assert own.tolist() == list(range(9))
+
     mine = np.arange(6).reshape(2, 3) + 10 * rank()
     both = np.stack([mine - 10 * rank(), mine + 10 * (1 - rank())])
     for dtype in (rl.float32, rl.bfloat16, rl.float64, rl.int64):

@@ -18,10 +18,10 @@ def launch(pytestconfig, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_pml", "ob1")
     monkeypatch.setenv("OMPI_MCA_btl", "self,vader")
 
-    def run(name, folder, *arguments, ranks=2, succeeds=True):
+    def run(name, folder, *arguments, ranks=2, succeeds=True, through=()):
         folder.mkdir(exist_ok=True)
         program = [sys.executable, "-m", "tests.parity.mpi.programs", name, folder, *arguments]
-        command = [*MPIEXEC.split(), *program] if ranks == 2 else program
+        command = [*MPIEXEC.split(), *through, *program] if ranks == 2 else program
         job = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
         assert job.returncode != TIMED_OUT and (job.returncode == 0) == succeeds, job.stderr
         return job
@@ -31,7 +31,11 @@ def launch(pytestconfig, monkeypatch):
 
 @pytest.mark.parametrize(
     "program",
-    ["plain_loop", "learner loader", "learner list", "learner sampler", "learner compile"],
+    [
+        "plain_loop",
+        *(f"learner {x}" for x in ("loader", "list", "sampler", "compile")),
+        *(f"padded {x}" for x in ("layer", "function", "sampler", "compile")),
+    ],
 )
 def test_two_ranks_match_one_process(program, launch, tmp_path):
     name, *arguments = program.split()
@@ -42,7 +46,7 @@ def test_two_ranks_match_one_process(program, launch, tmp_path):
     assert problem.comparable(first) == problem.comparable(second)
     for key, expected in alone["model"].items():
         assert_allclose(first["model"][key].numpy(), expected.numpy(), atol=1e-5, err_msg=key)
-    if name == "learner":
+    if name != "plain_loop":
         for ours, expected in zip(first["history"], alone["history"], strict=True):
             assert problem.comparable(ours) == pytest.approx(problem.comparable(expected), rel=1e-4)
         assert job.stdout.count("epoch 3/3") == 1 and "\x1b" not in job.stdout
@@ -57,6 +61,19 @@ def test_a_signal_to_one_rank_saves_a_job_that_resumes_to_the_same_bits(launch, 
     assert "saved by 2 processes, not 1" in alone.stderr
     launch("interrupted", tmp_path / "broken", "0")
     assert problem.outcome(tmp_path / "broken") == problem.outcome(tmp_path / "whole")
+
+
+def test_ranks_find_each_other_through_pmix_alone(launch, tmp_path):
+    # This leaves them what `prterun` does.
+    launch("placed", tmp_path, "2", through=["env", "-u", "OMPI_COMM_WORLD_SIZE"])
+
+
+def test_a_launcher_of_another_mpi_is_named(launch, tmp_path, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert (
+        "MPI says that this one is alone"
+        in launch("placed", tmp_path, "1", ranks=1, succeeds=False).stderr
+    )
 
 
 def test_ranks_that_split_the_data_differently_are_stopped(launch, tmp_path):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from rushlight.array import api as rl
 from rushlight.array import neural
 from rushlight.array.arguments import require_choice
+from rushlight.array.spellings import spelled
 from rushlight.array.tensor import Tensor
 from rushlight.graph.errors import ShapeError
 from rushlight.graph.shapes import broadcast_shapes
@@ -17,6 +21,7 @@ from rushlight.nn.functional.arguments import (
     require_shape,
     require_tensor,
 )
+from rushlight.nn.functional.ledger import open_ledger
 
 REDUCTIONS = ("mean", "sum", "none")
 # PyTorch's limits, which keep `binary_cross_entropy` and its gradient finite at 0 and 1.
@@ -43,6 +48,11 @@ def _matching(name: str, input: Tensor, target: Tensor) -> Tensor:
     return target.astype(input.dtype, copy=False)
 
 
+def _times(share: Tensor, log: Tensor) -> Tensor:
+    """`share * log`, where what has no share costs nothing, even if it is impossible."""
+    return share * rl.where((share == 0) & rl.isinf(log), 0, log)
+
+
 def _weighed(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return losses
@@ -51,7 +61,7 @@ def _weighed(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
             f"{name} needs weights that broadcast to its input",
             got={"input": losses.shape, "weights": weight.shape},
         )
-    return losses * weight
+    return _times(weight, losses)
 
 
 # Classes lie on axis 1, or on axis 0 of a single example.
@@ -80,6 +90,42 @@ def _labels(name: str, input: Tensor, target: Tensor, ignore_index: int) -> Tens
     return neural.check_labels(target, shape[axis], ignore_index)
 
 
+def _total_weight(labels: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    counted = labels != ignore_index
+    if weight is None:
+        return counted.sum()
+    shares = neural.take_clipped(weight, labels.reshape(-1), 0).reshape(labels.shape)
+    return rl.where(counted, shares, 0).sum()
+
+
+@rl.fused
+def count_labels(labels: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    """What the mean over `labels` divides by, in a precision that no order of the sum disturbs."""
+    exact = None if weight is None else weight.detach().astype(rl.float64)
+    return _total_weight(labels.astype(rl.int64), exact, ignore_index)
+
+
+def _over_labels(
+    name: str,
+    loss: Callable[..., Tensor],
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    *options: float,
+) -> Tensor:
+    """Check the labels, take the `loss`, and enter it in the ledger if one is open."""
+    labels = _labels(name, input, target, ignore_index)
+    ledger = open_ledger(for_mean=reduction == "mean")
+    is_part = ledger is not None and reduction == "mean" and ledger.spans_batch(target)
+    value = loss(input, labels, weight, ignore_index, reduction, is_part, *options)
+    if ledger is None:
+        return value
+    ledger.labels.append((target, ignore_index))
+    return ledger.add_mean(value, count_labels(labels, weight, ignore_index)) if is_part else value
+
+
 def _label_loss(
     name: str,
     log_probs: Tensor,
@@ -87,6 +133,7 @@ def _label_loss(
     weight: Tensor | None,
     ignore_index: int,
     reduction: str,
+    is_part: bool,
     smoothing: float,
 ) -> Tensor:
     axis = _class_axis(name, log_probs)
@@ -96,17 +143,17 @@ def _label_loss(
     # Comparing with each position fuses into the row's kernel, as a gather's gradient would not.
     positions = _along_classes(log_probs, rl.arange(classes, device=labels.device))
     chosen = rl.expand_dims(rl.where(counted, labels, -1), axis=axis) == positions
-    terms = log_probs if weight is None else log_probs * _along_classes(log_probs, weight)
+    terms = log_probs if weight is None else _times(_along_classes(log_probs, weight), log_probs)
     losses = -rl.where(chosen, terms, 0).sum(axis=axis)
     if smoothing:
         spread = rl.where(counted, terms.sum(axis=axis), 0)
-        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
+        own = losses * (1 - smoothing) if smoothing < 1 else 0
+        losses = own - spread * (smoothing / classes)
     if reduction != "mean":
         return _reduced(name, losses, reduction)
-    if weight is None:
-        return losses.sum() / counted.sum()
-    shares = neural.take_clipped(weight, labels.reshape(-1), 0).reshape(labels.shape)
-    return losses.sum() / rl.where(counted, shares, 0).sum()
+    total = _total_weight(labels, weight, ignore_index)
+    # A mean of nothing is NaN, but as a part of a larger mean it must add nothing.
+    return losses.sum() / (rl.where(total == 0, 1, total) if is_part else total)
 
 
 def cross_entropy(
@@ -126,9 +173,10 @@ def cross_entropy(
     >>> round(cross_entropy(rl.zeros((2, 4)), rl.tensor([3, 0])).item(), 4)
     1.3863
     """
-    if not (isinstance(target, Tensor) and target.dtype.is_float):
-        target = _labels("cross_entropy", input, target, ignore_index)
-    return _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+    arguments = input, target, weight, ignore_index, reduction
+    if isinstance(target, Tensor) and target.dtype.is_float:
+        return _cross_entropy(*arguments, False, label_smoothing)
+    return _over_labels("cross_entropy", _cross_entropy, *arguments, label_smoothing)
 
 
 @formula
@@ -138,6 +186,7 @@ def _cross_entropy(
     weight: Tensor | None,
     ignore_index: int,
     reduction: str,
+    is_part: bool,
     smoothing: float,
 ) -> Tensor:
     name = "cross_entropy"
@@ -145,7 +194,9 @@ def _cross_entropy(
     axis = _class_axis(name, input)
     log_probs = neural.log_softmax(input, axis)
     if not target.dtype.is_float:
-        return _label_loss(name, log_probs, target, weight, ignore_index, reduction, smoothing)
+        return _label_loss(
+            name, log_probs, target, weight, ignore_index, reduction, is_part, smoothing
+        )
     if target.shape != input.shape:
         raise ShapeError(
             f"{name} needs integer labels, or probabilities in the shape of its input",
@@ -159,7 +210,7 @@ def _cross_entropy(
         target = target * (1 - smoothing) + smoothing / input.shape[axis]
     if weight is not None:
         target = target * _along_classes(input, weight)
-    return _reduced(name, -(log_probs * target).sum(axis=axis), reduction)
+    return _reduced(name, -_times(target, log_probs).sum(axis=axis), reduction)
 
 
 def nll_loss(
@@ -175,18 +226,27 @@ def nll_loss(
     >>> nll_loss(rl.tensor([[-2.0, -0.5]]), rl.tensor([1])).item()
     0.5
     """
-    labels = _labels("nll_loss", input, target, ignore_index)
-    return _nll_loss(input, labels, weight, ignore_index, reduction)
+    return _over_labels("nll_loss", _nll_loss, input, target, weight, ignore_index, reduction)
 
 
 @formula
 def _nll_loss(
-    input: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+    input: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    is_part: bool,
 ) -> Tensor:
-    return _label_loss("nll_loss", input, labels, weight, ignore_index, reduction, 0.0)
+    return _label_loss("nll_loss", input, labels, weight, ignore_index, reduction, is_part, 0.0)
 
 
-@formula
+def _enter_scores(input: Tensor, threshold: float) -> None:
+    if (ledger := open_ledger()) is not None:
+        ledger.scores.append((input, threshold))
+
+
+@spelled
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -194,6 +254,15 @@ def binary_cross_entropy(
 
     A probability outside `[0, 1]` gives NaN. For logits use `binary_cross_entropy_with_logits`.
     """
+    loss = _binary_cross_entropy(input, target, weight, reduction)
+    _enter_scores(input, 0.5)
+    return loss
+
+
+@formula
+def _binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str
+) -> Tensor:
     name = "binary_cross_entropy"
     target, fixed = _matching(name, input, target), input.detach()
     saturated = fixed * (1 - fixed) < _LEAST_VARIANCE
@@ -205,7 +274,7 @@ def binary_cross_entropy(
     return _reduced(name, _weighed(name, losses, weight), reduction)
 
 
-@formula
+@spelled
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -215,10 +284,19 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`binary_cross_entropy(sigmoid(x), t)` for any `x`. `pos_weight` weighs the `t` term."""
+    loss = _binary_cross_entropy_with_logits(input, target, weight, reduction, pos_weight)
+    _enter_scores(input, 0.0)
+    return loss
+
+
+@formula
+def _binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, pos_weight: Tensor | None
+) -> Tensor:
     name = "binary_cross_entropy_with_logits"
     target = _matching(name, input, target)
     hit, miss = log_sigmoids(input)
-    losses = (target - 1) * miss - _weighed(name, target * hit, pos_weight)
+    losses = _times(target - 1, miss) - _weighed(name, _times(target, hit), pos_weight)
     return _reduced(name, _weighed(name, losses, weight), reduction)
 
 
@@ -273,7 +351,8 @@ def kl_div(
     require_choice("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
     target = _matching("kl_div", input, target)
     if log_target:
-        losses = rl.exp(target) * (target - input)
+        absent = target == -math.inf
+        losses = rl.exp(target) * rl.where(absent, 0, target - input)
     else:
         losses = rl.where(target == 0, 0, target * (rl.log(target) - input))
     if reduction == "batchmean":

@@ -125,6 +125,9 @@ class Recorder(Trace):
         label = "a guarded value" if owner is None else f"the setup of {type(owner).__name__}"
         self.reach.facts.append((Computed(label, getter), None))
 
+    def forbid_replay(self, reason: str) -> None:
+        self.obstacle = reason
+
     def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
         self.reach.add(obj, except_for)
 

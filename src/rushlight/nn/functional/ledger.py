@@ -1,0 +1,118 @@
+"""What the losses tell a training loop about the batch that it has given them.
+
+Most losses are means over items. `cross_entropy` and `nll_loss` divide by a count of labels, which
+differs from batch to batch, so a loop that joins batches must know which part of the loss they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from rushlight.array import api as rl
+from rushlight.array import autograd
+from rushlight.array.tensor import Tensor
+from rushlight.array.views import Selection
+from rushlight.graph.modes import active_trace, grad_enabled, setting
+
+
+class LabelMean(NamedTuple):
+    """A mean over labels, as a part of a loss: `loss = rest + slope * factor * value`."""
+
+    value: Tensor | float
+    total_weight: Tensor | float  # Of its labels. Where that is 0, `value` was divided by 1.
+    slope: Tensor | float = 1.0
+    factor: Tensor | float = 1.0
+
+
+class Ledger:
+    """The calls of the losses on one batch of `columns`.
+
+    Its `k`-th mean over labels is multiplied by `factors[k]`. With `probing`, the slope of each is
+    found even where gradients are off.
+    """
+
+    def __init__(
+        self, columns: Iterable[Tensor] = (), factors: Tensor | None = None, probing: bool = False
+    ) -> None:
+        self._columns, self._factors, self._probing = list(columns), factors, probing
+        self._trace = active_trace.get()
+        self._means: list[tuple[LabelMean, Tensor, Tensor | None]] = []
+        # The labels and the `ignore_index` of each loss over classes.
+        self.labels: list[tuple[Tensor, int]] = []
+        # The input of each binary loss, and the value above which it says "yes".
+        self.scores: list[tuple[Tensor, float]] = []
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        with setting(_ledger, self), setting(grad_enabled, grad_enabled.get()):
+            yield
+
+    def spans_batch(self, labels: Tensor) -> bool:
+        """False for one item's labels, as in `target[i]`, whose mean is that item's own loss."""
+        taken = _selection(labels)
+        for column in self._columns:
+            if taken is not None and column.ndim and column._cell is labels._cell:
+                whole = _selection(column)
+                items = 0 if whole is None else whole.axes[0]
+                if items is not None and items not in taken.axes:
+                    return False
+        return True
+
+    def add_mean(self, value: Tensor, total_weight: Tensor) -> Tensor:
+        """Enter a mean over labels, and give what the loss goes on with."""
+        entry, result = LabelMean(value.detach().copy(), total_weight), value
+        if self._factors is not None and len(self._means) < len(self._factors):
+            factor = self._factors[len(self._means)]
+            entry, result = entry._replace(factor=factor), value * factor.astype(value.dtype)
+        probe = None
+        if self._probing or value.requires_grad:
+            grad_enabled.set(True)  # Until `open` ends, so the model before this has no history.
+            # A leaf, unlike the mean itself, can be differentiated for from outside `checkpoint`.
+            probe = rl.zeros_like(entry.value).requires_grad_()
+            result = result + probe
+        self._means.append((entry, result, probe))
+        return result
+
+    def means_in(self, loss: object) -> list[LabelMean]:
+        """Each mean that was entered, with the slope of `loss` along it."""
+        probes = [probe for _, _, probe in self._means if probe is not None]
+        slopes = {}
+        if probes and isinstance(loss, Tensor) and loss.requires_grad:
+            slopes = dict(zip(probes, autograd.grad(loss, probes, allow_unused=True), strict=True))
+        found = []
+        for entry, result, probe in self._means:
+            slope = None if probe is None else slopes.get(probe)
+            found.append(entry._replace(slope=float(loss is result) if slope is None else slope))
+        return found
+
+
+def _selection(x: Tensor) -> Selection | None:
+    steps = () if x._view is None else x._view.steps
+    return steps[0] if steps and isinstance(steps[0], Selection) else None
+
+
+_ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+
+
+def _is_unheard() -> bool:
+    return _ledger.get() is None
+
+
+def open_ledger(*, for_mean: bool = False) -> Ledger | None:
+    """The ledger that a loss writes to, if there is one."""
+    ledger, trace = _ledger.get(), active_trace.get()
+    if ledger is not None and trace is ledger._trace:
+        return ledger
+    if for_mean and trace is not None and trace.transform == "compile":
+        # A replay would write nothing, so it may stand in only for calls that no ledger hears.
+        trace.guard(_is_unheard)
+        if ledger is not None:
+            trace.forbid_replay(
+                "it takes a mean over labels, which a Learner must count "
+                "(leave it plain, and pass compile=True to the Learner)"
+            )
+            return ledger
+    return None  # Under `vmap` or `scan` the tensors are stand-ins, for one example or step.

@@ -1,0 +1,44 @@
+"""Taking back what a forward pass did, so that the same batches can be run again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rushlight.array import api as rl
+from rushlight.array.random import Generator
+from rushlight.array.tensor import Tensor
+from rushlight.nn import Parameter
+from rushlight.train import checkpoints
+
+
+class Snapshot:
+    """The global generators and the attributes of `owners`, with the contents of those attributes
+    that are lists, dicts, generators or tensors other than parameters."""
+
+    def __init__(self, owners: Iterable[object]) -> None:
+        scopes = [vars(x) for x in owners if isinstance(getattr(x, "__dict__", None), dict)]
+        held = [x for scope in scopes for x in scope.values()]
+        self._random = checkpoints.random_state()
+        self._dicts = [(x, x.copy()) for x in (*scopes, *held) if type(x) is dict]
+        self._lists = [(x, x.copy()) for x in held if type(x) is list]
+        self._generators = [(x, x.get_state()) for x in held if isinstance(x, Generator)]
+        self._tensors = [
+            (x, x._cell.node, x.detach().copy())
+            for x in held
+            if isinstance(x, Tensor) and not isinstance(x, Parameter)
+        ]
+
+    def restore(self) -> None:
+        checkpoints.set_random_state(self._random)
+        for mapping, entries in self._dicts:
+            for key in mapping.keys() - entries.keys():
+                del mapping[key]
+            mapping.update(entries)
+        for sequence, items in self._lists:
+            sequence[:] = items
+        for generator, state in self._generators:
+            generator.set_state(state)
+        with rl.no_grad():
+            for x, node, value in self._tensors:
+                if x._cell.node is not node:
+                    x[...] = value
