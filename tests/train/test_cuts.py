@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
 import rushlight as rl
-from rushlight import data, nn, optim, train
+from rushlight import data, distributed, nn, optim, train
 from rushlight.nn import functional as F
 from tests.train import problem
 
@@ -187,3 +187,12 @@ def test_the_loss_tells_probabilities_from_logits(loss, accuracy):
     still.model = nn.Identity()
     batch = np.float32([0.1, 0.4, 0.9]), np.float32([0, 0, 1])
     assert still.evaluate([batch])["accuracy"] == accuracy
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 2, 5])
+def test_the_item_that_evens_out_the_ranks_counts_for_nothing(batch_size):
+    dataset = data.TensorDataset(X, Y) if batch_size else list(loader(1))
+    second_rank = distributed.DistributedSampler(dataset, 2, 1, shuffle=False)
+    still = learner(None, problem.mixed_loss)
+    found = still.evaluate(data.DataLoader(dataset, batch_size, sampler=second_rank))
+    assert found == pytest.approx(still.evaluate([(X[1::2], Y[1::2])]), rel=1e-5)

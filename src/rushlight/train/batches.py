@@ -66,8 +66,8 @@ def set_epoch(data: Any, epoch: int) -> None:
     """Tell `epoch` to each part of `data` that asks for it: loader, samplers and data sets."""
     samplers = (getattr(data, name, None) for name in ("sampler", "batch_sampler"))
     for part in {id(x): x for x in (*sources_of(data), *samplers)}.values():
-        if hasattr(part, "set_epoch"):
-            part.set_epoch(epoch)
+        if (tell := getattr(part, "set_epoch", None)) is not None:
+            tell(epoch)
 
 
 def length_of(data: Any) -> int | None:
@@ -105,6 +105,10 @@ def _without_repeat(
     """The loader's pass, less the item that the sampler repeats to make the ranks even."""
     if not sampler.ends_with_repeat:
         yield from loader.portions(seed, start)
+        return
+    if loader.batch_sampler is None:  # Each index is a whole batch.
+        for number, portion in enumerate(loader.portions(seed, start), start + 1):
+            yield portion._replace(size=0) if number == len(sampler) else portion
         return
     epoch = sampler.epoch
     *_, repeated = sampler

@@ -160,7 +160,7 @@ class Learner:
             return None
         counts = []
         for batch in batches:
-            target = batch[-1] if isinstance(batch, tuple) and batch else None
+            target: Any = batch[-1] if isinstance(batch, tuple) and batch else None
             has_mean = isinstance(target, Tensor) and target.dtype.is_integer
             counts.append(
                 [count_labels(target, loss.weight, loss.ignore_index)] if has_mean else []

@@ -89,4 +89,4 @@ def padded_sum(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     if a.shape != b.shape:
         shape = np.maximum(a.shape, b.shape)
         a, b = (np.pad(x, [(0, extra) for extra in shape - x.shape]) for x in (a, b))
-    return a + b
+    return np.asarray(a + b)

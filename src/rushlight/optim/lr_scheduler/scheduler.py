@@ -39,6 +39,7 @@ class LRScheduler(ABC):
 
     # Attributes that are not data.
     _not_saved: ClassVar[tuple[str, ...]] = ("optimizer",)
+    _last_lr: list[float]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
