@@ -13,7 +13,7 @@ import numpy as np
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns
 from rushlight.data.datasets import ConcatDataset, Dataset, Subset
-from rushlight.data.loader import DataLoader, Portion, portion_of
+from rushlight.data.loader import DataLoader, Portion, as_fields, share_out
 from rushlight.data.seeding import drawn_from, stream_of
 from rushlight.distributed.collectives import all_gather, rank, world_size
 from rushlight.distributed.sampler import DistributedSampler
@@ -70,14 +70,6 @@ def set_epoch(data: Any, epoch: int) -> None:
             tell(epoch)
 
 
-def length_of(data: Any) -> int | None:
-    """The number of batches, if it is known."""
-    try:
-        return len(data)
-    except TypeError:
-        return None
-
-
 def portions(
     data: Iterable[Any], device: str, seed: int = 0, start: int = 0, *, split: bool = True
 ) -> Iterator[Portion]:
@@ -85,7 +77,7 @@ def portions(
     place = (rank(), world_size()) if split else (0, 1)
     if not isinstance(data, DataLoader):
         batches = islice(drawn_from(stream_of(seed), data), start, None)
-        found: Iterable[Portion] = (_portion(_columns(batch), *place) for batch in batches)
+        found: Iterable[Portion] = (share_out(batch, *place) for batch in batches)
     elif split and isinstance(data.sampler, DistributedSampler):
         own = _without_repeat(data, data.sampler, seed, start)
         found = (portion._replace(whole=sum(all_gather(portion.size))) for portion in own)
@@ -96,7 +88,7 @@ def portions(
         return column.to(device) if isinstance(column, Tensor) else column
 
     for portion in found:
-        yield portion._replace(batch=map_columns(placed, as_tensors(_columns(portion.batch))))
+        yield portion._replace(batch=map_columns(placed, as_tensors(as_fields(portion.batch))))
 
 
 def _without_repeat(
@@ -124,21 +116,3 @@ def _without_repeat(
     trimmed.batch_sampler = groups
     for number, portion in enumerate(trimmed.portions(seed, start), start):
         yield portion._replace(size=0) if number == emptied else portion
-
-
-def _columns(batch: Any) -> Any:
-    """PyTorch's loaders give `[inputs, targets]` as a list."""
-    is_fields = isinstance(batch, list) and any(isinstance(x, Tensor | np.ndarray) for x in batch)
-    return tuple(batch) if is_fields else batch
-
-
-def _portion(batch: Any, rank: int, world_size: int) -> Portion:
-    lengths: list[int] = []
-    map_columns(lambda column: lengths.append(length_of(column) or 0), batch)
-    whole = next(filter(None, lengths), 0)
-    if not whole:
-        raise ValueError(f"a batch needs a tensor or an array with at least one row; got {batch!r}")
-    part, size = portion_of(whole, rank, world_size)
-    if world_size > 1:
-        batch = map_columns(lambda x: x[part] if length_of(x) == whole else x, batch)
-    return Portion(batch, size, whole)

@@ -13,13 +13,14 @@ import numpy as np
 
 from rushlight.array import random
 from rushlight.data.collate import map_columns
+from rushlight.data.loader import length_of
 from rushlight.data.seeding import draw_seed, stream_of
 from rushlight.distributed.collectives import all_gather, barrier, broadcast, rank, world_size
 from rushlight.distributed.parallel import broadcast_tensors
 from rushlight.graph.errors import RushlightError
 from rushlight.optim.lr_scheduler import ReduceLROnPlateau
 from rushlight.train import checkpoints
-from rushlight.train.batches import length_of, portions, set_epoch
+from rushlight.train.batches import portions, set_epoch
 from rushlight.train.folder import BEST, LAST, Log, claim, locked, open_log
 from rushlight.train.interrupts import Interrupts, act_on
 from rushlight.train.stepping import make_step

@@ -13,6 +13,7 @@ from rushlight.array.autograd import is_grad_enabled
 from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns, rebuilt
 from rushlight.data.datasets import positive
+from rushlight.data.loader import length_of
 from rushlight.distributed.collectives import rank, world_size
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
@@ -21,7 +22,7 @@ from rushlight.nn.functional.losses import count_labels
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from rushlight.train import checkpoints
-from rushlight.train.batches import length_of, portions, require_batches, require_same_split
+from rushlight.train.batches import portions, require_batches, require_same_split
 from rushlight.train.callbacks import Callback
 from rushlight.train.classes import classes_of, require_classes
 from rushlight.train.fitting import Fit
