@@ -104,6 +104,19 @@ def _whole(function):
     return _pointwise(lambda x: function(x) if is_float(x.dtype) else x)
 
 
+def _scaling(function, *, either_side=True):
+    """A number that scales a 16-bit float is rounded to float32, and the result to 16 bits."""
+
+    def call(a, b):
+        x, number = (b, a) if either_side and not isinstance(a, Value) else (a, b)
+        is_half = isinstance(x, Value) and is_float(x.dtype) and x.dtype.itemsize == 2
+        if not is_half or isinstance(number, Value):
+            return function(a, b)
+        return astype(function(*(astype(v, FLOAT32) if v is x else v for v in (a, b))), x.dtype)
+
+    return call
+
+
 add, subtract, multiply = map(_pointwise, (np.add, np.subtract, np.multiply))
 negative, abs, square = map(_pointwise, (np.negative, np.abs, np.square))
 floor, ceil, trunc, round = map(_whole, (np.floor, np.ceil, np.trunc, np.rint))
@@ -112,6 +125,8 @@ divide, sqrt, reciprocal = (
 )
 maximum, minimum, sign = (_pointwise(f, any_zero=True) for f in (np.maximum, np.minimum, np.sign))
 floor_divide = _pointwise(_of_finite(np.floor_divide), ordered=False)
+multiply, divide = _scaling(multiply), _scaling(divide)
+floor_divide = _scaling(floor_divide, either_side=False)
 remainder = _pointwise(_of_finite(np.remainder), ordered=False)
 copysign, signbit = (_pointwise(_signed(f), "f") for f in (np.copysign, np.signbit))
 isnan, isinf, isfinite = map(_pointwise, (np.isnan, np.isinf, np.isfinite))
