@@ -8,7 +8,7 @@ from typing import Self
 
 from rushlight.array import api as rl
 from rushlight.array.manipulation import is_read_only
-from rushlight.array.options import checked
+from rushlight.array.options import require_flag
 from rushlight.array.tensor import Tensor
 from rushlight.graph.dtypes import DType
 from rushlight.graph.errors import DTypeError
@@ -49,6 +49,7 @@ class Parameter(Tensor):
                 f"Parameter takes a tensor, not {type(data).__name__}",
                 hint="Convert it with rl.tensor.",
             )
+        require_flag("Parameter", "requires_grad", requires_grad)
         if is_read_only(data):
             data = data.copy()
         # Stored first, so that the two have one buffer.
@@ -57,7 +58,6 @@ class Parameter(Tensor):
         settle(self)
         return self.requires_grad_(requires_grad)
 
-    @checked
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         pass
 
