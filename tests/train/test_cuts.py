@@ -108,6 +108,18 @@ def test_a_mean_for_each_item_stays_one(batch_size, tmp_path):
     assert_same_state(cut.model, plain_loop(loss, 6, y))
 
 
+def test_a_mean_that_the_model_keeps_to_itself_changes_nothing(tmp_path):
+    class Doubting(nn.Conv1d):
+        def forward(self, x):
+            output = super().forward(x)
+            self.doubt = F.cross_entropy(output, output.argmax(axis=1)).detach()
+            return output
+
+    cut = learner(tmp_path, nn.CrossEntropyLoss(), model=lambda: Doubting(2, 3, 1), accumulate=3)
+    cut.fit(loader(2), epochs=2)
+    assert_same_state(cut.model, plain_loop(F.cross_entropy, 6))
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()

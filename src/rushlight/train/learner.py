@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from rushlight.data.loader import length_of
 from rushlight.distributed.collectives import rank, world_size
 from rushlight.graph.errors import ShapeError
 from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
-from rushlight.nn.functional.ledger import Ledger
+from rushlight.nn.functional.ledger import Ledger, unheard
 from rushlight.nn.functional.losses import count_labels
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
@@ -125,7 +125,9 @@ class Learner:
                 f"{' of one' if isinstance(batch, tuple) else ''}. "
                 "For another form, subclass it and override compute(batch)."
             )
-        output = self.model(*batch[:-1])
+        # A mean that the model takes for itself must not pass for the one in `label_counts`.
+        with unheard() if self._is_loss_one_layer() else nullcontext():
+            output = self.model(*batch[:-1])
         return self.loss(output, batch[-1]), output, batch[-1]
 
     def outcome(self, batch: Any, factors: Tensor | None = None) -> Outcome:
@@ -155,10 +157,9 @@ class Learner:
 
     def label_counts(self, batches: list[Any]) -> list[list[Tensor]] | None:
         """What each batch's means over labels divide by, if its target alone tells."""
-        loss: Any = self.loss
-        is_plain = getattr(self.compute, "__func__", None) is Learner.compute
-        if not is_plain or type(loss) not in (CrossEntropyLoss, NLLLoss):
+        if not self._is_loss_one_layer():
             return None
+        loss: Any = self.loss
         counts = []
         for batch in batches:
             target: Any = batch[-1] if isinstance(batch, tuple) and batch else None
@@ -167,6 +168,11 @@ class Learner:
                 [count_labels(target, loss.weight, loss.ignore_index)] if has_mean else []
             )
         return counts
+
+    def _is_loss_one_layer(self) -> bool:
+        """Whether the loss is known to be one mean over the target's labels, and nothing else."""
+        is_usual = getattr(self.compute, "__func__", None) is Learner.compute
+        return is_usual and type(self.loss) in (CrossEntropyLoss, NLLLoss)
 
     def fit(
         self,

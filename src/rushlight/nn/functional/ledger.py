@@ -97,6 +97,11 @@ def _selection(x: Tensor) -> Selection | None:
 _ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
 
 
+def unheard() -> setting[Ledger | None]:
+    """A context in which the losses write to no ledger."""
+    return setting(_ledger, None)
+
+
 def _is_unheard() -> bool:
     return _ledger.get() is None
 
