@@ -18,8 +18,8 @@ from rushlight.graph.modes import grad_enabled, setting
 from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides
 from rushlight.runtime.devices import get_default_device
-from rushlight.transforms.compilation.facts import PLAIN
-from rushlight.transforms.trees import Structure, flatten, unflatten
+from rushlight.transforms.compilation.guards.checks import PLAIN
+from rushlight.transforms.trees import Structure, containers_in, flatten, unflatten
 
 # Whether gradients are enabled, the default device, the nesting, and an entry for each leaf.
 Key = tuple[Any, ...]
@@ -82,6 +82,10 @@ class Given(NamedTuple):
     is_copied: bool
     # The cells of the tensors that NumPy arrays were copied to.
     arrays: list[Cell]
+
+    def objects(self) -> list[Any]:
+        """What the key holds on to: the leaves that are not inputs, and the containers' types."""
+        return [*(x for x in self.leaves if not is_input(x)), *containers_in(self.structure)]
 
     def was_changed(self) -> bool:
         """Whether the function has added to or replaced something in a list or dict."""

@@ -14,15 +14,14 @@ from rushlight.graph.errors import TraceError
 from rushlight.graph.modes import active_trace, setting, sparing_modes, watcher
 from rushlight.runtime.evaluation import evaluate, guard
 from rushlight.transforms.checks import checks_behind
-from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference, is_input
-from rushlight.transforms.compilation.facts import Fact
-from rushlight.transforms.compilation.reach import Reach
+from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference
+from rushlight.transforms.compilation.guards.checks import Guard
+from rushlight.transforms.compilation.guards.observer import Observer
 from rushlight.transforms.compilation.recording import NotReplayable, Recording, record
 from rushlight.transforms.compilation.replay import Replay
 from rushlight.transforms.compilation.tracing import Recorder
 from rushlight.transforms.inspection.lines import LineRecorder
 from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
-from rushlight.transforms.trees import containers_in, flatten
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -86,7 +85,7 @@ class Compiled(Generic[P, R]):
         elif self._latest[1] is not None and self._latest[0] == key:
             reason = f"the call before could not be replayed: {self._latest[1]}"
         elif mismatch is not None:
-            reason = mismatch.change() if isinstance(mismatch, Fact) else mismatch
+            reason = mismatch.change() if isinstance(mismatch, Guard) else mismatch
         elif self._latest[0] == key:
             reason = "the call before failed"
         else:
@@ -106,16 +105,16 @@ class Compiled(Generic[P, R]):
     @sparing_modes
     def _trace(self, arguments: Arguments) -> Any:
         given = arguments.for_tracing()
-        reach = _reach_of(self._function, given)
-        trace = Recorder(reach)
+        observer = Observer()
+        trace = Recorder(observer)
         try:
             with setting(active_trace, trace), setting(watcher, trace.see):
-                result = self._function(*given.args, **given.kwargs)
+                result = observer.run(self._function, given.args, given.kwargs, given.objects())
             trace.reserve_draws()
             recorded = self._record(trace, arguments, given, result)
         except BaseException:
             trace.undo()
-            reach.restore()
+            observer.restore()
             raise
         if recorded is None:
             written = trace.let_stand()
@@ -130,7 +129,7 @@ class Compiled(Generic[P, R]):
         try:
             result = replay.run(cells, arguments.views, recorded[1])
         except Exception:
-            reach.restore()
+            observer.restore()
             raise
         self._remember(arguments.key, replay)
         return result
@@ -166,17 +165,6 @@ class Compiled(Generic[P, R]):
             self._replays[key].remove(oldest)
             if not self._replays[key]:
                 del self._replays[key]
-
-
-def _reach_of(function: Callable[..., Any], given: Given) -> Reach:
-    # Only an object that is an argument by itself can be followed by its parameter's name.
-    is_object = [flatten(x)[1] is None and not is_input(x) for x in given.args]
-    direct = [x if own else None for x, own in zip(given.args, is_object, strict=True)]
-    rest = [x for x, own in zip(given.args, is_object, strict=True) if not own]
-    nested = [x for x in flatten((rest, given.kwargs))[0] if not is_input(x)]
-    reach = Reach()
-    reach.add_call(function, direct, [*nested, *containers_in(given.structure)])
-    return reach
 
 
 def compile(function: Function, *, cache_size: int = CACHE_SIZE) -> Function:

@@ -20,7 +20,7 @@ from rushlight.graph.outline import cut
 from rushlight.graph.sources import ARGUMENT, DATA, Source, stored
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given
-from rushlight.transforms.compilation.facts import PLAIN, Guards
+from rushlight.transforms.compilation.guards.checks import PLAIN, GuardSet
 from rushlight.transforms.compilation.residuals import with_residuals
 from rushlight.transforms.compilation.tracing import Recorder, holder_of
 from rushlight.transforms.inspection.lines import source_lines, spread
@@ -48,7 +48,7 @@ class Recording:
     """
 
     call: Call
-    guards: Guards
+    guards: GuardSet
     captured: dict[Cell, int]
     labels: list[str]
     traits: list[Any]
@@ -103,10 +103,10 @@ def record(
     """The recording, and the numbers for its first run. The trace must not be undone yet."""
     if given.was_changed():
         raise NotReplayable("it changes a list or dict among its arguments")
-    guards = Guards(trace.reach.guarded())
-    if (fact := guards.broken()) is not None:
-        raise NotReplayable(f"it changes {fact.label}")
-    if obstacle := trace.obstacle or trace.reach.obstacle() or trace.interference():
+    guards = trace.observer.guards()
+    if (broken := guards.broken()) is not None:
+        raise NotReplayable(f"it changes {broken.label}")
+    if obstacle := trace.obstacle or trace.observer.obstacle() or trace.interference():
         raise NotReplayable(obstacle)
 
     leaves, structure = flatten(result)
@@ -133,7 +133,9 @@ def record(
     grad_cells = [grad._cell for grad in found if grad is not None]
     dynamic = {*arguments.cells, *grad_cells}
     touched = (*read, *trace.grads_before, *_switched(trace))
-    captured = list(dict.fromkeys([*trace.reach.cells, *(x for x in touched if x not in dynamic)]))
+    captured = list(
+        dict.fromkeys([*trace.observer.cells, *(x for x in touched if x not in dynamic)])
+    )
     cells = [*arguments.cells, *captured, *grad_cells]
     place = {cell: position for position, cell in reversed(list(enumerate(cells)))}
     if overlaps(written, list(dynamic), arguments.views, cells):
@@ -147,7 +149,7 @@ def record(
         call=Call(graph, name, reuses_results=is_differentiable and not new_grads),
         guards=guards,
         captured=positions,
-        labels=[trace.reach.cells.get(cell, "a tensor that it uses") for cell in cells],
+        labels=[trace.observer.cells.get(cell, "a tensor that it uses") for cell in cells],
         traits=[_traits_before(trace, cell) for cell in cells],
         sharing=sharing([*arguments.cells, *grad_cells], positions),
         grads_found=[(place[x], trace.grads_before[x] is not None) for x in trace.grads_read],
@@ -163,7 +165,7 @@ def record(
         structure=structure,
         leaves=[None if isinstance(leaf, Tensor) else leaf for leaf in leaves],
         may_raise=bool(checks),
-        pinned=list(trace.reach.objects.values()),
+        pinned=list(trace.observer.objects.values()),
     )
     return recording, [node.data for node in numbers]
 
@@ -173,7 +175,7 @@ def _require_returnable(trace: Recorder, leaf: Any) -> None:
         cell = leaf._cell
         if not trace.is_older(cell) and (cell.is_variable or cell.grad is not None):
             raise NotReplayable("it returns a new tensor that collects gradients")
-    elif not isinstance(leaf, PLAIN) and id(leaf) not in trace.reach.objects:
+    elif not isinstance(leaf, PLAIN) and id(leaf) not in trace.observer.objects:
         raise NotReplayable(f"it returns a new {type(leaf).__name__}")
 
 

@@ -26,7 +26,7 @@ from rushlight.runtime.devices import backend
 from rushlight.runtime.evaluation import counters, evaluate
 from rushlight.runtime.pending import deferred, note_stored
 from rushlight.transforms.compilation.arguments import Arguments
-from rushlight.transforms.compilation.facts import Fact
+from rushlight.transforms.compilation.guards.checks import Guard
 from rushlight.transforms.compilation.recording import Recording, overlaps, sharing, traits
 from rushlight.transforms.trees import unflatten
 
@@ -63,11 +63,11 @@ class Replay:
         self._last: tuple[Any, Any, Executable] | None = None
         self._prepare = lru_cache(_VARIANTS)(partial(_prepare, graph, self._device))
 
-    def match(self, arguments: Arguments) -> list[Cell] | Fact | str:
+    def match(self, arguments: Arguments) -> list[Cell] | Guard | str:
         """The cells of this call, or else why the recording does not fit it."""
         recording = self.recording
-        if (fact := recording.guards.broken()) is not None:
-            return fact
+        if (broken := recording.guards.broken()) is not None:
+            return broken
         cells = arguments.cells + self._captured
         first_grad = len(cells)
         for place, was_there in recording.grads_found:

@@ -19,8 +19,7 @@ from rushlight.graph.movement import View
 from rushlight.graph.node import LIVE, Node, ancestors, now
 from rushlight.graph.reverse import release
 from rushlight.graph.sources import scalar
-from rushlight.transforms.compilation.facts import Computed
-from rushlight.transforms.compilation.reach import Reach
+from rushlight.transforms.compilation.guards.observer import Observer
 
 
 class Before(NamedTuple):
@@ -44,10 +43,9 @@ class Draws:
 class Recorder(Trace):
     """Nodes no newer than `start` are the inputs, and so are the cells that hold them."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, observer: Observer) -> None:
         super().__init__("compile")
-        self.reach, self.start = reach, now()
-        self._reached_first = dict(reach.cells)
+        self.observer, self.start = observer, now()
         # Each node that became a tensor's value, and the line that made it.
         self.lines: dict[Node, str] = {}
         self.before: dict[Cell, Before] = {}
@@ -107,7 +105,7 @@ class Recorder(Trace):
         for node in ancestors(outputs, lambda node: node.tracked and node.serial >= oldest):
             cell = holder_of(node)
             if cell is not None and cell.grad_hooks:
-                self.reach.add(tuple(cell.grad_hooks))
+                self.observer.watch(tuple(cell.grad_hooks))
             if node.serial > self.start or node.op.starts_history:
                 continue
             is_last = node in targets and node.serial == oldest
@@ -123,13 +121,13 @@ class Recorder(Trace):
     def guard(self, getter: Callable[[], object]) -> None:
         owner = getattr(getter, "__self__", None)
         label = "a guarded value" if owner is None else f"the setup of {type(owner).__name__}"
-        self.reach.facts.append((Computed(label, getter), None))
+        self.observer.guard(label, getter)
 
     def forbid_replay(self, reason: str) -> None:
         self.obstacle = reason
 
     def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
-        self.reach.add(obj, except_for)
+        self.observer.watch(obj, except_for)
 
     def number(self, getter: Callable[[], Number], dtype: DType, device: str) -> Node:
         node = scalar(getter(), dtype, device)
@@ -152,8 +150,8 @@ class Recorder(Trace):
 
     def interference(self) -> str | None:
         """A write that the trace was not told of, and so would take for a constant of its own."""
-        for cell, label in self._reached_first.items():
-            if not self.is_older(cell):
+        for cell, label in self.observer.cells.items():
+            if not self.is_older(cell) and cell not in self.observer.watched_cells:
                 return f"another thread wrote to {label}"
         return None
 

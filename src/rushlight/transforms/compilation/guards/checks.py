@@ -1,4 +1,4 @@
-"""Facts about Python state: noted before a trace, checked before each replay."""
+"""Guards on Python state: noted before a trace, checked before each replay."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def same(a: Any, b: Any) -> bool:
     return isinstance(a, (*PLAIN, frozenset, MethodType)) and bool(a == b)
 
 
-class Fact:
+class Guard:
     """What was `seen` at `key` of some `place`, which the user knows as `label`."""
 
     __slots__ = ("key", "label", "place", "seen")
@@ -70,7 +70,7 @@ class Fact:
         return f"{self.label} changed"
 
 
-class Entry(Fact):
+class Entry(Guard):
     """An item of a dict, such as a global or an object's attribute."""
 
     __slots__ = ()
@@ -85,8 +85,21 @@ class Entry(Fact):
             self.place[self.key] = self.seen
 
 
-class Attribute(Fact):
-    """An attribute that is in no dict of its own: a slot, a class's, or a closure's variable."""
+class ClassEntry(Entry):
+    """An item of the dict of a class, which only the class may write to."""
+
+    __slots__ = ("kind",)
+
+    def __init__(self, label: str, place: Any, key: str, kind: type) -> None:
+        super().__init__(label, place, key)
+        self.kind = kind
+
+    def restore(self) -> None:
+        _assign(self.kind, self.key, self.seen)
+
+
+class Attribute(Guard):
+    """An attribute that is in no dict: a slot, or a closure's variable."""
 
     __slots__ = ()
 
@@ -97,13 +110,10 @@ class Attribute(Fact):
             return MISSING
 
     def restore(self) -> None:
-        if self.seen is MISSING:
-            delattr(self.place, self.key)
-        else:
-            setattr(self.place, self.key, self.seen)
+        _assign(self.place, self.key, self.seen)
 
 
-class Keys(Fact):
+class Keys(Guard):
     """The keys of a dict, in order."""
 
     __slots__ = ()
@@ -116,7 +126,16 @@ class Keys(Fact):
             del self.place[key]
 
 
-class Items(Fact):
+class ClassKeys(Keys):
+    """The names that a class defines."""
+
+    __slots__ = ()
+
+    def restore(self) -> None:
+        """Each `ClassEntry` does that for its name."""
+
+
+class Items(Guard):
     """The contents of a list, deque or set."""
 
     __slots__ = ()
@@ -129,7 +148,7 @@ class Items(Fact):
         (self.place.update if isinstance(self.place, set) else self.place.extend)(self.seen)
 
 
-class Computed(Fact):
+class Computed(Guard):
     """The result of a function."""
 
     __slots__ = ()
@@ -138,27 +157,29 @@ class Computed(Fact):
         return self.place()
 
 
-class Guards:
-    """Facts, laid out so that the usual case is settled without a Python loop over them."""
+class GuardSet:
+    """Guards, laid out so that the usual case is settled without a Python loop over them."""
 
-    def __init__(self, facts: Iterable[Fact]) -> None:
-        # The function may change something and change it back, so the first sight of it counts.
-        first: dict[Any, Fact] = {}
-        for fact in facts:
-            first.setdefault((type(fact), id(fact.place), fact.key), fact)
-        self._facts = list(first.values())
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        self._guards = list(guards)
         entries, attributes, keys, items, self._computed = (
-            [fact for fact in self._facts if type(fact) is kind]
+            [guard for guard in self._guards if isinstance(guard, kind)]
             for kind in (Entry, Attribute, Keys, Items, Computed)
         )
+        # Going through a dict's values is quicker than looking each one up.
+        seen = {(id(x.place), x.key): x.seen for x in entries}
+        whole = {id(x.place): x for x in keys if all((id(x.place), k) in seen for k in x.seen)}
+        entries = [x for x in entries if id(x.place) not in whole]
         self._dicts, self._keys = [x.place for x in entries], [x.key for x in entries]
         self._objects, self._names = [x.place for x in attributes], [x.key for x in attributes]
         self._containers = [x.place for x in (*keys, *items)]
         self._sizes = [len(x.seen) for x in (*keys, *items)]
         # Most containers are empty lists of hooks, and their sizes say all there is to say.
         self._filled = [x.place for x in (*keys, *items) if x.seen]
+        self._filled += [dict.values(x.place) for x in whole.values() if x.seen]
         self._expected = [x.seen for x in (*entries, *attributes)]
         self._expected += chain.from_iterable(x.seen for x in (*keys, *items))
+        self._expected += [seen[place, key] for place, x in whole.items() for key in x.seen]
 
     def _values(self) -> Iterable[Any]:
         return chain(
@@ -167,16 +188,24 @@ class Guards:
             *self._filled,
         )
 
-    def broken(self) -> Fact | None:
-        """The first fact that is no longer true."""
+    def broken(self) -> Guard | None:
+        """The first guard that no longer holds."""
         try:
             sizes = list(map(len, self._containers))
             is_identical = sizes == self._sizes and all(map(is_, self._values(), self._expected))
-        except ValueError:  # A variable of a closure has no value.
-            return next((fact for fact in self._facts if not fact.holds()), None)
-        for fact in self._computed if is_identical else self._facts:
-            if not fact.holds():
-                return fact
-        if not is_identical:
-            self._expected = list(self._values())  # Equal values, in other objects.
+        except (ValueError, RuntimeError):  # An empty closure variable, or another thread's write.
+            return next((guard for guard in self._guards if not guard.holds()), None)
+        values = None if is_identical else list(self._values())
+        for guard in self._computed if is_identical else self._guards:
+            if not guard.holds():
+                return guard
+        if values is not None:
+            self._expected = values  # Equal values, in other objects.
         return None
+
+
+def _assign(obj: Any, name: str, value: Any) -> None:
+    if value is MISSING:
+        delattr(obj, name)
+    else:
+        setattr(obj, name, value)
