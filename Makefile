@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test parity bench lint docs
+.PHONY: demo test newest parity bench lint docs
 
 demo: .venv/.base
 	$(BIN)/rushlight demo
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+# compile reads bytecode and watches calls, and each release of Python changes both.
+newest: .venv/.newest
+	.venv/newest/bin/python -m pytest -q -n auto tests/transforms src/rushlight/transforms $(ARGS)
 
 parity: .venv/.test .venv/.peers
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)
@@ -28,6 +32,12 @@ docs: .venv/.docs
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.newest: .venv/.base
+	rm -rf .venv/newest
+	micromamba create -q -y -p $(CURDIR)/.venv/newest -c conda-forge python pip
+	.venv/newest/bin/python -m pip install -q -e . einops hypothesis pytest pytest-xdist
 	touch $@
 
 .venv/.%: .venv/.base

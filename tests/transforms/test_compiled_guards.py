@@ -202,6 +202,13 @@ def learning_rate_read_by_a_helper(patch):
 
 
 @case
+def learning_rate_read_from_a_schedule(patch):
+    optimizer = rl.optim.SGD([rl.ones(1).requires_grad_()], lr=2.0)
+    schedule = rl.optim.lr_scheduler.ExponentialLR(optimizer, 1.5)
+    return lambda x: x * schedule.get_last_lr()[0], schedule.step
+
+
+@case
 def imported_inside(patch):
     patch.setitem(sys.modules, "settings", settings := ModuleType("settings"))
     settings.scale = 2.0
@@ -725,6 +732,7 @@ def test_what_a_model_merely_holds_or_changes_back_does_not_stop_replays():
         def __init__(self):
             super().__init__()
             self.log, self.file, self.path = logging.getLogger("model"), StringIO(), Path("a")
+            self.title = self.path.name  # A path is parsed at its first use.
             self.rng, self.batches, self.born = np.random.default_rng(), count(), time.time()
             self.dropout = nn.Dropout()
 
@@ -836,7 +844,7 @@ def gain_of(x):
 
 
 CONFIG, LAZY, PAIR, LOG = Config(), Lazy(), namedtuple("Pair", "a b"), logging.getLogger("steps")
-LOCK = threading.Lock()
+LOCK, DOUBLE = threading.Lock(), rl.fused(lambda x: x * 2)
 
 
 def under_a_lock(x):
@@ -860,6 +868,8 @@ def under_a_lock(x):
         lambda x: (LOG.warning("a step"), LOG.debug("its details"), x * 2)[2],
         lambda x: (warnings.warn("a step", stacklevel=1), sys.stdout.write("."), x * 2)[2],
         lambda x: einops.reduce(rl.stack([x, x]), "a ->", "sum"),
+        lambda x: DOUBLE(x),
+        lambda x: rl.vmap(rl.grad(lambda y: y * y))(x[None])[0],
         under_a_lock,
     ],
 )

@@ -114,6 +114,8 @@ def _on_event(code: CodeType, offset: int, callee: Any = None, first: Any = None
     frame = sys._getframe(1)
     if code is not _PROBE and is_trusted_module(frame.f_globals.get("__name__")):
         return _monitoring.DISABLE
+    if type(callee) is MethodDescriptorType and issubclass(type(first), callee.__objclass__):
+        callee = callee.__get__(first, type(first))
     if callee is None or issubclass(type(callee), BuiltinFunctionType | MethodDescriptorType):
         for monitor in tuple(_active):
             if monitor.thread == threading.get_ident():

@@ -15,12 +15,14 @@ class Purity(Enum):
     # Neither it nor anything that it calls bears on a result: it is output, or an import.
     IGNORED = auto()
     IMPURE = auto()
+    # Python code is judged by what it is seen to do. So is all that is not listed.
+    OBSERVED = auto()
 
 
 # By dotted name. The longest match counts.
 _NAMES = {
     Purity.TRUSTED: """
-        rushlight numpy ml_dtypes einops array_api_compat array_api_extra
+        rushlight rushlight.data.transforms numpy ml_dtypes einops array_api_compat array_api_extra
         builtins abc _abc array _bisect cmath _collections collections.OrderedDict collections.deque
         collections.defaultdict collections._tuplegetter _contextvars datetime enum _functools
         functools.partial functools._lru_cache_wrapper _hashlib _heapq itertools _json math
@@ -32,11 +34,12 @@ _NAMES = {
         importlib._bootstrap importlib._bootstrap_external _frozen_importlib llvmlite
         _frozen_importlib_external logging.Logger._log warnings _py_warnings rushlight.backends""",
     Purity.IMPURE: """
-        rushlight.io numpy.random numpy.fromfile numpy.memmap numpy.datetime64 numpy.lib._npyio_impl
+        numpy.random numpy.fromfile numpy.memmap numpy.datetime64 numpy.lib._npyio_impl
         numpy.ndarray.tofile numpy.ndarray.dump builtins.input builtins.breakpoint builtins.cell
         builtins.frame builtins.coroutine datetime.date.today datetime.datetime.now
         datetime.datetime.utcnow queue concurrent threading.Condition threading.Thread
         builtins.globals builtins.__import__ importlib.import_module""",
+    Purity.OBSERVED: "rushlight.io rushlight.data",
 }
 _PURITY = {name: purity for purity, names in _NAMES.items() for name in names.split()}
 _STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
@@ -45,10 +48,10 @@ _REMEMBERED = 8192  # More than the modules and functions behind any one model.
 
 
 @lru_cache(_REMEMBERED)
-def purity_of(name: str) -> Purity | None:
+def purity_of(name: str) -> Purity:
     while name and name not in _PURITY:
         name = name.rpartition(".")[0]
-    return _PURITY.get(name)
+    return _PURITY.get(name, Purity.OBSERVED)
 
 
 @lru_cache(_REMEMBERED)

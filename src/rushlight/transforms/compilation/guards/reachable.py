@@ -14,12 +14,10 @@ import pickle
 import random
 import sys
 import threading
-from array import array
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
-from contextvars import ContextVar, copy_context
+from collections.abc import Collection, Iterable
 from enum import Enum, IntEnum
-from functools import lru_cache, partial
+from functools import partial
 from importlib.util import resolve_name
 from types import (
     BuiltinFunctionType,
@@ -32,7 +30,6 @@ from types import (
     SimpleNamespace,
 )
 from typing import Any
-from weakref import ref
 
 import numpy as np
 
@@ -53,12 +50,23 @@ from rushlight.transforms.compilation.guards.checks import (
     Items,
     Keys,
 )
+from rushlight.transforms.compilation.guards.introspection import (
+    LRU_CACHE,
+    attributes_of,
+    is_a,
+    is_library_function,
+    is_observed,
+    is_opaque,
+    is_overridden,
+    members_of,
+    name_of,
+    reader_of,
+)
 from rushlight.transforms.compilation.guards.purity import is_native, is_pure, is_trusted_module
 
 _ESCAPE = Use()
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-_CACHE: type = type(lru_cache(len))
 
 
 class Contact(IntEnum):
@@ -96,20 +104,21 @@ class Reachable:
 
     def add_call(self, function: Any, args: Iterable[Any], objects: Iterable[Any]) -> None:
         """Start from a function and the `objects` that it is given, among `args` or within them."""
-        self._follow(function, Use(is_call=True), _name(function))
-        is_observed = _is_observed(function.__func__ if _is(function, MethodType) else function)
-        direct = set(map(id, args)) if is_observed else ()
+        self._follow(function, Use(is_call=True), name_of(function))
+        is_seen = is_observed(function.__func__ if is_a(function, MethodType) else function)
+        direct = set(map(id, args)) if is_seen else ()
         for x in objects:
-            self._follow(x, None if id(x) in direct else _ESCAPE, _name(x))
+            self._follow(x, None if id(x) in direct else _ESCAPE, name_of(x))
         self._drain()
 
     def add(self, obj: object, except_for: Collection[str] = ()) -> None:
         if not isinstance(obj, Sealed):
-            self._follow(obj, _ESCAPE, _name(obj), Contact.HELD)
+            self._follow(obj, _ESCAPE, name_of(obj), Contact.HELD)
         elif self._is_new(obj, "watched"):
             for name in [x for x in vars(obj) if x not in except_for]:
-                self._follow(obj, Use((name,)), _name(obj), Contact.HELD)
-            self._follow(obj, _ESCAPE, _name(obj), Contact.HELD)
+                label = f"{name_of(obj)}.{name}"
+                self._follow(self.note(Entry(label, vars(obj), name)), _ESCAPE, label, Contact.HELD)
+            self._follow(obj, _ESCAPE, name_of(obj), Contact.HELD)
         self._drain()
 
     def add_frame(
@@ -157,7 +166,7 @@ class Reachable:
         if type(x) is str:
             if by is Contact.NAMED:
                 self._add_names(attributes_in(x))  # It may go to `getattr`.
-        elif x is not MISSING and (not _is(x, PLAIN) or _is(x, Enum)):
+        elif x is not MISSING and (not is_a(x, PLAIN) or is_a(x, Enum)):
             self._labels.setdefault(id(x), label)
             if self._is_new(x, use, by) and use is not None:
                 self._queue.append((x, use, label, by))
@@ -175,11 +184,11 @@ class Reachable:
                 self._follow(x, Use((name,), is_call=True), label, Contact.REFLECTED)
                 continue
             x, use, label, by = self._queue.popleft()
-            if _is(x, Generator) or x is sys.stdout or x is sys.stderr:
+            if is_a(x, Generator) or x is sys.stdout or x is sys.stderr:
                 continue  # The state of one of our generators is an input of each replay.
-            if _is(x, Tensor):
+            if is_a(x, Tensor):
                 self.cells.setdefault(x._cell, label)
-            if _is(x, _GENERATORS) and not _is(x, random.SystemRandom):
+            if is_a(x, _GENERATORS) and not is_a(x, random.SystemRandom):
                 if by and self._is_new(x, "state"):
                     self._generators.append(Computed(label, partial(pickle.dumps, x)))
             elif use.path:
@@ -212,22 +221,22 @@ class Reachable:
             self._when_named(x, vars(x), label, Contact.HELD)
         elif kind is MethodType:
             self._method(x.__func__, x.__self__, label, by)
-        elif _is(x, BuiltinFunctionType | ClassMethodDescriptorType):
+        elif is_a(x, BuiltinFunctionType | ClassMethodDescriptorType):
             # A direct call is observed if it happens. One from `map` or `partial` is not.
-            if not _is(owner := getattr(x, "__self__", None), ModuleType):
+            if not is_a(owner := getattr(x, "__self__", None), ModuleType):
                 self._follow(owner, _ESCAPE, label, by)
-            if by and not (use.is_call or is_pure(x) or _is(owner, _GENERATORS)):
+            if by and not (use.is_call or is_pure(x) or is_a(owner, _GENERATORS)):
                 self._opaque.append(label)
-        elif _is(x, type):
+        elif is_a(x, type):
             if by is Contact.NAMED and not is_pure(x):
                 self._opaque.append(label)
             self._class(x, x, label, by)
-        elif _is(x, ModuleType):
+        elif is_a(x, ModuleType):
             if by is Contact.NAMED or (by and x.__name__ not in sys.stdlib_module_names):
                 self._when_named(x, vars(x), label, by)
             if by is Contact.NAMED and not is_trusted_module(x.__name__):
                 self.note(Keys(f"the attributes of {label}", vars(x)))
-        elif _is_opaque(x):
+        elif is_opaque(x):
             self._opaque += [label] if by else []
         else:
             self._contents(x, label, by)
@@ -237,45 +246,45 @@ class Reachable:
     def _contents(self, x: Any, label: str, by: Contact) -> None:
         """What `x` holds other than in attributes."""
         items: Iterable[Any] = ()
-        if _is(x, dict):
+        if is_a(x, dict):
             for key in self.note(Keys(label, x)):
-                name = f"{label}[{key!r}]" if _is(key, PLAIN) else f"{label}[...]"
+                name = f"{label}[{key!r}]" if is_a(key, PLAIN) else f"{label}[...]"
                 self._follow(key, _ESCAPE, f"a key of {label}", by)
                 self._follow(self.note(Entry(name, x, key)), _ESCAPE, name, by)
-        elif _is(x, _CONTAINERS):
-            items = x if _is(x, tuple | frozenset) else self.note(Items(label, x))
-        elif (read := _reader_of(x)) is not None:
+        elif is_a(x, _CONTAINERS):
+            items = x if is_a(x, tuple | frozenset) else self.note(Items(label, x))
+        elif (read := reader_of(x)) is not None:
             if (key := (Computed, id(x))) not in self.guards:  # An array is costly to read.
                 self.guards[key] = Computed(label, read)
             self._follow(self.guards[key].seen, _ESCAPE, label, by)
         elif is_native(type(x)):  # Such as a `partial` or the view of a dict.
-            items = [item for item in gc.get_referents(x) if item is not _attributes(x)]
+            items = [item for item in gc.get_referents(x) if item is not attributes_of(x)]
         for index, item in enumerate(items):
             self._follow(item, _ESCAPE, f"{label}[{index}]", by)
 
     def _instance(self, x: Any, label: str, by: Contact) -> None:
-        kind, attributes = type(x), _attributes(x)
+        kind, attributes = type(x), attributes_of(x)
         is_ours = any(base.__module__.startswith("rushlight.") for base in kind.__mro__)
         if attributes is not None and "__wrapped__" in attributes:
             self._follow(x, Use(("__wrapped__",)), label, by)
-            if is_ours or kind is _CACHE:
+            if is_ours or kind is LRU_CACHE:
                 return  # The traces of a compiled function are not used within another.
         slots = [
             name
             for base in kind.__mro__
-            if not (_is(x, Tensor) and is_trusted_module(base.__module__))
+            if not (is_a(x, Tensor) and is_trusted_module(base.__module__))
             for name, member in vars(base).items()
             if type(member) is MemberDescriptorType and not name.startswith("__")
         ]
         own = [*(attributes or ()), *slots]
         # Trusted and native code reads attributes unobserved.
-        is_record = _is(x, SimpleNamespace) or hasattr(kind, "__dataclass_fields__")
-        if _is(x, Sealed):
+        is_record = is_a(x, SimpleNamespace) or hasattr(kind, "__dataclass_fields__")
+        if is_a(x, Sealed):
             by = Contact.HELD
         elif by or is_ours or is_record:
-            if _is(x, threading.local):
+            if is_a(x, threading.local):
                 self.note(Computed(f"the attributes of {label}", lambda: tuple(vars(x))))
-            elif attributes is not None and not _is(x, Tensor):
+            elif attributes is not None and not is_a(x, Tensor):
                 self.note(Keys(f"the attributes of {label}", attributes))
             for name in own:
                 self._follow(x, Use((name,)), label, Contact.HELD)
@@ -284,7 +293,7 @@ class Reachable:
         self._when_named(
             x, own, label, Contact.NAMED if by and (is_record or not is_standard) else by
         )
-        if not (_is(x, Tensor) and is_trusted_module(kind.__module__)):
+        if not (is_a(x, Tensor) and is_trusted_module(kind.__module__)):
             self._class(kind, x, label, by)
 
     def _class(self, kind: type, x: Any, label: str, by: Contact) -> None:
@@ -295,10 +304,12 @@ class Reachable:
                 continue
             self._when_named(x, vars(base), label, by)
             if by:
-                self.note(ClassKeys(f"the attributes of {base.__name__}", _members(base)))
+                self.note(ClassKeys(f"the attributes of {base.__name__}", members_of(base)))
             for name, member in vars(base).items():
                 # Python calls these without their being named.
-                if name.startswith("__") and _is(member, FunctionType | staticmethod | classmethod):
+                if name.startswith("__") and is_a(
+                    member, FunctionType | staticmethod | classmethod
+                ):
                     self._follow(x, Use((name,)), label, Contact.HELD)
         if x is kind and not is_trusted_module(type(x).__module__) and type(x) is not type:
             self._class(type(x), x, label, Contact.HELD)
@@ -307,38 +318,41 @@ class Reachable:
 
     def _attribute(self, x: Any, use: Use, label: str, by: Contact) -> None:
         name, rest = use.path[0], Use(use.path[1:], use.is_call)
-        kind, attributes, full = type(x), _attributes(x), f"{label}.{name}"
-        if _is(x, Tensor | Sealed) and hasattr(kind, name) and not _is_overridden(kind, name):
+        kind, attributes, full = type(x), attributes_of(x), f"{label}.{name}"
+        is_sealed = is_a(x, Tensor | Sealed) and (not by or hasattr(kind, name))
+        if is_sealed and not is_overridden(kind, name):
             self._follow(x, _ESCAPE, label, by)  # It reports for itself what it reads.
             return
+        if is_a(x, ModuleType) and is_trusted_module(x.__name__):
+            getattr(x, name, None)  # It may be imported on first use.
         if name == "__class__":
             self._follow(self.note(Attribute(full, x, name)), rest, full, by)
             return
-        if _is(x, threading.local):  # Each thread has other attributes.
+        if is_a(x, threading.local):  # Each thread has other attributes.
             self._follow(self.note(Attribute(full, x, name)), rest, full, by)
-        elif attributes is not None and not _is(x, type):
+        elif attributes is not None and not is_a(x, type):
             self._follow(self.note(Entry(full, attributes, name)), rest, full, by)
         is_own = attributes is not None and name in attributes
-        if not is_own and _is(x, ModuleType):
+        if not is_own and is_a(x, ModuleType):
             self._follow(vars(x).get("__getattr__"), _ESCAPE, label, by)
         # `super()` can go on to any base, so each of them counts.
-        bases = (*(x.__mro__ if _is(x, type) else ()), *kind.__mro__)
+        bases = (*(x.__mro__ if is_a(x, type) else ()), *kind.__mro__)
         is_inherited = any(name in vars(base) for base in bases)
         for base in bases if is_inherited or not is_own else ():
             member = vars(base).get(name, MISSING)
             if not is_native(base) and not (
                 member is MISSING and is_trusted_module(base.__module__)
             ):
-                member = self.note(ClassEntry(full, _members(base), name, base))
-            if type(member) is MemberDescriptorType and _is(x, base):
+                member = self.note(ClassEntry(full, members_of(base), name, base))
+            if type(member) is MemberDescriptorType and is_a(x, base):
                 self._follow(self.note(Attribute(full, x, name)), rest, full, by)
             elif hasattr(type(member), "__get__"):
                 self._method(member, x, label, by)
-                if _is(x, type):
+                if is_a(x, type):
                     self._follow(member, rest, full, by)
             else:
                 self._follow(member, rest, full, by)
-        if not (is_own or is_inherited or _is(x, ModuleType)) or not is_pure(kind):
+        if not (is_own or is_inherited or is_a(x, ModuleType)) or not is_pure(kind):
             self._follow(x, _ESCAPE, label, by)  # `__getattr__` or native code may supply it.
 
     def _method(self, member: Any, x: Any, label: str, by: Contact) -> None:
@@ -348,31 +362,33 @@ class Reachable:
             for function in filter(None, (member.fget, member.fset, member.fdel)):
                 self._method(function, x, label, by)
         elif type(member) is not FunctionType:
-            if not _is(x, _GENERATORS):
+            if not is_a(x, _GENERATORS):
                 self._follow(member, Use(is_call=True), label, by)
             self._follow(x, _ESCAPE, label, by)
         else:
             self._function(member, by)
             code = member.__code__
-            if not _is_observed(member):
+            if not is_observed(member):
                 uses = (
                     names_in(code).variables.get(code.co_varnames[0], ())
                     if code.co_argcount
                     else ()
                 )
-                for use in uses if code.co_argcount and not _is(x, Sealed | Tensor) else (_ESCAPE,):
+                for use in (
+                    uses if code.co_argcount and not is_a(x, Sealed | Tensor) else (_ESCAPE,)
+                ):
                     self._follow(x, use, label, Contact.HELD)
 
     # Code.
 
     def _function(self, function: FunctionType, by: Contact) -> None:
         code = function.__code__
-        if _is_observed(function):
+        if is_observed(function):
             if self._is_new(function, "code"):
                 self._functions.setdefault(id(code), []).append(function)
                 if id(code) in self._ran:
                     self._open(function)
-        elif self._is_new(function, "closure"):  # Trusted code is taken to run.
+        elif not is_library_function(function) and self._is_new(function, "closure"):
             self._closure(function, Contact.HELD)
 
     def _open(self, function: FunctionType) -> None:
@@ -408,68 +424,3 @@ class Reachable:
                 self._follow(
                     self.note(Entry(f"the module {part}", sys.modules, part)), _ESCAPE, part
                 )
-
-
-def _is(x: object, kinds: Any) -> bool:
-    """`isinstance`, without asking a proxy what it pretends to be."""
-    return issubclass(type(x), kinds)
-
-
-def _is_observed(function: object) -> bool:
-    return type(function) is FunctionType and not is_trusted_module(
-        function.__globals__.get("__name__")
-    )
-
-
-def _is_opaque(x: Any) -> bool:
-    """Whether `x` keeps state in native code, or leads to the whole interpreter."""
-    kind = type(x)
-    if kind is dict:
-        return x is sys.modules or "__builtins__" in x
-    return not is_pure(kind) or (hasattr(kind, "__next__") and is_native(kind))
-
-
-def _is_overridden(kind: type, name: str) -> bool:
-    return any(name in vars(x) and not is_trusted_module(x.__module__) for x in kind.__mro__)
-
-
-def _attributes(x: Any) -> dict[str, Any] | None:
-    try:
-        found = vars(x) if _is(x, threading.local) else object.__getattribute__(x, "__dict__")
-    except AttributeError:
-        return None
-    return found if isinstance(found, dict) else None
-
-
-def _members(kind: type) -> Any:
-    """The dict behind `vars(kind)`, which is as quick to check as any other."""
-    return gc.get_referents(vars(kind))[0]
-
-
-def _reader_of(x: Any) -> Callable[[], Any] | None:
-    """A function that gives what a native holder has in it now."""
-    if _is(x, np.ndarray):
-        return lambda: (x.shape, x.dtype.str, tuple(x.flat) if x.dtype == object else x.tobytes())
-    if _is(x, array | bytearray | memoryview):
-        return lambda: bytes(x)
-    if _is(x, ContextVar):
-        return lambda: (copy_context().get(x), *gc.get_referents(x))
-    if type(x) is _CACHE:
-        return lambda: _cached(x)
-    return x if _is(x, ref) else None
-
-
-def _cached(cache: Any) -> tuple[Any, ...]:
-    """The results in an `lru_cache`. One that a trace puts there would pass for a constant."""
-    parts = [x for x in gc.get_referents(cache) if x is not vars(cache) and not _is(x, type)]
-    if cache.cache_parameters()["maxsize"] is not None:  # Its dict holds only links.
-        parts = [x for x in parts if type(x) is not dict or not _holds_links(x)]
-    return tuple(sorted(parts, key=id))
-
-
-def _holds_links(table: dict[Any, Any]) -> bool:
-    return any(type(x).__name__ == "_lru_list_elem" for x in table.values())
-
-
-def _name(x: object) -> str:
-    return x.__name__ if isinstance(x, type) else type(x).__name__
