@@ -591,6 +591,58 @@ def callback_of_numpy(patch):
     return lambda x: x * float(np.vectorize(scaled)(1.0)), triple_the_global(patch)
 
 
+@case
+def attribute_added_to_a_parameter(patch):
+    model = nn.Linear(1, 1, bias=False)
+    return (
+        lambda x: x * sum(getattr(p, "gain", 2) for p in model.parameters()),
+        lambda: setattr(model.weight, "gain", 3),
+    )
+
+
+@case
+def changed_class(patch):
+    model = nn.Sequential(Layer())
+    other = type("Other", (Layer,), {"forward": lambda self, x: x * 3})
+    return model, lambda: setattr(model[0], "__class__", other)
+
+
+@case
+def context_manager_as_a_decorator(patch):
+    factors, setting = [], [2.0]
+
+    @contextmanager
+    def scale():
+        factors.append(setting[0])
+        yield
+        factors.pop()
+
+    class Scaled(nn.Module):
+        @scale()
+        def forward(self, x):
+            return x * factors[-1]
+
+    return Scaled(), lambda: setting.insert(0, 3.0)
+
+
+@case
+def attribute_of_a_number(patch):
+    (number := type("Number", (float,), {})(1)).scale = 2.0
+    return lambda x: x * number.scale, lambda: setattr(number, "scale", 3.0)
+
+
+@case
+def field_of_a_record(patch):
+    record = (table := np.array([(2.0,)], [("scale", "f8")]))[0]
+    return lambda x: x * float(record["scale"]), lambda: table["scale"].fill(3)
+
+
+@case
+def weak_dictionary(patch):
+    table = weakref.WeakValueDictionary(a=(layer := Layer()))
+    return lambda x: x * table["a"].scale, lambda: setattr(layer, "scale", 3.0)
+
+
 def require_noticed(function, change):
     f, x = rl.compile(function), rl.tensor(1.0)
     assert [f(x).item(), f(x).item(), len(f.traces)] == [2, 2, 1], f.traces
@@ -645,6 +697,22 @@ def test_the_methods_and_attributes_of_arguments_are_followed(monkeypatch):
     assert [f(Batch(rl.tensor(1.0)), weight).item() for weight in (first, second)] == [2, 20]
     monkeypatch.setitem(globals(), "SCALE", 3.0)
     assert f(Batch(rl.tensor(1.0)), first).item() == 3
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda x, same, nested: x * nested[0].scale, lambda held: (held, [held])),
+        (lambda x, table: x * next(iter(table)).scale, lambda held: ({held: 0},)),
+        (lambda x, *rest: x * rest[0].scale, lambda held: (held,)),
+        (lambda x, members: x * next(iter(members)).scale, lambda held: (frozenset([held]),)),
+    ],
+)
+def test_an_object_is_guarded_wherever_it_is_among_the_arguments(function, arguments):
+    f, x, given = rl.compile(function), rl.tensor(1.0), arguments(held := Settings())
+    assert [f(x, *given).item(), f(x, *given).item(), len(f.traces)] == [2, 2, 1]
+    held.scale = 3.0
+    assert f(x, *given).item() == 3
 
 
 def test_a_tensor_that_a_cache_takes_in_is_no_constant(device):
@@ -790,6 +858,7 @@ def test_the_globals_of_an_installed_package_are_guarded(tmp_path, monkeypatch):
         lambda path: float(np.loadtxt(path)),
         lambda path: float(np.fromfile(path, sep=" ")[0]),
         lambda path: os.path.getsize(path),
+        lambda path: len(np.memmap(str(path), mode="r")),
         lambda path: rl.load(path.with_suffix(".safetensors"))["scale"],
     ],
 )

@@ -52,12 +52,6 @@ def _fields(x: Any) -> tuple[str, ...] | None:
     return fields if getattr(x, "__dict__", {}).keys() <= set(fields) else None
 
 
-def containers_in(structure: Structure) -> set[type]:
-    if structure is None:
-        return set()
-    return {structure[0]}.union(*map(containers_in, structure[2]))
-
-
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 

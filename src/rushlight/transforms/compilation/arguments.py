@@ -19,7 +19,7 @@ from rushlight.graph.node import Node
 from rushlight.graph.shapes import Shape, Strides
 from rushlight.runtime.devices import get_default_device
 from rushlight.transforms.compilation.guards.checks import PLAIN
-from rushlight.transforms.trees import Structure, containers_in, flatten, unflatten
+from rushlight.transforms.trees import Structure, flatten, unflatten
 
 # Whether gradients are enabled, the default device, the nesting, and an entry for each leaf.
 Key = tuple[Any, ...]
@@ -84,14 +84,21 @@ class Given(NamedTuple):
     arrays: list[Cell]
 
     def objects(self) -> list[Any]:
-        """What the key holds on to: the leaves that are not inputs, and the containers' types."""
-        return [*(x for x in self.leaves if not is_input(x)), *containers_in(self.structure)]
+        """What the key holds on to: all but the inputs."""
+        return [*(x for x in self.leaves if not is_input(x)), *_keys_and_types(self.structure)]
 
     def was_changed(self) -> bool:
         """Whether the function has added to or replaced something in a list or dict."""
         leaves, structure = flatten((self.args, self.kwargs))
         pairs = zip(leaves, self.leaves, strict=False)
         return structure != self.structure or any(x is not y for x, y in pairs)
+
+
+def _keys_and_types(structure: Structure) -> list[Any]:
+    if structure is None:
+        return []
+    kind, keys, children = structure
+    return [kind, *(keys or ()), *(x for child in children for x in _keys_and_types(child))]
 
 
 def is_input(x: object) -> bool:

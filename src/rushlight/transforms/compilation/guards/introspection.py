@@ -15,6 +15,8 @@ from weakref import ref
 
 import numpy as np
 
+from rushlight.graph.dtypes import DType
+from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.compilation.guards.purity import is_native, is_pure, is_trusted_module
 
 LRU_CACHE: type = type(lru_cache(len))
@@ -23,6 +25,11 @@ LRU_CACHE: type = type(lru_cache(len))
 def is_a(x: object, kinds: Any) -> bool:
     """`isinstance`, without asking a proxy what it pretends to be."""
     return issubclass(type(x), kinds)
+
+
+def is_constant(x: object) -> bool:
+    """A subclass of a plain type may have attributes, and a NumPy record is a view."""
+    return is_a(x, PLAIN) and not is_a(x, np.void) and (is_native(type(x)) or is_a(x, DType))
 
 
 def is_observed(function: object) -> bool:
@@ -67,8 +74,8 @@ def reader_of(x: Any) -> Callable[[], Any] | None:
     """A function that gives what a native holder has in it now."""
     if is_a(x, np.ndarray):
         return lambda: (x.shape, x.dtype.str, tuple(x.flat) if x.dtype == object else x.tobytes())
-    if is_a(x, array | bytearray | memoryview):
-        return lambda: bytes(x)
+    if is_a(x, array | bytearray | memoryview | np.void):
+        return lambda: memoryview(x).tobytes()
     if is_a(x, ContextVar):
         return lambda: (copy_context().get(x), *gc.get_referents(x))
     if type(x) is LRU_CACHE:

@@ -79,15 +79,31 @@ class Observer:
         try:
             if callee is not None:
                 is_output = _is_console(getattr(callee, "__self__", None))
-                if not (is_output or is_pure(callee) or _is_ignored(frame)):
+                if not (is_output or is_pure(callee) or self._is_ignored(frame)):
                     self._refuse(native_name(callee))
-            elif not _is_ignored(frame):
+            elif not self._is_ignored(frame):
                 if purity_of(_name(frame)) is Purity.IMPURE:
                     self._refuse(_name(frame))
                 else:
                     self._state.add_frame(frame.f_code, frame.f_globals, _variables(frame))
         except Exception as error:  # It would be raised in the user's code, which is not to blame.
             self._obstacle = f"the state that it uses could not be read ({error!r})"
+
+    def _is_ignored(self, innermost: FrameType) -> bool:
+        """Whether a frame is part of output or an import, or Python's own work for trusted code."""
+        frame: FrameType | None = innermost
+        is_helper = True
+        while frame is not None and frame.f_code is not Monitor.run.__code__:
+            code = frame.f_code
+            if purity_of(_name(frame)) is Purity.IGNORED:
+                return True
+            if code.co_name in ("write", "flush") and _is_console(frame.f_locals.get("self")):
+                return True
+            if is_helper and is_trusted_module(frame.f_globals.get("__name__")):
+                return True
+            is_helper = is_helper and is_standard(code) and not self._state.reaches(code)
+            frame = frame.f_back
+        return False
 
     def _refuse(self, name: str) -> None:
         self._obstacle = f"it calls {name}, which a replay would not call again"
@@ -99,23 +115,6 @@ def _name(frame: FrameType) -> str:
 
 def _is_console(x: object) -> bool:
     return x is not None and (x is sys.stdout or x is sys.stderr)
-
-
-def _is_ignored(innermost: FrameType) -> bool:
-    """Whether a frame is part of output or an import, or is Python's own work for trusted code."""
-    frame: FrameType | None = innermost
-    is_helper = True
-    while frame is not None and frame.f_code is not Monitor.run.__code__:
-        code = frame.f_code
-        if purity_of(_name(frame)) is Purity.IGNORED:
-            return True
-        if code.co_name in ("write", "flush") and _is_console(frame.f_locals.get("self")):
-            return True
-        if is_helper and is_trusted_module(frame.f_globals.get("__name__")):
-            return True
-        is_helper = is_helper and is_standard(code)
-        frame = frame.f_back
-    return False
 
 
 def _variables(frame: FrameType) -> list[tuple[str | None, Any]]:

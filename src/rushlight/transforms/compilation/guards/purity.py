@@ -35,7 +35,8 @@ _NAMES = {
         _frozen_importlib_external logging.Logger._log warnings _py_warnings rushlight.backends""",
     Purity.IMPURE: """
         numpy.random numpy.fromfile numpy.memmap numpy.datetime64 numpy.lib._npyio_impl
-        numpy.ndarray.tofile numpy.ndarray.dump builtins.input builtins.breakpoint builtins.cell
+        numpy.lib._format_impl numpy.ndarray.tofile numpy.ndarray.dump
+        builtins.input builtins.breakpoint builtins.cell
         builtins.frame builtins.coroutine datetime.date.today datetime.datetime.now
         datetime.datetime.utcnow queue concurrent threading.Condition threading.Thread
         builtins.globals builtins.__import__ importlib.import_module""",
@@ -86,9 +87,11 @@ def native_name(x: Any) -> str:
 
 
 def is_pure(x: Any) -> bool:
-    """Whether a native function, or the native part of a class, is known to hide no state."""
+    """Whether a native function, or what is not observed of a class, is known to hide no state."""
     if not isinstance(x, type):
         return purity_of(native_name(x)) is Purity.TRUSTED
     return issubclass(x, BaseException) or all(
-        purity_of(native_name(base)) is Purity.TRUSTED for base in x.__mro__ if is_native(base)
+        purity is Purity.TRUSTED if is_native(base) else purity is not Purity.IMPURE
+        for base in x.__mro__
+        for purity in [purity_of(native_name(base))]
     )

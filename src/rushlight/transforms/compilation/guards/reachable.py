@@ -14,9 +14,9 @@ import pickle
 import random
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable
-from enum import Enum, IntEnum
+from enum import IntEnum
 from functools import partial
 from importlib.util import resolve_name
 from types import (
@@ -54,6 +54,7 @@ from rushlight.transforms.compilation.guards.introspection import (
     LRU_CACHE,
     attributes_of,
     is_a,
+    is_constant,
     is_library_function,
     is_observed,
     is_opaque,
@@ -106,9 +107,10 @@ class Reachable:
         """Start from a function and the `objects` that it is given, among `args` or within them."""
         self._follow(function, Use(is_call=True), name_of(function))
         is_seen = is_observed(function.__func__ if is_a(function, MethodType) else function)
-        direct = set(map(id, args)) if is_seen else ()
+        direct = Counter(map(id, args) if is_seen else ())
         for x in objects:
-            self._follow(x, None if id(x) in direct else _ESCAPE, name_of(x))
+            direct[id(x)] -= 1  # One that is within another argument too escapes there.
+            self._follow(x, None if direct[id(x)] >= 0 else _ESCAPE, name_of(x))
         self._drain()
 
     def add(self, obj: object, except_for: Collection[str] = ()) -> None:
@@ -154,6 +156,9 @@ class Reachable:
                 return f"it runs {code.co_qualname}, whose closure cannot be guarded"
         return None
 
+    def reaches(self, code: CodeType) -> bool:
+        return id(code) in self._functions
+
     def note(self, guard: Guard) -> Any:
         """What was seen there first. The function may change something and change it back."""
         key = type(guard), id(guard.place), guard.key
@@ -166,7 +171,7 @@ class Reachable:
         if type(x) is str:
             if by is Contact.NAMED:
                 self._add_names(attributes_in(x))  # It may go to `getattr`.
-        elif x is not MISSING and (not is_a(x, PLAIN) or is_a(x, Enum)):
+        elif x is not MISSING and not is_constant(x):
             self._labels.setdefault(id(x), label)
             if self._is_new(x, use, by) and use is not None:
                 self._queue.append((x, use, label, by))
@@ -279,13 +284,13 @@ class Reachable:
         own = [*(attributes or ()), *slots]
         # Trusted and native code reads attributes unobserved.
         is_record = is_a(x, SimpleNamespace) or hasattr(kind, "__dataclass_fields__")
+        if is_a(x, threading.local):
+            self.note(Computed(f"the attributes of {label}", lambda: tuple(vars(x))))
+        elif attributes is not None:
+            self.note(Keys(f"the attributes of {label}", attributes))
         if is_a(x, Sealed):
             by = Contact.HELD
         elif by or is_ours or is_record:
-            if is_a(x, threading.local):
-                self.note(Computed(f"the attributes of {label}", lambda: tuple(vars(x))))
-            elif attributes is not None and not is_a(x, Tensor):
-                self.note(Keys(f"the attributes of {label}", attributes))
             for name in own:
                 self._follow(x, Use((name,)), label, Contact.HELD)
         # One built name may follow another, though hardly into the objects of Python's library.
@@ -338,6 +343,8 @@ class Reachable:
         # `super()` can go on to any base, so each of them counts.
         bases = (*(x.__mro__ if is_a(x, type) else ()), *kind.__mro__)
         is_inherited = any(name in vars(base) for base in bases)
+        if is_inherited and not is_native(kind):
+            self.note(Attribute(f"the class of {label}", x, "__class__"))
         for base in bases if is_inherited or not is_own else ():
             member = vars(base).get(name, MISSING)
             if not is_native(base) and not (
