@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+import types
 from array import array
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
@@ -20,6 +21,7 @@ from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.compilation.guards.purity import is_native, is_pure, is_trusted_module
 
 LRU_CACHE: type = type(lru_cache(len))
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # Since Python 3.15.
 
 
 def is_a(x: object, kinds: Any) -> bool:
@@ -29,6 +31,8 @@ def is_a(x: object, kinds: Any) -> bool:
 
 def is_constant(x: object) -> bool:
     """A subclass of a plain type may have attributes, and a NumPy record is a view."""
+    if type(x) is _LAZY_IMPORT:  # Its first use replaces it, which a guard notices.
+        return True
     return is_a(x, PLAIN) and not is_a(x, np.void) and (is_native(type(x)) or is_a(x, DType))
 
 
