@@ -949,6 +949,12 @@ def test_ordinary_python_settles_into_replays(function):
     assert len(f.traces) <= 2, f.traces  # The first call may fill a cache.
 
 
+def test_a_logger_does_not_bring_in_the_other_loggers():
+    f, x = rl.compile(lambda x: x * getattr(LOG, "LEVEL".lower())), rl.tensor(1.0)
+    f(x), logging.getLogger(f"{__name__}.later"), f(x)
+    assert f.traces == ["first call"]
+
+
 def test_the_finalizers_of_other_objects_do_not_stop_replays():
     class Garbage:
         def __del__(self):

@@ -29,7 +29,7 @@ _NAMES = {
         operator _operator re _sre _string _struct types.SimpleNamespace types.GenericAlias
         types.UnionType typing _typing unicodedata _warnings _weakref weakref.ReferenceType zlib
         _thread.lock _thread.RLock _thread._local posix.fspath nt.fspath
-        sys.exc_info sys.intern sys.version_info sys.float_info sys.flags""",
+        sys.getrecursionlimit sys.exc_info sys.intern sys.version_info sys.float_info sys.flags""",
     Purity.IGNORED: """
         importlib._bootstrap importlib._bootstrap_external _frozen_importlib llvmlite
         _frozen_importlib_external logging.Logger._log warnings _py_warnings rushlight.backends""",

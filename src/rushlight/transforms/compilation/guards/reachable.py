@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import builtins
 import gc
+import logging
 import pickle
 import random
 import sys
@@ -241,6 +242,8 @@ class Reachable:
                 self._when_named(x, vars(x), label, by)
             if by is Contact.NAMED and not is_trusted_module(x.__name__):
                 self.note(Keys(f"the attributes of {label}", vars(x)))
+        elif is_a(x, logging.Manager | logging.Handler):
+            return  # They only route messages, and lead to every logger of the program.
         elif is_opaque(x):
             self._opaque += [label] if by else []
         else:
