@@ -9,6 +9,7 @@ none of the user's code.
 from __future__ import annotations
 
 import builtins
+import copyreg
 import gc
 import logging
 import pickle
@@ -242,8 +243,8 @@ class Reachable:
                 self._when_named(x, vars(x), label, by)
             if by is Contact.NAMED and not is_trusted_module(x.__name__):
                 self.note(Keys(f"the attributes of {label}", vars(x)))
-        elif is_a(x, logging.Manager | logging.Handler):
-            return  # They only route messages, and lead to every logger of the program.
+        elif is_a(x, logging.Manager | logging.Handler) or x is copyreg.dispatch_table:
+            return  # They only route messages and copies, and lead into every library loaded.
         elif is_opaque(x):
             self._opaque += [label] if by else []
         else:
