@@ -25,7 +25,7 @@ def test_importing_loads_no_compiler_and_no_upper_layer():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     modules = set(loaded.stdout.split())
-    assert "rushlight.array.random" in modules
+    assert "rushlight.array.chance.random" in modules
     assert not modules & {"llvmlite", "rushlight.nn", "rushlight.io", "rushlight.transforms"}
 
 

@@ -5,8 +5,8 @@ from importlib import import_module as _import_module
 
 from rushlight.array import api as _api
 from rushlight.array import inspection as _inspection
-from rushlight.array import spellings as _spellings
 from rushlight.array.api import *  # noqa: F403
+from rushlight.compat import spellings as _spellings
 
 __version__ = "0.1.0"
 __array_api_version__ = _inspection.API_VERSIONS[-1]
@@ -37,19 +37,19 @@ if _typing.TYPE_CHECKING:
     from rushlight import onnx as onnx
     from rushlight import optim as optim
     from rushlight import train as train
-    from rushlight.array import autograd as autograd
-    from rushlight.array import distributions as distributions
-    from rushlight.array import fft as fft
     from rushlight.array import linalg as linalg
-    from rushlight.array import random as random
-    from rushlight.array import special as special
-    from rushlight.array.einsum import einsum as einsum
-    from rushlight.array.quantization import dequantize as dequantize
-    from rushlight.array.quantization import quantize as quantize
+    from rushlight.array.arithmetic import fft as fft
+    from rushlight.array.arithmetic import special as special
+    from rushlight.array.arithmetic.einsum import einsum as einsum
+    from rushlight.array.arithmetic.quantization import dequantize as dequantize
+    from rushlight.array.arithmetic.quantization import quantize as quantize
+    from rushlight.array.chance import distributions as distributions
+    from rushlight.array.chance import random as random
     from rushlight.backends.cpu.threads import get_num_threads as get_num_threads
     from rushlight.backends.cpu.threads import set_num_threads as set_num_threads
     from rushlight.io import load as load
     from rushlight.io import save as save
+    from rushlight.tensors import autograd as autograd
     from rushlight.transforms import checkpoint as checkpoint
     from rushlight.transforms import compile as compile
     from rushlight.transforms import custom_gradient as custom_gradient

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.array.attention import attention
+from rushlight.array.networks.attention import attention
 
 
 def spelled_out(q, k, v, mask=None, causal=False, offset=0):

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.graph.errors import GradientError
-from rushlight.graph.node import Buffer, Node, ancestors, is_pending
-from rushlight.runtime.pending import PENDING_LIMIT
+from rushlight.ir.errors import GradientError
+from rushlight.ir.node import Buffer, Node, ancestors, is_pending
+from rushlight.lazy.backlog import PENDING_LIMIT
 
 
 def leaf(values, dtype=None):

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import rushlight as rl
-from rushlight.array.distributions import Bernoulli, Categorical, Normal
-from rushlight.array.random import Generator
+from rushlight.array.chance.distributions import Bernoulli, Categorical, Normal
+from rushlight.array.chance.random import Generator
 
 
 def test_normal_matches_scipy(device, rng):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rushlight as rl
-from rushlight.graph.node import ancestors, is_pending
+from rushlight.ir.node import ancestors, is_pending
 
 EXPRESSIONS = [
     ("", [()]),

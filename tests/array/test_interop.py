@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rushlight as rl
-from rushlight.array import printing
-from rushlight.graph.dtypes import ALL
+from rushlight.ir.dtypes import ALL
+from rushlight.tensors import printing
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rushlight as rl
 from rushlight.array import api
-from rushlight.graph.dtypes import as_dtype, complex_of, real_of
+from rushlight.ir.dtypes import as_dtype, complex_of, real_of
 from tests.array.cases import all_cases
 
 CASES = all_cases()

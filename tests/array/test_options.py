@@ -8,7 +8,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.dtypes import ALL
+from rushlight.ir.dtypes import ALL
 from rushlight.nn import functional as F
 
 MODULES = (rl, rl.linalg, rl.fft, rl.special, rl.random, nn, F)

@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import rushlight as rl
-from rushlight.array import sampling
-from rushlight.array.operands import wrap
-from rushlight.array.random import Generator
+from rushlight.array.chance import sampling
+from rushlight.array.chance.random import Generator
+from rushlight.tensors.operands import wrap
 
 DRAWS = 20_000
 # The seeds are fixed, so this only has to tell a right distribution from a wrong one.

@@ -2,7 +2,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.array.recurrence import scan
+from rushlight.array.networks.scan import scan
 
 
 def gated(carries, slices, constants):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.array import numpy_spellings, spellings, torch_spellings
+from rushlight.compat import numpy_spellings, spellings, torch_spellings
 from tests.array import porting
 
 

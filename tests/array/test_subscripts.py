@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rushlight as rl
-from rushlight.array.bounds import check_indices
-from rushlight.runtime.evaluation import counters
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.lazy.evaluation import counters
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -3,13 +3,13 @@
 import importlib
 import pkgutil
 
-from rushlight import graph
-from rushlight.backends.cpu.codegen.pointwise import FUNCTIONS
+from rushlight import ir as graph
 from rushlight.backends.reference import pointwise as reference_pointwise
 from rushlight.backends.reference.primitives import compute
-from rushlight.graph.pointwise import COMPLEX, TABLE
-from rushlight.graph.primitive import Fusion, Primitive
-from rushlight.planner.lowering import RULES
+from rushlight.codegen.pointwise import FUNCTIONS
+from rushlight.compiler.passes.lower.lowering import RULES
+from rushlight.ir.ops.pointwise import COMPLEX, TABLE
+from rushlight.ir.primitive import Fusion, Primitive
 
 # These never reach a back end as operations: they are its arguments, or the runtime's own work.
 HANDLED_ABOVE = {"Argument", "Data", "Transfer"}

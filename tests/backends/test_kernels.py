@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.array.operands import wrap
-from rushlight.graph.contractions import Convolution
-from rushlight.graph.movement import pad
-from rushlight.graph.reductions import FirstMax, Sum
-from rushlight.graph.windows import Windows
+from rushlight.ir.ops.contractions import Convolution
+from rushlight.ir.ops.movement import pad
+from rushlight.ir.ops.reductions import FirstMax, Sum
+from rushlight.ir.ops.windows import Windows
+from rushlight.tensors.operands import wrap
 from tests.backends.agreement import assert_agrees, with_gradients
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.codegen import elementary
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import F32, I64
 from rushlight.backends.cpu.machine import host
+from rushlight.codegen import elementary
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import F32, I64
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux maps pages")
 

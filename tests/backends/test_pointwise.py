@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.array.operands import wrap
-from rushlight.graph import dtypes
-from rushlight.graph.pointwise import TABLE
+from rushlight.ir import dtypes
+from rushlight.ir.ops.pointwise import TABLE
+from rushlight.tensors.operands import wrap
 from tests.backends.agreement import assert_agrees
 
 APPROXIMATE = {name for name, op in TABLE.items() if op.cost >= 20} - {"floor_divide", "remainder"}

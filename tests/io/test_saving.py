@@ -14,8 +14,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import rushlight as rl
-from rushlight.graph import dtypes
 from rushlight.io import FileFormatError
+from rushlight.ir import dtypes
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rushlight as rl
 from rushlight import optim
-from rushlight.array.cell import Cell
-from rushlight.runtime.evaluation import counters
+from rushlight.lazy.evaluation import counters
+from rushlight.tensors.cell import Cell
 
 
 def sgd(p, g, s, t):

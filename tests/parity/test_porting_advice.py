@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.array import numpy_spellings, spellings, torch_spellings
+from rushlight.compat import numpy_spellings, spellings, torch_spellings
 from rushlight.nn import spellings as nn_spellings
 from tests.programs.trials import default_device
 

@@ -16,8 +16,8 @@ from numpy.testing import assert_array_equal
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph import dtypes
 from rushlight.io import FileFormatError, StandIn
+from rushlight.ir import dtypes
 from tests.io.samples import damaged
 
 

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.graph.dtypes import ALL
+from rushlight.ir.dtypes import ALL
 
 # Each is run on a float matrix `x`, with `i` a matrix of indices and `xp` the library.
 SAME = """

@@ -15,7 +15,7 @@ from tests.programs.samples import DTYPES, is_float
 FLOAT32, FLOAT64, INT64 = DTYPES["float32"], DTYPES["float64"], DTYPES["int64"]
 # Sums of multiples of this are exact in any order, while they are small.
 QUANTUM = 2.0**-4
-# Blocked accumulation keeps the error of a long float32 sum below that of one this long.
+# FlashAttention accumulation keeps the error of a long float32 sum below that of one this long.
 LONGEST_RUN = 512
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rushlight.backends.reference.pointwise import FUNCTIONS
-from rushlight.graph import pointwise
+from rushlight.ir.ops import pointwise
 from tests.programs.bounds import UnfitError
 from tests.programs.moves import MOVES, compose
 from tests.programs.shrinker import failure, script, shrink

@@ -12,8 +12,8 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import threads
-from rushlight.runtime import pending
-from rushlight.runtime.evaluation import counters
+from rushlight.lazy import backlog as pending
+from rushlight.lazy.evaluation import counters
 from tests.robustness.processes import isolated, linux_only, thread_count
 from tests.robustness.workloads import Training, threaded_sum
 

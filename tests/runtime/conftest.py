@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from rushlight.backends.protocol import kernel_timer
-from rushlight.graph.modes import setting
-from rushlight.runtime.evaluation import counters
+from rushlight.ir.modes import setting
+from rushlight.lazy.evaluation import counters
 
 
 @dataclass

@@ -9,8 +9,8 @@ from benchmarks.workloads import training
 from rushlight import nn
 from rushlight.backends.cpu import backend
 from rushlight.backends.cpu.objects import counters
+from rushlight.lazy import evaluation
 from rushlight.nn import functional as F
-from rushlight.runtime import evaluation
 
 
 def stored(*shape, requires_grad=False):

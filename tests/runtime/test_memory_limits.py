@@ -8,8 +8,8 @@ import pytest
 import rushlight as rl
 from rushlight import nn
 from rushlight.backends import host
-from rushlight.graph.node import ancestors, is_pending
-from rushlight.runtime.pending import PENDING_LIMIT
+from rushlight.ir.node import ancestors, is_pending
+from rushlight.lazy.backlog import PENDING_LIMIT
 from tests.robustness.workloads import Training
 
 MIB = 1 << 20

@@ -5,7 +5,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import jit
-from rushlight.runtime import evaluation
+from rushlight.lazy import evaluation
 from tests.robustness.workloads import Training
 
 VALUES = np.arange(100, dtype=np.float32)

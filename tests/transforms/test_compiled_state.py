@@ -12,7 +12,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import GradientError, TraceError
+from rushlight.ir.errors import GradientError, TraceError
 from rushlight.transforms import RetraceWarning
 
 

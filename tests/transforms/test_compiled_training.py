@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import GradientError, TraceError
+from rushlight.ir.errors import GradientError, TraceError
+from rushlight.lazy.evaluation import counters
 from rushlight.nn import functional as F
-from rushlight.runtime.evaluation import counters
 
 
 def plainly(function):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.graph.errors import GradientError
+from rushlight.ir.errors import GradientError
 
 
 def numeric_jacobian(function, x, step=1e-6):

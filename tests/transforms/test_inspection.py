@@ -7,8 +7,8 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import TraceError
-from rushlight.runtime.evaluation import counters
+from rushlight.ir.errors import TraceError
+from rushlight.lazy.evaluation import counters
 
 
 def here(offset=0):

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import GradientError, TraceError
-from rushlight.runtime.evaluation import counters
+from rushlight.ir.errors import GradientError, TraceError
+from rushlight.lazy.evaluation import counters
 
 
 def deep_network_gradients(wrapper, read_loss=False):

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import rushlight as rl
 from rushlight import nn
-from rushlight.graph.errors import TraceError
+from rushlight.ir.errors import TraceError
 from rushlight.nn import functional as F
 
 

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import NoReturn
 
 # `tensor` must load first: its methods and the chapters refer to each other.
-from rushlight.array import tensor as tensor
+from rushlight.tensors import tensor as tensor
 
 
 class _Package(ModuleType):

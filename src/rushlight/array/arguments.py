@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias
 
-from rushlight.array.operands import Operand, node_of, wrap
-from rushlight.array.tensor import Tensor
 from rushlight.backends.host import format_bytes
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import DTypeError, ShapeError
-from rushlight.graph.node import Node
-from rushlight.graph.shapes import Shape
-from rushlight.graph.shapes import as_integer as as_integer
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.node import Node
+from rushlight.ir.shapes import Shape
+from rushlight.ir.shapes import as_integer as as_integer
 from rushlight.runtime import devices
+from rushlight.tensors.operands import Operand, node_of, wrap
+from rushlight.tensors.tensor import Tensor
 
 ShapeLike: TypeAlias = int | Sequence[int]
 AxisLike: TypeAlias = int | Sequence[int] | None

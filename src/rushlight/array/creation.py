@@ -16,26 +16,27 @@ from rushlight.array.arguments import (
     require_choice,
     require_room,
 )
+from rushlight.array.arrangement.manipulation import stack
 from rushlight.array.datatypes import astype, converted, require_convertible
-from rushlight.array.manipulation import stack
-from rushlight.array.operands import Operand, as_number, node_of, number_node, promoted, wrap
-from rushlight.array.options import checked
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
 from rushlight.backends.host import can_share
 from rushlight.backends.reference.pointwise import convert
-from rushlight.graph import dtypes, matrices
-from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import DEFAULTS, DType, as_dtype, float32, float64, int64
-from rushlight.graph.errors import DTypeError, ShapeError
-from rushlight.graph.identities import detached
-from rushlight.graph.movement import broadcast, pad, positions, reshape
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
-from rushlight.graph.shapes import Shape, with_extent
-from rushlight.graph.sources import constant, iota, scalar
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DEFAULTS, DType, as_dtype, float32, float64, int64
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.host import matrices
+from rushlight.ir.ops.identities import detached
+from rushlight.ir.ops.movement import broadcast, pad, positions, reshape
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.sources import constant, iota, scalar
+from rushlight.ir.shapes import Shape, with_extent
+from rushlight.lazy.exchange import upload
 from rushlight.runtime import devices
-from rushlight.runtime.exchange import upload
+from rushlight.tensors.operands import Operand, as_number, node_of, number_node, promoted, wrap
+from rushlight.tensors.tensor import Tensor
 
 # fmt: off
 __all__ = [

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from rushlight.array.arguments import as_tensor
-from rushlight.array.operands import Operand, as_number, wrap
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph import dtypes
-from rushlight.graph.dtypes import DType, as_dtype
-from rushlight.graph.errors import DTypeError
-from rushlight.graph.movement import Transfer
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
+from rushlight.compat.options import checked
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.errors import DTypeError
+from rushlight.ir.node import Node
+from rushlight.ir.ops.movement import Transfer
+from rushlight.ir.ops.pointwise import cast
 from rushlight.runtime import devices
+from rushlight.tensors.operands import Operand, as_number, wrap
+from rushlight.tensors.tensor import Tensor
 
 __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 

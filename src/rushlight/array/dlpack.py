@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rushlight.array.creation import asarray
-from rushlight.array.interop import refuse_tracked, untracked_values
-from rushlight.array.operands import wrap
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import bfloat16
-from rushlight.graph.identities import detached
-from rushlight.graph.node import Buffer
-from rushlight.graph.sources import stored
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import bfloat16
+from rushlight.ir.node import Buffer
+from rushlight.ir.ops.identities import detached
+from rushlight.ir.ops.sources import stored
+from rushlight.lazy.backlog import note_stored
+from rushlight.lazy.evaluation import evaluate, guard
 from rushlight.runtime.devices import backend
-from rushlight.runtime.evaluation import evaluate, guard
-from rushlight.runtime.pending import note_stored
+from rushlight.tensors.interop import refuse_tracked, untracked_values
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from rushlight.backends.cuda.sharing import Sharing

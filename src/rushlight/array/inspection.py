@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.array.datatypes import isdtype
-from rushlight.graph import dtypes as types
-from rushlight.graph.dtypes import DType
+from rushlight.ir import dtypes as types
+from rushlight.ir.dtypes import DType
 from rushlight.runtime import devices as registry
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

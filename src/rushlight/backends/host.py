@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.protocol import Backend
-from rushlight.graph.dtypes import DType, as_dtype, bfloat16, float32, float64, int64
-from rushlight.graph.node import Buffer
-from rushlight.graph.shapes import Shape, Strides, dense_strides
+from rushlight.ir.dtypes import DType, as_dtype, bfloat16, float32, float64, int64
+from rushlight.ir.node import Buffer
+from rushlight.ir.shapes import Shape, Strides, dense_strides
 
 Layout = tuple[Shape, DType, Strides]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rushlight.graph.dtypes import Number
-from rushlight.graph.node import Buffer
-from rushlight.planner import Job, Plan, Target
-from rushlight.planner.kernels import Kernel
+from rushlight.compiler import Job, Plan, Target
+from rushlight.compiler.ir.kernels import Kernel
+from rushlight.ir.dtypes import Number
+from rushlight.ir.node import Buffer
 
 Commit = Callable[[Sequence[Buffer]], None]
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rushlight import nn, optim
 from rushlight.array import api as rl
-from rushlight.array import random
+from rushlight.array.chance import random
 from rushlight.data import MNIST, DataError, DataLoader, Digits
 from rushlight.data.classics import ImagesInMemory
 from rushlight.data.transforms import Resize

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.data.tables import is_numeric
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors.tensor import Tensor
 
 _PADDING_HINT = "Resize or pad the items, or give the loader a collate_fn that does."
 

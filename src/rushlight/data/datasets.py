@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.random import Generator
-from rushlight.array.tensor import Tensor
+from rushlight.array.chance.random import Generator
 from rushlight.data.collate import as_tensors, map_columns, stack_items
 from rushlight.data.seeding import host_rng
 from rushlight.data.shortcuts import stands_in
 from rushlight.data.tables import as_column, is_frame, is_labelled, is_numeric
-from rushlight.graph.errors import IndexingError, ShapeError
+from rushlight.ir.errors import IndexingError, ShapeError
+from rushlight.tensors.tensor import Tensor
 
 Indices = NDArray[np.int64]
 

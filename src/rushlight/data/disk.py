@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns, stack_items
 from rushlight.data.datasets import Dataset, Indices, by_position, position
 from rushlight.data.files import DataError, Location, MissingDataError, reading
 from rushlight.data.shortcuts import stands_in
-from rushlight.graph.dtypes import as_dtype
-from rushlight.graph.errors import DTypeError
 from rushlight.io.atomic import replacing
+from rushlight.ir.dtypes import as_dtype
+from rushlight.ir.errors import DTypeError
+from rushlight.tensors.tensor import Tensor
 
 FORMAT_VERSION = 1
 

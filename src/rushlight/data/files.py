@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rushlight.extras import require
-from rushlight.graph.errors import RushlightError
 from rushlight.io.atomic import replacing
+from rushlight.ir.errors import RushlightError
 
 Location = str | os.PathLike[str]
 

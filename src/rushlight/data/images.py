@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import stack_items
 from rushlight.data.datasets import Dataset, Indices, position, positive
 from rushlight.data.decoding import Mode, decode
 from rushlight.data.files import DataError, Location, MissingDataError
 from rushlight.data.transforms import Images, batch_form
 from rushlight.extras import require
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors.tensor import Tensor
 
 # Pillow reads the last three only with a plugin. They are refused without one, not passed over.
 EXTENSIONS = frozenset(

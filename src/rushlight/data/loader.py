@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rushlight.array.random import Generator
-from rushlight.array.tensor import Tensor
+from rushlight.array.chance.random import Generator
 from rushlight.data.collate import as_tensors, convert_item, map_columns, stack_items
 from rushlight.data.datasets import IterableDataset, by_position, gather, items_of, positive
 from rushlight.data.samplers import BatchSampler, RandomSampler, SequentialSampler
 from rushlight.data.seeding import draw_seed, drawn_from, loading_with, stream_of
 from rushlight.data.shortcuts import stands_in
+from rushlight.tensors.tensor import Tensor
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array.random import Generator
+from rushlight.array.chance.random import Generator
 from rushlight.data.datasets import positive
 from rushlight.data.seeding import host_rng
 

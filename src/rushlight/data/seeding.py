@@ -14,8 +14,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from rushlight.array import random
-from rushlight.graph.modes import setting
+from rushlight.array.chance import random
+from rushlight.ir.modes import setting
 
 T = TypeVar("T")
 

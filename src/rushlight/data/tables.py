@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import DTypeError
+from rushlight.ir.errors import DTypeError
+from rushlight.tensors.tensor import Tensor
 
 
 def is_numeric(array: NDArray[Any] | np.generic) -> bool:

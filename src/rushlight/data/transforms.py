@@ -15,10 +15,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.data.datasets import positive
 from rushlight.data.seeding import host_rng
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors.tensor import Tensor
 
 __all__ = [
     "CenterCrop",

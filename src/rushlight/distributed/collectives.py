@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.distributed.world import World, world
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import DTypeError, GradientError
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import DTypeError, GradientError
+from rushlight.tensors.tensor import Tensor
 
 T = TypeVar("T")
 Operation = Literal["sum", "mean", "max", "min"]

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array import autograd
-from rushlight.array.tensor import Tensor
 from rushlight.distributed.collectives import Operation, broadcast_in_place, reduce_in_place
 from rushlight.distributed.world import World, world
-from rushlight.graph.dtypes import widened
+from rushlight.ir.dtypes import widened
 from rushlight.nn import Module
+from rushlight.tensors import autograd
+from rushlight.tensors.tensor import Tensor
 
 # Large enough to hide the latency of a call, and small beside a model that needs several.
 BUCKET_BYTES = 1 << 24

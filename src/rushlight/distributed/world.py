@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.extras import require
-from rushlight.graph.errors import RushlightError
+from rushlight.ir.errors import RushlightError
 
 # What the launchers of Open MPI, and of MPICH and its relatives, tell each rank.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")

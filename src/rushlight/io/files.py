@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from rushlight.array.spellings import spelled
-from rushlight.graph.errors import DTypeError
+from rushlight.compat.spellings import spelled
 from rushlight.io import npy, safetensors, shards
 from rushlight.io.archive import check_directory
 from rushlight.io.pytorch import containers
 from rushlight.io.reading import FileFormatError, blaming, first_bytes
+from rushlight.ir.errors import DTypeError
 from rushlight.runtime import devices
 
 # A safetensors file begins with the length of its header, which is a JSON object.

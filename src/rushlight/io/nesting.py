@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph import dtypes
-from rushlight.graph.errors import DTypeError
 from rushlight.io.stand_ins import StandIn
+from rushlight.ir import dtypes
+from rushlight.ir.errors import DTypeError
+from rushlight.tensors.tensor import Tensor
 
 # Safetensors keeps its header's own data under this name.
 _RESERVED_NAME = "__metadata__"

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from rushlight.graph.dtypes import ALL, bfloat16
 from rushlight.io.archive import read_exactly
 from rushlight.io.pickles import numpy, python
 from rushlight.io.pickles.building import Builder
 from rushlight.io.pickles.parsing import parse
 from rushlight.io.reading import handed_over
 from rushlight.io.stand_ins import StandIn
+from rushlight.ir.dtypes import ALL, bfloat16
 
 # How each version gives the length of its header, and encodes it.
 _HEADERS = {(1, 0): (2, "latin-1"), (2, 0): (4, "latin-1"), (3, 0): (4, "utf-8")}

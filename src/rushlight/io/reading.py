@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.array.operands import wrap
-from rushlight.array.tensor import Tensor
 from rushlight.backends.host import ALIGNMENT
-from rushlight.graph.errors import RushlightError
-from rushlight.runtime.exchange import upload
+from rushlight.ir.errors import RushlightError
+from rushlight.lazy.exchange import upload
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
 
 
 class FileFormatError(RushlightError, ValueError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from rushlight.array.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 # A module that holds itself has names without end. Real models have thousands.
 _MOST_MODULES = 100_000

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, overload
 
-from rushlight.graph.modes import active_trace
+from rushlight.ir.modes import active_trace
 from rushlight.nn.module import Module
 
 

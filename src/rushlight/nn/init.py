@@ -6,13 +6,14 @@ import math
 from typing import TypeVar
 
 from rushlight.array import api as rl
-from rushlight.array import linalg, special
+from rushlight.array import linalg
 from rushlight.array.arguments import require_choice
-from rushlight.array.random import Generator, default_generator
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import float64, widened
-from rushlight.graph.errors import ShapeError
+from rushlight.array.arithmetic import special
+from rushlight.array.chance.random import Generator, default_generator
+from rushlight.ir.dtypes import float64, widened
+from rushlight.ir.errors import ShapeError
 from rushlight.nn.parameter import settle
+from rushlight.tensors.tensor import Tensor
 
 __all__ = [
     "calculate_gain",

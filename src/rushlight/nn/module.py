@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rushlight.array import api as rl
-from rushlight.array.autograd import HookHandle
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, as_dtype
-from rushlight.graph.errors import DTypeError
-from rushlight.graph.modes import active_trace
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.errors import DTypeError
+from rushlight.ir.modes import active_trace
 from rushlight.nn.parameter import Parameter, settle
 from rushlight.nn.spellings import METHODS, MissingMethod
 from rushlight.nn.state import IncompatibleKeys, load_state
+from rushlight.tensors.autograd import HookHandle
+from rushlight.tensors.tensor import Tensor
 
 # A "transient" is a buffer that is left out of the state dict.
 Role = Literal["parameter", "buffer", "transient", "module"]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array.random import default_generator
-from rushlight.array.tensor import Tensor
+from rushlight.array.chance.random import default_generator
 from rushlight.nn.module import Module
 from rushlight.nn.stateless import functional_call
+from rushlight.tensors.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from contextvars import ContextVar
 from typing import Self
 
 from rushlight.array import api as rl
-from rushlight.array.manipulation import is_read_only
-from rushlight.array.options import require_flag
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import DTypeError
-from rushlight.graph.modes import setting
+from rushlight.array.arrangement.manipulation import is_read_only
+from rushlight.compat.options import require_flag
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import DTypeError
+from rushlight.ir.modes import setting
+from rushlight.tensors.tensor import Tensor
 
 _deferring: ContextVar[bool] = ContextVar("deferring", default=False)
 

@@ -7,16 +7,16 @@ from math import prod
 from typing import TypeVar
 
 from rushlight.array import api as rl
-from rushlight.array import quantization
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.array.arithmetic import quantization
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.layers.basic import Embedding, Linear
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import settle
+from rushlight.tensors.tensor import Tensor
 
 Model = TypeVar("Model", bound=Module)
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.backends.protocol import uninterrupted
-from rushlight.graph.errors import RushlightError
+from rushlight.ir.errors import RushlightError
+from rushlight.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from rushlight.io import StandIn

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.modes import active_trace
+from rushlight.compat.options import checked
+from rushlight.ir.modes import active_trace
 from rushlight.nn.functional.arguments import require_tensor
 from rushlight.nn.module import Module
 from rushlight.nn.state import StateError
+from rushlight.tensors.tensor import Tensor
 
 
 @checked

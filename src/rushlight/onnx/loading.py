@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rushlight.array.tensor import Tensor
 from rushlight.extras import require
 from rushlight.io.reading import blaming, first_bytes, handed_over
 from rushlight.nn.parameter import Parameter
@@ -19,6 +18,7 @@ from rushlight.onnx.registry import OLDEST_OPSET, Takes
 from rushlight.onnx.tensors import element_type
 from rushlight.onnx.translation import STANDARD_DOMAINS, Translator
 from rushlight.runtime import devices
+from rushlight.tensors.tensor import Tensor
 
 
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> Model:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.operands import common_device
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.onnx.program import Program
 from rushlight.onnx.values import Value, as_tensor
+from rushlight.tensors.operands import common_device
+from rushlight.tensors.tensor import Tensor
 
 
 class Input(NamedTuple):

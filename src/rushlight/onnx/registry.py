@@ -16,8 +16,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar, get_args, get_type_hints
 
-from rushlight.array.tensor import Tensor
 from rushlight.onnx.values import Known
+from rushlight.tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

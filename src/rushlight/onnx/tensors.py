@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rushlight.extras import require
-from rushlight.graph import dtypes
-from rushlight.graph.dtypes import DType
 from rushlight.io.archive import read_exactly
 from rushlight.io.reading import beside, tidy_booleans
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DType
 
 # By their numbers in `TensorProto.DataType`.
 _DTYPES = {

@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from rushlight.array.random import Generator
+from rushlight.array.chance.random import Generator
 from rushlight.extras import require
-from rushlight.graph.dtypes import DType
+from rushlight.ir.dtypes import DType
 from rushlight.onnx import operators  # noqa: F401  (Importing them fills the registry.)
 from rushlight.onnx.ordering import label
 from rushlight.onnx.program import Program, Step

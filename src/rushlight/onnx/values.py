@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, as_dtype
-from rushlight.graph.modes import active_trace, setting
 from rushlight.io.reading import handed_over
-from rushlight.runtime.pending import deferred
+from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.modes import active_trace, setting
+from rushlight.lazy.backlog import deferred
+from rushlight.tensors.tensor import Tensor
 
 # Up to this many elements, work on known values is done on the host. Shapes, pads and lists of
 # lengths fit easily; masks and tables are better left to a kernel.

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.optim.optimizer import Group, Params
 from rushlight.optim.pointwise import Moments, PointwiseOptimizer, Settings, flushed, with_decay
+from rushlight.tensors.tensor import Tensor
 
 
 class RMSprop(PointwiseOptimizer):

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import GradientError
-from rushlight.graph.modes import sparing_modes
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import GradientError
+from rushlight.ir.modes import sparing_modes
+from rushlight.lazy.backlog import deferred
 from rushlight.optim.optimizer import overwrite
-from rushlight.runtime.pending import deferred
+from rushlight.tensors.tensor import Tensor
 
 # Added to the norm, so that gradients of zero are not divided by zero. PyTorch has the same.
 _NORM_OFFSET = 1e-6

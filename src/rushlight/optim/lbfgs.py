@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import DTypeError
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import DTypeError
 from rushlight.optim.line_search import Trial, strong_wolfe
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
+from rushlight.tensors.tensor import Tensor
 
 # A step that found less curvature than this would make the estimated Hessian singular.
 _LEAST_CURVATURE = 1e-10

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rushlight.array.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 # The loss must fall by this share of what the slope promises...
 _SUFFICIENT_DECREASE = 1e-4

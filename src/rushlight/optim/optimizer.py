@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.backends.protocol import uninterrupted
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import DTypeError, GradientError
-from rushlight.graph.node import Node
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import DTypeError, GradientError
+from rushlight.ir.node import Node
+from rushlight.tensors.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]

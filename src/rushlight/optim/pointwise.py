@@ -15,17 +15,17 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.array.fused import fused_nodes
-from rushlight.array.operands import wrap
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import real_of, widened
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.modes import Sealed, Trace, active_trace, sparing_modes
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import make_complex
-from rushlight.graph.sources import scalar
+from rushlight.ir.dtypes import real_of, widened
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.modes import Sealed, Trace, active_trace, sparing_modes
+from rushlight.ir.node import Node
+from rushlight.ir.ops.pointwise import make_complex
+from rushlight.ir.ops.sources import scalar
+from rushlight.lazy.backlog import deferred
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
-from rushlight.runtime.pending import deferred
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.recording import fused_nodes
+from rushlight.tensors.tensor import Tensor
 
 Moments: TypeAlias = dict[str, Tensor]
 

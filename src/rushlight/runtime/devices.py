@@ -7,7 +7,7 @@ from functools import cache
 
 from rushlight.backends.cuda import presence
 from rushlight.backends.protocol import Backend
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 
 
 def _cpu() -> Backend:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import as_tensors, map_columns
 from rushlight.data.datasets import ConcatDataset, Dataset, Subset
 from rushlight.data.loader import DataLoader, Portion, as_fields, share_out
@@ -18,6 +17,7 @@ from rushlight.data.seeding import drawn_from, stream_of
 from rushlight.distributed.collectives import all_gather, rank, world_size
 from rushlight.distributed.sampler import DistributedSampler
 from rushlight.distributed.world import RankError
+from rushlight.tensors.tensor import Tensor
 
 
 def require_batches(data: Any) -> None:

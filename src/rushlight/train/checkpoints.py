@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array import random
-from rushlight.array.tensor import Tensor
+from rushlight.array.chance import random
 from rushlight.data.collate import map_columns
 from rushlight.io import FileFormatError, load, save
+from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import BY_ITEMS
 
 FORMAT = "rushlight.checkpoint"

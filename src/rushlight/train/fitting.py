@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rushlight.array import random
+from rushlight.array.chance import random
 from rushlight.data.collate import map_columns
 from rushlight.data.loader import length_of
 from rushlight.data.seeding import draw_seed, stream_of
 from rushlight.distributed.collectives import all_gather, barrier, broadcast, rank, world_size
 from rushlight.distributed.parallel import broadcast_tensors
-from rushlight.graph.errors import RushlightError
+from rushlight.ir.errors import RushlightError
 from rushlight.optim.lr_scheduler import ReduceLROnPlateau
 from rushlight.train import checkpoints
 from rushlight.train.batches import portions, set_epoch

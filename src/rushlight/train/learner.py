@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array.autograd import is_grad_enabled
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns, rebuilt
 from rushlight.data.datasets import positive
 from rushlight.data.loader import length_of
 from rushlight.distributed.collectives import rank, world_size
-from rushlight.graph.errors import ShapeError
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
 from rushlight.nn.functional.ledger import Ledger, unheard
 from rushlight.nn.functional.losses import count_labels
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+from rushlight.tensors.autograd import is_grad_enabled
+from rushlight.tensors.tensor import Tensor
 from rushlight.train import checkpoints
 from rushlight.train.batches import portions, require_batches, require_same_split
 from rushlight.train.callbacks import Callback

@@ -24,11 +24,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns
 from rushlight.data.datasets import positive
-from rushlight.graph.errors import ShapeError
+from rushlight.ir.errors import ShapeError
 from rushlight.nn.functional.ledger import Ledger
+from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import BY_ITEMS, Reading, mean_of, padded_sum, sums_of, tensors_in
 
 Array = NDArray[Any]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.array.tensor import Tensor
 from rushlight.data.collate import map_columns
 from rushlight.nn.functional.ledger import LabelMean, Ledger
+from rushlight.tensors.tensor import Tensor
 
 # Marks sums that were begun without counts of labels, and so must go on by items alone.
 BY_ITEMS = "by_items"

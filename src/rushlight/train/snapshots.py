@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rushlight.array import api as rl
-from rushlight.array.random import Generator
-from rushlight.array.tensor import Tensor
+from rushlight.array.chance.random import Generator
 from rushlight.nn import Parameter
+from rushlight.tensors.tensor import Tensor
 from rushlight.train import checkpoints
 
 

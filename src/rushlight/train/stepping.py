@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.data.loader import Portion
 from rushlight.distributed.collectives import all_gather, all_reduce, rank, world_size
 from rushlight.distributed.parallel import reduce_gradients
 from rushlight.nn import Module
 from rushlight.optim import clip_grad_norm_
+from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import Outcome
 from rushlight.train.snapshots import Snapshot
 from rushlight.transforms import compile

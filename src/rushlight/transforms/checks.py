@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from rushlight.graph.functions import Graph
-from rushlight.graph.node import Node, ancestors
-from rushlight.graph.primitive import Library, MultiPrimitive, Pick, Primitive
+from rushlight.ir.graph import Graph
+from rushlight.ir.node import Node, ancestors
+from rushlight.ir.primitive import GetItem, HostCall, MultiPrimitive, Primitive
 
 _holds_checks: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
 def may_raise(op: Primitive) -> bool:
     """Whether the primitive looks at values: a range check, say, or a factorisation."""
-    if isinstance(op, Library):
+    if isinstance(op, HostCall):
         return True
     graphs = [x for x in getattr(op, "__dict__", {}).values() if isinstance(x, Graph)]
     for graph in graphs:
@@ -28,7 +28,7 @@ def checks_behind(nodes: Iterable[Node], start: int) -> list[Node]:
     found: dict[Node, Node] = {}
     for node in ancestors(nodes, lambda node: node.serial > start):
         # One result of a bundle stands for it, since a bundle is no value.
-        source = node.inputs[0] if isinstance(node.op, Pick) and node.inputs else node
+        source = node.inputs[0] if isinstance(node.op, GetItem) and node.inputs else node
         if not isinstance(node.op, MultiPrimitive) and may_raise(source.op):
             found.setdefault(source, node)
     return list(found.values())

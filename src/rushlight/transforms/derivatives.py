@@ -7,13 +7,13 @@ from functools import wraps
 from itertools import accumulate
 from typing import Any
 
-from rushlight.graph import pointwise as pw
-from rushlight.graph.batching import batch_function
-from rushlight.graph.errors import DTypeError, ShapeError
-from rushlight.graph.modes import Trace, active_trace, setting
-from rushlight.graph.movement import narrow, permute, reshape
-from rushlight.graph.node import Node
-from rushlight.graph.sources import constant, iota
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.modes import Trace, active_trace, setting
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.movement import narrow, permute, reshape
+from rushlight.ir.ops.sources import constant, iota
+from rushlight.ir.passes.batching import batch_function
 from rushlight.transforms.linearization import Linearization, as_tree
 from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import nodes_like, unflatten

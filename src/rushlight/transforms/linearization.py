@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.array.operands import wrap
-from rushlight.array.tensor import Tensor
-from rushlight.graph.calls import Call
-from rushlight.graph.errors import DTypeError, GradientError
-from rushlight.graph.identities import copy, detached, variable
-from rushlight.graph.modes import grad_enabled, setting
-from rushlight.graph.movement import zeros
-from rushlight.graph.node import LIVE, Holder, Node, ancestors, now
-from rushlight.graph.primitive import Fusion, MultiPrimitive, Pick
-from rushlight.graph.reverse import gradients
-from rushlight.runtime.pending import deferred
+from rushlight.ir.errors import DTypeError, GradientError
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import LIVE, Holder, Node, ancestors, now
+from rushlight.ir.ops.control.calls import Call
+from rushlight.ir.ops.identities import copy, detached, variable
+from rushlight.ir.ops.movement import zeros
+from rushlight.ir.passes.autodiff import gradients
+from rushlight.ir.primitive import Fusion, GetItem, MultiPrimitive
+from rushlight.lazy.backlog import deferred
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.modules import is_module
 from rushlight.transforms.trees import Structure, flatten, tensor_nodes, unflatten
 
@@ -135,7 +135,7 @@ def _reading(nodes: list[Node], found: set[Node]) -> set[Node]:
     inside: dict[Node, set[Node]] = {}
     for node in nodes:
         op = node.op
-        if isinstance(op, Pick) and node.inputs and isinstance(call := node.inputs[0].op, Call):
+        if isinstance(op, GetItem) and node.inputs and isinstance(call := node.inputs[0].op, Call):
             if call.graph.outputs[op.index] in inside.get(node.inputs[0], ()):
                 found.add(node)
         elif found.isdisjoint(node.inputs[:1] if op.fusion is Fusion.IDENTITY else node.inputs):

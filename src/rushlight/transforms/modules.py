@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.graph.errors import DTypeError
+from rushlight.ir.errors import DTypeError
 
 
 def require_callable(transform: str, function: object) -> None:

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any
 
-from rushlight.array.operands import wrap
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.custom import seeds_for, with_gradient
-from rushlight.graph.errors import DTypeError, GradientError, ShapeError
-from rushlight.graph.identities import copy
-from rushlight.graph.modes import Trace, active_trace, grad_enabled, setting, watcher
-from rushlight.graph.node import Node, ancestors, now
-from rushlight.graph.pointwise import cast, conjugate
-from rushlight.graph.recomputation import checkpointed
-from rushlight.runtime.pending import deferred
+from rushlight.compat.spellings import spelled
+from rushlight.ir.errors import DTypeError, GradientError, ShapeError
+from rushlight.ir.modes import Trace, active_trace, grad_enabled, setting, watcher
+from rushlight.ir.node import Node, ancestors, now
+from rushlight.ir.ops.control.checkpoint import checkpointed
+from rushlight.ir.ops.control.custom_gradient import seeds_for, with_gradient
+from rushlight.ir.ops.identities import copy
+from rushlight.ir.ops.pointwise import cast, conjugate
+from rushlight.lazy.backlog import deferred
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.linearization import as_tree
 from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
 from rushlight.transforms.trees import Structure, flatten, leaves_like, tensor_nodes, unflatten

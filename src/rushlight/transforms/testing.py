@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import DTypeError
+from rushlight.ir.errors import DTypeError
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.derivatives import vjp
 from rushlight.transforms.trees import flatten, unflatten
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from rushlight.array.api import asarray
-from rushlight.array.operands import common_device, node_of
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.node import Node
+from rushlight.ir.ops.pointwise import cast
+from rushlight.tensors.operands import common_device, node_of
+from rushlight.tensors.tensor import Tensor
 
 # `None` for a leaf, and otherwise a container's type, its keys if it has any, and its children.
 Structure = tuple[type, tuple[Any, ...] | None, tuple["Structure", ...]] | None

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from rushlight.array.operands import node_of, wrap
-from rushlight.array.spellings import spelled
-from rushlight.graph.batching import batch, stand_in
-from rushlight.graph.dtypes import uint64
-from rushlight.graph.errors import DTypeError, ShapeError, TraceError, user_line
-from rushlight.graph.modes import Trace, active_trace, setting, watcher
-from rushlight.graph.movement import permute
-from rushlight.graph.node import Node, ancestors, now
-from rushlight.graph.pointwise import cast
-from rushlight.graph.shapes import inverse, normalize_axis
-from rushlight.graph.sources import iota
-from rushlight.runtime.evaluation import evaluate
-from rushlight.runtime.pending import deferred
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import uint64
+from rushlight.ir.errors import DTypeError, ShapeError, TraceError, user_line
+from rushlight.ir.modes import Trace, active_trace, setting, watcher
+from rushlight.ir.node import Node, ancestors, now
+from rushlight.ir.ops.movement import permute
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.sources import iota
+from rushlight.ir.passes.batching import batch, stand_in
+from rushlight.ir.shapes import inverse, normalize_axis
+from rushlight.lazy.backlog import deferred
+from rushlight.lazy.evaluation import evaluate
+from rushlight.tensors.operands import node_of, wrap
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.linearization import as_tree
 from rushlight.transforms.modules import require_callable

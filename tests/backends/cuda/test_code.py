@@ -6,11 +6,11 @@ import re
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cpu.codegen.values import I32, I64
 from rushlight.backends.cuda import program
 from rushlight.backends.cuda.codegen.builder import GpuBuilder
 from rushlight.backends.cuda.codegen.ptx import compile_ir
-from rushlight.runtime.evaluation import clear_plans
+from rushlight.codegen.values import I32, I64
+from rushlight.lazy.evaluation import clear_plans
 from tests.backends.cuda.simulation.device import KernelFaultError
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cuda import presence, toolkit
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 from rushlight.runtime import devices
 from tests.backends.cuda.simulation import cupy_runtime
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rushlight as rl
 from rushlight import nn
 from rushlight.backends.cuda import products
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 from rushlight.nn import functional as F
 
 

@@ -8,8 +8,8 @@ import rushlight as rl
 from rushlight.backends.cpu.machine import host
 from rushlight.backends.cuda import program
 from rushlight.backends.cuda.templates import frame
+from rushlight.lazy.evaluation import clear_plans
 from rushlight.nn import functional as F
-from rushlight.runtime.evaluation import clear_plans
 from tests.backends.agreement import assert_agrees, results_on, with_gradients
 
 

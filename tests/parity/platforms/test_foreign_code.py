@@ -7,15 +7,15 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
-from rushlight.backends.cpu.codegen.values import I64, POINTER
 from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.machine import NARROWER, Machine
 from rushlight.backends.cpu.objects import object_code
 from rushlight.backends.cpu.program import TEMPLATES, Program
-from rushlight.graph import dtypes
-from rushlight.graph.modes import setting
-from rushlight.planner import plan
-from rushlight.runtime.evaluation import plan_watcher
+from rushlight.codegen.values import I64, POINTER
+from rushlight.compiler import plan
+from rushlight.ir import dtypes
+from rushlight.ir.modes import setting
+from rushlight.lazy.evaluation import plan_watcher
 from tests.array import test_attention, test_recurrence
 from tests.backends import test_kernels, test_pointwise
 from tests.parity.platforms.symbols import sections_referred_to, undefined_symbols

@@ -29,7 +29,7 @@ reveal_type(rl.compile(model))
 rl.zeros((2,), no_such_option=1)
 rl.no_such_function(x)
 """
-TENSOR = "rushlight.array.tensor.Tensor"
+TENSOR = "rushlight.tensors.tensor.Tensor"
 
 
 def output(*command, **options):

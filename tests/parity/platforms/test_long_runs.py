@@ -8,10 +8,10 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64
-from rushlight.runtime import pending
-from rushlight.runtime.evaluation import clear_plans
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import I64
+from rushlight.lazy import backlog as pending
+from rushlight.lazy.evaluation import clear_plans
 from tests.robustness.processes import calling, memory_bytes, output_of
 from tests.robustness.workloads import Training
 

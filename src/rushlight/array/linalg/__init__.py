@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
+from rushlight.array.arithmetic.products import matmul, tensordot, vecdot
+from rushlight.array.arrangement.manipulation import matrix_transpose
 from rushlight.array.linalg.equations import (
     det,
     inv,
@@ -21,9 +23,7 @@ from rushlight.array.linalg.equations import (
 from rushlight.array.linalg.factors import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
 from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
-from rushlight.array.manipulation import matrix_transpose
-from rushlight.array.products import matmul, tensordot, vecdot
-from rushlight.array.spellings import missing_function
+from rushlight.compat.spellings import missing_function
 
 __all__ = [
     "LinAlgError",

@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rushlight.array.analysis.statistics import squared_size
 from rushlight.array.arguments import as_integer
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
-from rushlight.array.operands import as_number, common_device, node_of, promoted, wrap
-from rushlight.array.options import checked
-from rushlight.array.statistics import squared_size
-from rushlight.array.tensor import Tensor
-from rushlight.graph import pointwise as pw
-from rushlight.graph.contractions import matmul
-from rushlight.graph.decompositions import Svdvals
-from rushlight.graph.dtypes import bool_, int64, real_of, widened
-from rushlight.graph.errors import DTypeError, ShapeError
-from rushlight.graph.identities import detached
-from rushlight.graph.matrices import as_column, on_diagonal
-from rushlight.graph.movement import broadcast, narrow, reshape
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
-from rushlight.graph.reductions import Sum
-from rushlight.graph.shapes import broadcast_shapes
-from rushlight.graph.solvers import Determinant, Inverse, LogDeterminant, PseudoInverse, Solve
-from rushlight.graph.sources import scalar
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import bool_, int64, real_of, widened
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.contractions import matmul
+from rushlight.ir.ops.host.decompositions import Svdvals
+from rushlight.ir.ops.host.matrices import as_column, on_diagonal
+from rushlight.ir.ops.host.solvers import Determinant, Inverse, LogDeterminant, PseudoInverse, Solve
+from rushlight.ir.ops.identities import detached
+from rushlight.ir.ops.movement import broadcast, narrow, reshape
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.reductions import Sum
+from rushlight.ir.ops.sources import scalar
+from rushlight.ir.shapes import broadcast_shapes
+from rushlight.tensors.operands import as_number, common_device, node_of, promoted, wrap
+from rushlight.tensors.tensor import Tensor
 
 
 class SlogdetResult(NamedTuple):

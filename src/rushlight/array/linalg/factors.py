@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from rushlight.array.linalg.stacks import narrowed, settled, stack_of
-from rushlight.array.options import checked
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
-from rushlight.graph.matrices import adjoint
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir.ops.host.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
+from rushlight.ir.ops.host.matrices import adjoint
+from rushlight.tensors.tensor import Tensor
 
 
 class QRResult(NamedTuple):

@@ -8,19 +8,19 @@ from typing import Literal
 
 from rushlight.array.linalg.factors import svdvals
 from rushlight.array.linalg.stacks import stack_of
-from rushlight.array.operands import node_of, promoted, wrap
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph import pointwise as pw
-from rushlight.graph.dtypes import DType, real_of, widened
-from rushlight.graph.errors import AxisError
-from rushlight.graph.matrices import as_row
-from rushlight.graph.movement import permute, reshape
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
-from rushlight.graph.reductions import Max, Min, Sum
-from rushlight.graph.shapes import Axes, collapsed, normalize_axes
-from rushlight.graph.sources import scalar
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType, real_of, widened
+from rushlight.ir.errors import AxisError
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.host.matrices import as_row
+from rushlight.ir.ops.movement import permute, reshape
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.reductions import Max, Min, Sum
+from rushlight.ir.ops.sources import scalar
+from rushlight.ir.shapes import Axes, collapsed, normalize_axes
+from rushlight.tensors.operands import node_of, promoted, wrap
+from rushlight.tensors.tensor import Tensor
 
 MatrixOrder = float | Literal["fro", "nuc"]
 

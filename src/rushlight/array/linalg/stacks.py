@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.array.operands import Operand, promoted, wrap
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, widened
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.modes import active_trace
-from rushlight.graph.node import Node
-from rushlight.graph.pointwise import cast
-from rushlight.runtime.evaluation import evaluate
+from rushlight.ir.dtypes import DType, widened
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.modes import active_trace
+from rushlight.ir.node import Node
+from rushlight.ir.ops.pointwise import cast
+from rushlight.lazy.evaluation import evaluate
+from rushlight.tensors.operands import Operand, promoted, wrap
+from rushlight.tensors.tensor import Tensor
 
 
 def require_matrices(operation: str, x: Node, *, square: bool = False) -> None:

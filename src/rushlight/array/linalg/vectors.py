@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from rushlight.array.analysis.statistics import sum as total
 from rushlight.array.arguments import as_integer
+from rushlight.array.arrangement.manipulation import read_only
 from rushlight.array.linalg.stacks import require_matrices
-from rushlight.array.manipulation import read_only
-from rushlight.array.operands import node_of, promoted, wrap
-from rushlight.array.spellings import spelled
-from rushlight.array.statistics import sum as total
-from rushlight.array.tensor import Tensor
-from rushlight.graph import matrices
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.movement import Concat, narrow
-from rushlight.graph.node import Node
-from rushlight.graph.shapes import broadcast_shapes, normalize_axis
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.node import Node
+from rushlight.ir.ops.host import matrices
+from rushlight.ir.ops.movement import Concat, narrow
+from rushlight.ir.shapes import broadcast_shapes, normalize_axis
+from rushlight.tensors.operands import node_of, promoted, wrap
+from rushlight.tensors.tensor import Tensor
 
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:

@@ -18,11 +18,11 @@ from rushlight.backends.cpu.threads import get_num_threads, pool
 from rushlight.backends.host import HostBackend, HostBuffer, allocate, reserves
 from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
 from rushlight.backends.reference.primitives import evaluate
-from rushlight.graph.dtypes import Number
-from rushlight.graph.node import Buffer
-from rushlight.graph.primitive import MultiPrimitive
-from rushlight.planner import Job, Plan, Target, plan
-from rushlight.planner.kernels import Kernel, LibraryKernel
+from rushlight.compiler import Job, Plan, Target, plan
+from rushlight.compiler.ir.kernels import HostKernel, Kernel
+from rushlight.ir.dtypes import Number
+from rushlight.ir.node import Buffer
+from rushlight.ir.primitive import MultiPrimitive
 
 # An arena above this size is given up after so many runs in a row have needed less than half of it.
 _LARGE_ARENA, _PATIENCE = 1 << 26, 64
@@ -133,7 +133,7 @@ class _Compiled(Executable):
         self._run(program.address, pool.address, budget)
         if words[runner.IS_WAITING]:
             kernel, first = program.kernels[words[runner.NEXT]]
-            assert isinstance(kernel, LibraryKernel)
+            assert isinstance(kernel, HostKernel)
             _call_library(kernel, words[first : first + len(kernel.inputs) + len(kernel.outputs)])
             words[runner.NEXT] += 1
 
@@ -150,7 +150,7 @@ class _Compiled(Executable):
             timer(kernel, start, time.perf_counter() - start)
 
 
-def _call_library(kernel: LibraryKernel, addresses: Sequence[int]) -> None:
+def _call_library(kernel: HostKernel, addresses: Sequence[int]) -> None:
     node = kernel.node
     is_bundle = isinstance(node.op, MultiPrimitive)
     declared = (

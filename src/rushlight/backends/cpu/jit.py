@@ -16,11 +16,11 @@ from weakref import finalize
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cpu.codegen.builder import ENTRY, KernelBuilder
-from rushlight.backends.cpu.codegen.values import Type
 from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.machine import Machine, host
 from rushlight.backends.cpu.objects import object_code, target_machine
+from rushlight.codegen.builder import ENTRY, KernelBuilder
+from rushlight.codegen.values import Type
 
 # So many functions stay loaded, besides those that cached plans use. Each takes a few pages.
 MAX_LOADED = 2048

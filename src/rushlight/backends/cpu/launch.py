@@ -13,11 +13,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64, POINTER, U8, Type, Value, type_of
-from rushlight.graph.dtypes import DType
-from rushlight.planner.access import POSITIONS, Access
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import I64, POINTER, U8, Type, Value, type_of
+from rushlight.compiler.ir.blocks import POSITIONS, Access
+from rushlight.ir.dtypes import DType
 
 # Every kernel is `void(parameters, task, scratch)`.
 KERNEL_TYPES = (POINTER, I64, POINTER)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from rushlight.graph.errors import DeviceError
-from rushlight.planner.target import Target
+from rushlight.compiler.target import Target
+from rushlight.ir.errors import DeviceError
 
 # What `RUSHLIGHT_TARGET` can narrow an x86-64 host to: LLVM's name for it, and its features.
 NARROWER = {

@@ -11,10 +11,10 @@ from weakref import WeakKeyDictionary
 
 from rushlight.backends.host import HostBuffer
 from rushlight.backends.protocol import Commit, Executable
-from rushlight.graph.dtypes import DType, Number
-from rushlight.graph.node import Buffer
-from rushlight.planner import Job
-from rushlight.planner.packing import Packing
+from rushlight.compiler import Job
+from rushlight.compiler.passes.prepack import Packing
+from rushlight.ir.dtypes import DType, Number
+from rushlight.ir.node import Buffer
 
 # A buffer counts as unchanging once this many runs have rearranged it. A training step reads its
 # weights once or twice before it replaces them.

@@ -12,13 +12,13 @@ from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch, Routine, round_
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.runner import Patch, Step
 from rushlight.backends.cpu.templates import attention, contraction, rows
-from rushlight.planner import Plan
-from rushlight.planner.access import POSITIONS, Access, Block
-from rushlight.planner.kernels import (
+from rushlight.compiler import Plan
+from rushlight.compiler.ir.blocks import POSITIONS, Access, Block
+from rushlight.compiler.ir.kernels import (
     AttentionKernel,
     ContractionKernel,
+    HostKernel,
     Kernel,
-    LibraryKernel,
     LoopKernel,
     RecurrenceKernel,
 )
@@ -153,7 +153,7 @@ class Program:
         self.kernels.append((kernel, step.parameters.index))
 
     def _link(self, kernel: Kernel, locate: Locate) -> None:
-        if isinstance(kernel, LibraryKernel):
+        if isinstance(kernel, HostKernel):
             parameters, patches, end = self._parameters((*kernel.inputs, *kernel.outputs), locate)
             flag = _Word(parameters.index + len(kernel.inputs) - 1) if kernel.is_conditional else 0
             self._add_step(

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rushlight.backends.cpu import jit, threads
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import BOOL, I64, POINTER
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import BOOL, I64, POINTER
 
 # A program begins with these words: whether the next step waits for Python, the number of steps,
 # their address, each thread's bytes of scratch memory, the next step, and the scratch's address.

@@ -18,10 +18,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I32, I64, POINTER, U8, Value
 from rushlight.backends.host import allocate
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import I32, I64, POINTER, U8, Value
 
 MAX_THREADS = 1024
 # A few milliseconds, which bridge the Python between two steps of a training loop.

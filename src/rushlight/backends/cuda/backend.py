@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda.buffers import GpuBuffer
 from rushlight.backends.cuda.gpu import Batch, Command, Gpu
-from rushlight.backends.cuda.library import LibraryCall
+from rushlight.backends.cuda.library import HostStep
 from rushlight.backends.cuda.linking import Linked
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.cuda.program import Piece, Program, product_command
 from rushlight.backends.host import Layout, format_bytes
 from rushlight.backends.protocol import Backend, Commit, Executable, kernel_timer, uninterrupted
-from rushlight.graph.dtypes import Number, as_dtype
-from rushlight.graph.node import Buffer
-from rushlight.graph.shapes import dense_strides
-from rushlight.planner import Job, Plan, Target, plan
-from rushlight.planner.kernels import Kernel
+from rushlight.compiler import Job, Plan, Target, plan
+from rushlight.compiler.ir.kernels import Kernel
+from rushlight.ir.dtypes import Number, as_dtype
+from rushlight.ir.node import Buffer
+from rushlight.ir.shapes import dense_strides
 
 # An arena above this size is given up after so many runs in a row have needed less than half of it.
 _LARGE_ARENA, _PATIENCE = 1 << 28, 64
@@ -58,7 +58,7 @@ class CudaBackend(Backend):
             contracts_halves=True,
             has_epilogues=False,
             has_attention=False,
-            divides_depth=True,
+            splits_k=True,
         )
 
     def could_hold(self, nbytes: int) -> bool:
@@ -157,7 +157,7 @@ class _Compiled(Executable):
         """No argument is overwritten before the last library call, and nothing after it raises."""
         commands: list[Command] = []
         for piece in pieces:
-            if isinstance(piece, LibraryCall):
+            if isinstance(piece, HostStep):
                 Batch(self._gpu, commands)()
                 commands.clear()
                 piece.run(self._gpu, bases)
@@ -193,7 +193,7 @@ class _Compiled(Executable):
         for kernel, group in groupby(steps, lambda pair: pair[0].kernel):
             commands: list[Command] = []
             for _, piece in group:
-                if isinstance(piece, LibraryCall):
+                if isinstance(piece, HostStep):
                     remaining.append((kernel, partial(piece.run, self._gpu, bases)))
                     advance()
                 else:

@@ -9,8 +9,8 @@ from typing import Any
 
 from rushlight.backends.cuda.gpu import Command
 from rushlight.backends.cuda.products import Gemm
-from rushlight.graph import dtypes
-from rushlight.graph.errors import DeviceError
+from rushlight.ir import dtypes
+from rushlight.ir.errors import DeviceError
 
 # What cuBLAS recommends for the largest GPUs. With its own, it could not be recorded in a graph.
 WORKSPACE_BYTES = 1 << 25

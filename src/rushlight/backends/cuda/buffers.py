@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.host import Layout
-from rushlight.graph.dtypes import DType
-from rushlight.graph.node import Buffer
+from rushlight.ir.dtypes import DType
+from rushlight.ir.node import Buffer
 
 # Integers and booleans up to this size keep a copy on the host once they have had one. They are
 # often indices, which can then be checked without waiting for the GPU.

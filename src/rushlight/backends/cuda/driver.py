@@ -15,7 +15,6 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from rushlight.backends.cpu.codegen.builder import ENTRY
 from rushlight.backends.cuda import presence, toolkit
 from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas
 from rushlight.backends.cuda.codegen.ptx import ptx_for
@@ -23,8 +22,9 @@ from rushlight.backends.cuda.gpu import Batch, Command, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.host import format_bytes
-from rushlight.graph.dtypes import bfloat16
-from rushlight.graph.errors import DeviceError
+from rushlight.codegen.builder import ENTRY
+from rushlight.ir.dtypes import bfloat16
+from rushlight.ir.errors import DeviceError
 
 # The driver sends this much from ordinary memory without waiting for the GPU. More goes through
 # pinned memory, up to a size at which the wait no longer matters beside the copy.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 
 # Queues some work, and returns nothing or else cuBLAS's status. No Python code runs in one.
 Command = Callable[[], int | None]

@@ -11,13 +11,13 @@ from rushlight.backends.cuda import routines
 from rushlight.backends.cuda.gpu import Gpu
 from rushlight.backends.cuda.places import Array, Operand, Place
 from rushlight.backends.reference.primitives import evaluate
-from rushlight.graph.node import Node
-from rushlight.graph.primitive import MultiPrimitive
-from rushlight.graph.shapes import Shape
+from rushlight.ir.node import Node
+from rushlight.ir.primitive import MultiPrimitive
+from rushlight.ir.shapes import Shape
 
 
-class LibraryCall(NamedTuple):
-    """As in `LibraryKernel`."""
+class HostStep(NamedTuple):
+    """As in `HostKernel`."""
 
     node: Node
     inputs: tuple[Operand, ...]

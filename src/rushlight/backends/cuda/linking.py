@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 from rushlight.backends.cuda import products, templates
 from rushlight.backends.cuda.buffers import is_worth_remembering
-from rushlight.backends.cuda.library import LibraryCall
+from rushlight.backends.cuda.library import HostStep
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.places import ZERO, Array, Operand, Place
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.cuda.templates.frame import Launch
-from rushlight.graph.primitive import Check
-from rushlight.planner import Plan
-from rushlight.planner.access import POSITIONS, Access, Block
-from rushlight.planner.kernels import (
+from rushlight.compiler import Plan
+from rushlight.compiler.ir.blocks import POSITIONS, Access, Block
+from rushlight.compiler.ir.kernels import (
     ContractionKernel,
+    HostKernel,
     Kernel,
-    LibraryKernel,
     LoopKernel,
     RecurrenceKernel,
 )
-from rushlight.planner.simplify import Guard
+from rushlight.compiler.passes.inline import Guard
+from rushlight.ir.primitive import Check
 
-Action = Launch | Gemm | LibraryCall
+Action = Launch | Gemm | HostStep
 Locate = Callable[[Block], Place]
 
 
@@ -94,9 +94,9 @@ class Linked:
                 for member in kernel.body.kernels:
                     yield from self._steps_of(member, inside)
         else:
-            assert isinstance(kernel, LibraryKernel)
+            assert isinstance(kernel, HostKernel)
             inputs, outputs = operands(kernel.inputs), operands(kernel.outputs)
-            yield Step(kernel, LibraryCall(kernel.node, inputs, outputs, kernel.is_conditional))
+            yield Step(kernel, HostStep(kernel.node, inputs, outputs, kernel.is_conditional))
 
     def _scratch(self) -> Callable[[int], Place]:
         """Hands out memory beyond the temporaries, which the next kernel may use again."""
@@ -113,7 +113,7 @@ class Linked:
 
 
 def _host_check(kernel: Kernel) -> HostCheck | None:
-    if not (isinstance(kernel, LibraryKernel) and isinstance(kernel.node.op, Guard)):
+    if not (isinstance(kernel, HostKernel) and isinstance(kernel.node.op, Guard)):
         return None
     node, x, block = kernel.node, kernel.inputs[0], kernel.inputs[0].block
     if block.kind != "argument" or x.shifts or not is_worth_remembering(block.dtype, block.nbytes):

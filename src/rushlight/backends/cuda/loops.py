@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rushlight.backends.cuda.places import Operand
-from rushlight.graph.shapes import Shape
-from rushlight.planner.access import coalesce
-from rushlight.planner.kernels import Body, Instruction
+from rushlight.compiler.ir.blocks import coalesce
+from rushlight.compiler.ir.kernels import Body, Instruction
+from rushlight.ir.shapes import Shape
 
 
 class Loops(NamedTuple):

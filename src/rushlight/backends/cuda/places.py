@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.graph.dtypes import DType
-from rushlight.graph.shapes import Shape, Strides
+from rushlight.ir.dtypes import DType
+from rushlight.ir.shapes import Shape, Strides
 
 # The widest load. Every base that is an address is a multiple of it.
 VECTOR_BYTES = 16

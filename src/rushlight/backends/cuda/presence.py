@@ -10,7 +10,7 @@ import os
 from functools import cache
 from importlib.util import find_spec
 
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 
 # CuPy alone lacks cuBLAS and libdevice. These are the packages of the extra "cuda".
 INSTALL_HINT = (

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rushlight.backends.cuda.loops import Loops, copying
 from rushlight.backends.cuda.places import Operand, Place
-from rushlight.graph.dtypes import DType
-from rushlight.graph.shapes import Shape, Strides, dense_strides
-from rushlight.planner.access import Access, coalesce
-from rushlight.planner.kernels import ContractionKernel
+from rushlight.compiler.ir.blocks import Access, coalesce
+from rushlight.compiler.ir.kernels import ContractionKernel
+from rushlight.ir.dtypes import DType
+from rushlight.ir.shapes import Shape, Strides, dense_strides
 
 # cuBLAS chooses its kernels by how operands are aligned, up to this.
 _ALIGNMENT = 256

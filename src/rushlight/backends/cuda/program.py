@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda import templates
 from rushlight.backends.cuda.gpu import Command, Gpu, Queue
-from rushlight.backends.cuda.library import LibraryCall
+from rushlight.backends.cuda.library import HostStep
 from rushlight.backends.cuda.linking import Action, Linked
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.cuda.templates.frame import Form, Launch
@@ -35,7 +35,7 @@ _LONGEST_GRAPH = 1024
 _RESTLESS = 2
 
 # What a run queues: a command as it is, or a step that needs the run's bases.
-Piece = Command | Gemm | LibraryCall
+Piece = Command | Gemm | HostStep
 
 
 @lru_cache(MAX_LOADED)

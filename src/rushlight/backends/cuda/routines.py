@@ -10,8 +10,9 @@ import numpy as np
 
 from rushlight.backends.cuda.gpu import Gpu
 from rushlight.backends.cuda.places import Array
-from rushlight.graph import decompositions, fourier, ordering, solvers
-from rushlight.graph.primitive import Primitive
+from rushlight.ir.ops.host import decompositions, fourier, solvers
+from rushlight.ir.ops.host import sorting as ordering
+from rushlight.ir.primitive import Primitive
 
 # Fewer elements than this go to NumPy, which spares starting a library and compiling its helpers.
 SMALLEST = 1 << 14

@@ -9,9 +9,9 @@ from rushlight.backends.cuda.backend import CudaBackend
 from rushlight.backends.cuda.buffers import GpuBuffer
 from rushlight.backends.cuda.places import VECTOR_BYTES
 from rushlight.backends.protocol import Backend
-from rushlight.graph.dtypes import as_dtype, bfloat16
-from rushlight.graph.node import Buffer
-from rushlight.graph.shapes import dense_strides
+from rushlight.ir.dtypes import as_dtype, bfloat16
+from rushlight.ir.node import Buffer
+from rushlight.ir.shapes import dense_strides
 
 
 class _Loan:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rushlight.backends.cuda.presence import INSTALL_HINT
 from rushlight.extras import require
-from rushlight.graph.errors import DeviceError
+from rushlight.ir.errors import DeviceError
 
 
 def cublas() -> ctypes.CDLL:

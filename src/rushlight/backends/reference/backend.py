@@ -9,10 +9,10 @@ import numpy as np
 from rushlight.backends.host import HostBackend, HostBuffer
 from rushlight.backends.protocol import Commit, Executable, uninterrupted
 from rushlight.backends.reference.primitives import interpret, number_as_array
-from rushlight.graph.dtypes import Number
-from rushlight.graph.functions import Graph
-from rushlight.graph.node import Buffer
-from rushlight.planner.job import Job
+from rushlight.compiler.signature import Job
+from rushlight.ir.dtypes import Number
+from rushlight.ir.graph import Graph
+from rushlight.ir.node import Buffer
 
 
 class ReferenceBackend(HostBackend):

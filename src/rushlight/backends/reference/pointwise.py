@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.graph import dtypes
-from rushlight.graph.dtypes import DType, as_dtype
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DType, as_dtype
 
 Array = NDArray[Any]
 

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rushlight.backends.reference.pointwise import Array, apply, convert
-from rushlight.graph import movement, pointwise, reductions
-from rushlight.graph.contractions import Contract, Convolution, Matmul
-from rushlight.graph.dtypes import DType, as_dtype
-from rushlight.graph.functions import Composite, Graph
-from rushlight.graph.identities import Identity
-from rushlight.graph.indexing import Gather, Scatter
-from rushlight.graph.node import Node
-from rushlight.graph.primitive import Library, MultiPrimitive, Pick, Primitive
-from rushlight.graph.recurrence import Recurrence
-from rushlight.graph.shapes import with_extent
-from rushlight.graph.sources import Constant, Iota, Scalar, argument
-from rushlight.graph.windows import Fold, Windows
+from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.graph import Composite, Graph
+from rushlight.ir.node import Node
+from rushlight.ir.ops import movement, pointwise, reductions
+from rushlight.ir.ops.contractions import Contract, Convolution, Matmul
+from rushlight.ir.ops.control.recurrence import Recurrence
+from rushlight.ir.ops.identities import Identity
+from rushlight.ir.ops.indexing import Gather, Scatter
+from rushlight.ir.ops.sources import Constant, Iota, Scalar, argument
+from rushlight.ir.ops.windows import Fold, Windows
+from rushlight.ir.primitive import GetItem, HostCall, MultiPrimitive, Primitive
+from rushlight.ir.shapes import with_extent
 
 _UFUNCS: dict[Primitive, np.ufunc] = {
     pointwise.add: np.add,
@@ -108,12 +108,12 @@ def _identity(op: Identity, node: Node, x: Array, *others: Array) -> Array:
 
 
 @compute.register
-def _pick(op: Pick, node: Node, results: list[Array]) -> Array:
+def _pick(op: GetItem, node: Node, results: list[Array]) -> Array:
     return results[op.index]
 
 
 @compute.register
-def _library(op: Library, node: Node, *inputs: Array) -> Any:
+def _library(op: HostCall, node: Node, *inputs: Array) -> Any:
     return op.compute(*inputs)
 
 
@@ -219,7 +219,7 @@ def _reduce(op: reductions.Reduction, node: Node, x: Array) -> Any:
 
 
 @compute.register
-def _cumulate(op: reductions.Cumulate, node: Node, x: Array) -> Any:
+def _cumulate(op: reductions.Scan, node: Node, x: Array) -> Any:
     x = _wide(x)
     return _UFUNCS[op.combine].accumulate(x, op.axis, x.dtype)
 

@@ -13,12 +13,12 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.graph.dtypes import DType
 from rushlight.io.archive import read_exactly
 from rushlight.io.pickles.building import Builder
 from rushlight.io.pickles.parsing import as_bytes, parse
 from rushlight.io.pytorch import tensors
 from rushlight.io.stand_ins import StandIn
+from rushlight.ir.dtypes import DType
 
 # The first two pickles of the format from before version 1.6.
 _MAGIC, _PROTOCOL = 0x1950A86A20F9469CFC6C, 1001

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph import dtypes
-from rushlight.graph.dtypes import DType
 from rushlight.io.pickles import numpy, python
 from rushlight.io.pickles.building import Builder, Maker, sequence
 from rushlight.io.reading import handed_over
 from rushlight.io.stand_ins import StandIn
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DType
+from rushlight.tensors.tensor import Tensor
 
 _KINDS = {
     "Bool": dtypes.bool_,

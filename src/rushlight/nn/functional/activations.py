@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 
 from rushlight.array import api as rl
-from rushlight.array import neural, special
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.arithmetic import special
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import normalize_axis
 from rushlight.nn.functional.arguments import formula, may_write, require_floats
+from rushlight.tensors.tensor import Tensor
 
 # The cubic coefficient of the tanh form of GELU, from Hendrycks and Gimpel.
 _GELU_CUBIC = 0.044715

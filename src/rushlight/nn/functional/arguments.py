@@ -11,14 +11,14 @@ import numpy as np
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import as_integers
-from rushlight.array.operands import common_device
-from rushlight.array.options import option_checker
-from rushlight.array.options import require_probability as require_probability
-from rushlight.array.spellings import spelled
-from rushlight.array.subscripts import refuse_snapshot
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.array.arrangement.subscripts import refuse_snapshot
+from rushlight.compat.options import option_checker
+from rushlight.compat.options import require_probability as require_probability
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors.operands import common_device
+from rushlight.tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # One number for all spatial axes, or one for each.

@@ -5,17 +5,17 @@ from __future__ import annotations
 from math import inf
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.attention import attention
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import bool_
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.array.networks import primitives as neural
+from rushlight.array.networks.attention import attention
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import bool_
+from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn.functional.arguments import (
     formula,
     require_floats,
     require_tensor,
 )
+from rushlight.tensors.tensor import Tensor
 
 
 def require_mask(operation: str, name: str, mask: Tensor) -> None:

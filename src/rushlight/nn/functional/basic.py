@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.array import api as rl
-from rushlight.array import neural, random
 from rushlight.array.arguments import require_choice
-from rushlight.array.bounds import check_indices
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import int64
-from rushlight.graph.errors import IndexingError, ShapeError
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.array.chance import random
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import int64
+from rushlight.ir.errors import IndexingError, ShapeError
 from rushlight.nn.functional.arguments import (
     may_write,
     require_floats,
@@ -20,6 +20,7 @@ from rushlight.nn.functional.arguments import (
     require_shape,
     require_tensor,
 )
+from rushlight.tensors.tensor import Tensor
 
 # PyTorch's name for each way of padding, and NumPy's.
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

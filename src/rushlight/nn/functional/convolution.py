@@ -8,13 +8,12 @@ from __future__ import annotations
 from math import prod
 
 from rushlight.array import api as rl
-from rushlight.array import neural
 from rushlight.array.arguments import require_choice
-from rushlight.array.neural import Padding
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import int64, widened
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Shape
+from rushlight.array.networks import primitives as neural
+from rushlight.array.networks.primitives import Padding
+from rushlight.ir.dtypes import int64, widened
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Shape
 from rushlight.nn.functional.arguments import (
     PerAxis,
     is_batched,
@@ -22,6 +21,7 @@ from rushlight.nn.functional.arguments import (
     require_floats,
     require_shape,
 )
+from rushlight.tensors.tensor import Tensor
 
 
 def padding_widths(

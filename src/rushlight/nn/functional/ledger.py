@@ -12,10 +12,10 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from rushlight.array import api as rl
-from rushlight.array import autograd
-from rushlight.array.tensor import Tensor
-from rushlight.array.views import Selection
-from rushlight.graph.modes import active_trace, grad_enabled, setting
+from rushlight.ir.modes import active_trace, grad_enabled, setting
+from rushlight.tensors import autograd
+from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.views import Selection
 
 
 class LabelMean(NamedTuple):

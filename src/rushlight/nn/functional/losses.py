@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable
 
 from rushlight.array import api as rl
-from rushlight.array import neural
 from rushlight.array.arguments import require_choice
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import broadcast_shapes
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.spellings import spelled
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import broadcast_shapes
 from rushlight.nn.functional.activations import log_sigmoids
 from rushlight.nn.functional.arguments import (
     formula,
@@ -22,6 +21,7 @@ from rushlight.nn.functional.arguments import (
     require_tensor,
 )
 from rushlight.nn.functional.ledger import open_ledger
+from rushlight.tensors.tensor import Tensor
 
 REDUCTIONS = ("mean", "sum", "none")
 # PyTorch's limits, which keep `binary_cross_entropy` and its gradient finite at 0 and 1.

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from math import inf, prod
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Axes, Shape, as_integer
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Axes, Shape, as_integer
 from rushlight.nn.functional.arguments import PerAxis, formula, require_floats, require_shape
+from rushlight.tensors.tensor import Tensor
 
 
 def as_shape(normalized_shape: PerAxis) -> Shape:

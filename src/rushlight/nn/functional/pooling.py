@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.neural import Padding
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Shape
+from rushlight.array.networks import primitives as neural
+from rushlight.array.networks.primitives import Padding
+from rushlight.compat.options import checked
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Shape
 from rushlight.nn.functional.arguments import (
     PerAxis,
     formula,
@@ -22,6 +21,7 @@ from rushlight.nn.functional.arguments import (
     per_axis,
     require_floats,
 )
+from rushlight.tensors.tensor import Tensor
 
 # `None` keeps an axis as it is.
 OutputSize = int | Sequence[int | None] | None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, as_dtype, float32, widened
-from rushlight.graph.errors import DTypeError, ShapeError
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, as_dtype, float32, widened
+from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn.functional.arguments import require_floats
+from rushlight.tensors.tensor import Tensor
 
 
 def _angles(

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array import neural
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import with_extent
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import with_extent
 from rushlight.nn.functional.arguments import (
     PerAxis,
     per_axis,
@@ -24,6 +23,7 @@ from rushlight.nn.functional.arguments import (
     require_tensor,
 )
 from rushlight.nn.functional.pooling import adaptive_avg_pool
+from rushlight.tensors.tensor import Tensor
 
 # The numbers of spatial axes that each mode takes.
 _RANKS = {

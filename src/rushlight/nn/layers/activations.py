@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType
 from rushlight.nn import functional as F
 from rushlight.nn.init import constant_
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 
 class _TakesInplace(Module):

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, bool_
-from rushlight.graph.errors import ShapeError
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, bool_
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import require_floats
@@ -19,6 +18,7 @@ from rushlight.nn.layers.basic import Linear
 from rushlight.nn.layers.cache import KeyValueCache
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 _NAME = "MultiheadAttention"
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from rushlight.array.options import checked
-from rushlight.array.spellings import spelled
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import normalize_axis
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import normalize_axis
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import PerAxis, require_probability, require_tensor
 from rushlight.nn.functional.basic import padding_row
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter, blank, deferred_init
+from rushlight.tensors.tensor import Tensor
 
 
 class Identity(Module):

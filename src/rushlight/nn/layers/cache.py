@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from rushlight.array import api as rl
-from rushlight.array.bounds import check_indices
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, int64
-from rushlight.graph.errors import ShapeError
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, int64
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class KeyValueCache(Module):

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array import neural
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Shape
+from rushlight.array.networks import primitives as neural
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Shape
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 State = tuple[Tensor, ...]
 

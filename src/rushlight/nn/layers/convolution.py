@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import ShapeError
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import (
@@ -26,6 +25,7 @@ from rushlight.nn.functional.convolution import (
 )
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 
 class _Filters(Module):

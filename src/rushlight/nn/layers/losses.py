@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from rushlight.array.arguments import require_choice
-from rushlight.array.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_probability
 from rushlight.nn.functional.losses import REDUCTIONS
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _Loss(Module):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rushlight.array import api as rl
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, int64
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Shape
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, int64
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Shape
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.arguments import PerAxis, is_batched, require_tensor
 from rushlight.nn.functional.normalization import as_shape, normalize_channels
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 
 class _Norm(Module):

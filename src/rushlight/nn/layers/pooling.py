@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
+from rushlight.compat.options import checked
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import PerAxis
 from rushlight.nn.functional.pooling import OutputSize
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _Pool(Module):

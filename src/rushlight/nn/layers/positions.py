@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
+from rushlight.compat.options import checked
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class SinusoidalPositions(Module):

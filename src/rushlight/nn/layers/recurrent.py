@@ -7,12 +7,11 @@ from functools import cache
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array.bounds import check_indices
-from rushlight.array.options import checked
-from rushlight.array.recurrence import scan
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType
-from rushlight.graph.errors import ShapeError
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.array.networks.scan import scan
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import ShapeError
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.layers.cells import (
@@ -26,6 +25,7 @@ from rushlight.nn.layers.cells import (
 )
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.tensor import Tensor
 
 
 @cache

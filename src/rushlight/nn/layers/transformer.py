@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import require_choice
-from rushlight.array.options import checked
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, float32
+from rushlight.compat.options import checked
+from rushlight.ir.dtypes import DType, float32
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.containers import ModuleList
@@ -21,6 +20,7 @@ from rushlight.nn.layers.basic import Dropout, Linear
 from rushlight.nn.layers.cache import KeyValueCache
 from rushlight.nn.layers.normalization import LayerNorm
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 Transform = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Transform] = {"relu": F.relu, "gelu": F.gelu}

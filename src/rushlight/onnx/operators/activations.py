@@ -7,12 +7,12 @@ from math import prod
 from typing import Literal
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.networks import primitives as neural
+from rushlight.ir.dtypes import widened
+from rushlight.ir.shapes import normalize_axis
 from rushlight.nn import functional as F
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("Relu")

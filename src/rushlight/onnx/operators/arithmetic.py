@@ -7,12 +7,12 @@ from functools import reduce
 from typing import Literal
 
 from rushlight.array import api as rl
-from rushlight.array import special
-from rushlight.array.einsum import einsum
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, widened
+from rushlight.array.arithmetic import special
+from rushlight.array.arithmetic.einsum import einsum
+from rushlight.ir.dtypes import DType, widened
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import HOST, Array, Known, as_tensor, dtype_of, untraced
+from rushlight.tensors.tensor import Tensor
 
 # Attributes are float32, whatever the tensor is.
 _LARGEST = float(rl.finfo(rl.float32).max)

@@ -6,9 +6,9 @@ from math import inf
 from typing import Literal
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
+from rushlight.ir.errors import ShapeError
 from rushlight.onnx.operators.movement import pad, split_up
 from rushlight.onnx.program import Body
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Known, Value, as_number, as_tensor
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("If", folds=False)

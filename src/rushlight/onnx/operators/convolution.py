@@ -7,15 +7,15 @@ from math import inf, prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.neural import Padding
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import Shape
+from rushlight.array.networks import primitives as neural
+from rushlight.array.networks.primitives import Padding
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import Shape
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.operators.movement import pad
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 # Old exporters wrote "" for "NOTSET".
 AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]

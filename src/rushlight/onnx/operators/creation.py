@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.random import Generator, default_generator
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, widened
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.chance.random import Generator, default_generator
+from rushlight.ir.dtypes import DType, widened
+from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("Shape", folds=False)

@@ -6,12 +6,12 @@ from math import prod
 from typing import Any, Literal
 
 from rushlight.array import api as rl
-from rushlight.array.bounds import check_indices
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, as_number, as_tensor
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("Gather")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from rushlight.array.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.onnx.operators.activations import log_softmax
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 

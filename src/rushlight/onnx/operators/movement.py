@@ -7,12 +7,12 @@ from math import prod
 from typing import Any, Literal
 
 from rushlight.array import api as rl
-from rushlight.array.manipulation import narrowed
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import AxisError, ShapeError
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.arrangement.manipulation import narrowed
+from rushlight.ir.errors import AxisError, ShapeError
+from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import as_number
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("Reshape")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, promote, widened
-from rushlight.graph.shapes import normalize_axis
+from rushlight.array.networks import primitives as neural
+from rushlight.ir.dtypes import DType, promote, widened
+from rushlight.ir.shapes import normalize_axis
 from rushlight.nn import functional as F
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("BatchNormalization", frozen=(3, 4), most_outputs=1)

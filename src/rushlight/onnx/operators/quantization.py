@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from rushlight.array import api as rl
-from rushlight.array.manipulation import narrowed
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, widened
-from rushlight.graph.shapes import normalize_axis, with_extent
+from rushlight.array.arrangement.manipulation import narrowed
+from rushlight.ir.dtypes import DType, widened
+from rushlight.ir.shapes import normalize_axis, with_extent
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 
 def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.bounds import check_indices
-from rushlight.array.recurrence import Tensors, scan
-from rushlight.array.tensor import Tensor
-from rushlight.graph.errors import ShapeError
+from rushlight.array.arrangement.bounds import check_indices
+from rushlight.array.networks import primitives as neural
+from rushlight.array.networks.scan import Tensors, scan
+from rushlight.ir.errors import ShapeError
 from rushlight.onnx.operators import activations as functions
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 Activation: TypeAlias = Literal["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"]
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]

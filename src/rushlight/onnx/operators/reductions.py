@@ -7,14 +7,14 @@ from math import inf, prod
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array import special
-from rushlight.array.manipulation import narrowed
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.shapes import Axes, normalize_axes, normalize_axis
+from rushlight.array.arithmetic import special
+from rushlight.array.arrangement.manipulation import narrowed
+from rushlight.ir.dtypes import widened
+from rushlight.ir.shapes import Axes, normalize_axes, normalize_axis
 from rushlight.onnx.operators.arithmetic import cast_to, divide
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import as_number
+from rushlight.tensors.tensor import Tensor
 
 # `(x, axes) -> result`, in which the axes have length 1.
 Reduction = Callable[[Tensor, Axes], Tensor]

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array import neural
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import widened
-from rushlight.graph.errors import ShapeError
-from rushlight.graph.shapes import normalize_axes, with_extent
+from rushlight.array.networks import primitives as neural
+from rushlight.ir.dtypes import widened
+from rushlight.ir.errors import ShapeError
+from rushlight.ir.shapes import normalize_axes, with_extent
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 Floats: TypeAlias = NDArray[Any]
 Coordinates: TypeAlias = Literal[

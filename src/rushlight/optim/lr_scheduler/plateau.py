@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Literal, SupportsFloat
 
-from rushlight.array.tensor import Tensor
 from rushlight.optim.lr_scheduler.scheduler import LRScheduler
 from rushlight.optim.optimizer import Optimizer
+from rushlight.tensors.tensor import Tensor
 
 
 class ReduceLROnPlateau(LRScheduler):

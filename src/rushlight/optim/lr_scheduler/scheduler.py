@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
-from rushlight.graph.errors import DTypeError, TraceError
-from rushlight.graph.modes import active_trace
+from rushlight.ir.errors import DTypeError, TraceError
+from rushlight.ir.modes import active_trace
 from rushlight.optim.optimizer import Optimizer
 
 T = TypeVar("T")

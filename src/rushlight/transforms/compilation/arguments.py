@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.array.api import asarray
-from rushlight.array.cell import Cell
-from rushlight.array.tensor import Tensor
-from rushlight.array.views import Step, View
-from rushlight.graph.identities import copy
-from rushlight.graph.modes import grad_enabled, setting
-from rushlight.graph.node import Node
-from rushlight.graph.shapes import Shape, Strides
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import Node
+from rushlight.ir.ops.identities import copy
+from rushlight.ir.shapes import Shape, Strides
 from rushlight.runtime.devices import get_default_device
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.views import Step, View
 from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.trees import Structure, flatten, unflatten
 

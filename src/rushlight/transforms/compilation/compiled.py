@@ -9,10 +9,10 @@ from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from rushlight.graph.dtypes import Number
-from rushlight.graph.errors import TraceError
-from rushlight.graph.modes import active_trace, setting, sparing_modes, watcher
-from rushlight.runtime.evaluation import evaluate, guard
+from rushlight.ir.dtypes import Number
+from rushlight.ir.errors import TraceError
+from rushlight.ir.modes import active_trace, setting, sparing_modes, watcher
+from rushlight.lazy.evaluation import evaluate, guard
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference
 from rushlight.transforms.compilation.guards.checks import Guard

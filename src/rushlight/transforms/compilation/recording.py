@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from rushlight.array.bounds import known_range
-from rushlight.array.cell import Cell
-from rushlight.array.tensor import Tensor
-from rushlight.graph.calls import Call
-from rushlight.graph.dtypes import INTEGER_RANGES, Number
-from rushlight.graph.functions import Graph
-from rushlight.graph.identities import detached
-from rushlight.graph.movement import View
-from rushlight.graph.node import LIVE, Node, ancestors
-from rushlight.graph.outline import cut
-from rushlight.graph.sources import ARGUMENT, DATA, Source, stored
+from rushlight.array.arrangement.bounds import known_range
+from rushlight.ir.dtypes import INTEGER_RANGES, Number
+from rushlight.ir.graph import Graph
+from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.ops.control.calls import Call
+from rushlight.ir.ops.identities import detached
+from rushlight.ir.ops.movement import View
+from rushlight.ir.ops.sources import ARGUMENT, DATA, Source, stored
+from rushlight.ir.outline import cut
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given
 from rushlight.transforms.compilation.guards.checks import PLAIN, GuardSet

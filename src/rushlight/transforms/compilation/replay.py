@@ -8,23 +8,23 @@ from itertools import repeat
 from typing import Any
 from weakref import ref
 
-from rushlight.array.autograd import grad_tensor
-from rushlight.array.bounds import known_range
-from rushlight.array.cell import Cell
-from rushlight.array.operands import wrap
-from rushlight.array.tensor import Tensor
+from rushlight.array.arrangement.bounds import known_range
 from rushlight.backends.protocol import Executable, uninterrupted
-from rushlight.graph.dtypes import Number
-from rushlight.graph.functions import Graph
-from rushlight.graph.identities import detached, variable
-from rushlight.graph.modes import grad_enabled, setting
-from rushlight.graph.node import LIVE, Buffer, Node
-from rushlight.graph.sources import DATA, scalar, stored
-from rushlight.planner.job import Job
-from rushlight.runtime.capture import held_dependents
+from rushlight.compiler.signature import Job
+from rushlight.ir.dtypes import Number
+from rushlight.ir.graph import Graph
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import LIVE, Buffer, Node
+from rushlight.ir.ops.identities import detached, variable
+from rushlight.ir.ops.sources import DATA, scalar, stored
+from rushlight.lazy.backlog import deferred, note_stored
+from rushlight.lazy.capture import held_dependents
+from rushlight.lazy.evaluation import counters, evaluate
 from rushlight.runtime.devices import backend
-from rushlight.runtime.evaluation import counters, evaluate
-from rushlight.runtime.pending import deferred, note_stored
+from rushlight.tensors.autograd import grad_tensor
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.arguments import Arguments
 from rushlight.transforms.compilation.guards.checks import Guard
 from rushlight.transforms.compilation.recording import Recording, overlaps, sharing, traits

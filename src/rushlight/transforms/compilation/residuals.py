@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from rushlight.graph.functions import Graph
-from rushlight.graph.node import LIVE, Node, ancestors
-from rushlight.graph.pointwise import Elementwise
-from rushlight.graph.primitive import Fusion, MultiPrimitive, Pick, unbundle
-from rushlight.runtime.retention import RECIPE_COST
+from rushlight.ir.graph import Graph
+from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.ops.pointwise import Elementwise
+from rushlight.ir.passes.retention import RECIPE_COST
+from rushlight.ir.primitive import Fusion, GetItem, MultiPrimitive, untuple
 
 _FREE = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW)
 
@@ -20,7 +20,7 @@ def with_residuals(graph: Graph) -> Graph:
     tracked = ancestors(graph.outputs, lambda node: node.history is LIVE and node not in given)
     needed = {x for node in tracked for x in node.op.saved(node)}
     for node in reversed(graph.nodes):
-        is_free = node.op.fusion in _FREE and not isinstance(node.op, Pick)
+        is_free = node.op.fusion in _FREE and not isinstance(node.op, GetItem)
         if is_free and node in needed and node.inputs:
             needed.add(node.inputs[0])  # Keeping what a view shows makes the view free.
 
@@ -36,7 +36,7 @@ def with_residuals(graph: Graph) -> Graph:
             own = 0 if node.op.fusion in _FREE else RECIPE_COST + 1
         total = own + sum(cost.get(source, 0) for source in node.inputs)
         if total > RECIPE_COST and node in needed:
-            residuals += unbundle(node) if isinstance(node.op, MultiPrimitive) else (node,)
+            residuals += untuple(node) if isinstance(node.op, MultiPrimitive) else (node,)
         else:
             cost[node] = min(total, RECIPE_COST + 1)
     return Graph(graph.arguments, (*graph.outputs, *residuals))

@@ -9,16 +9,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rushlight.array.autograd import grad_tensor
-from rushlight.array.cell import Aliases, Cell
-from rushlight.array.tensor import Tensor
-from rushlight.graph.dtypes import DType, Number, uint64
-from rushlight.graph.errors import TraceError, user_line
-from rushlight.graph.modes import Trace
-from rushlight.graph.movement import View
-from rushlight.graph.node import LIVE, Node, ancestors, now
-from rushlight.graph.reverse import release
-from rushlight.graph.sources import scalar
+from rushlight.ir.dtypes import DType, Number, uint64
+from rushlight.ir.errors import TraceError, user_line
+from rushlight.ir.modes import Trace
+from rushlight.ir.node import LIVE, Node, ancestors, now
+from rushlight.ir.ops.movement import View
+from rushlight.ir.ops.sources import scalar
+from rushlight.ir.passes.autodiff import release
+from rushlight.tensors.autograd import grad_tensor
+from rushlight.tensors.cell import Aliases, Cell
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.observer import Observer
 
 

@@ -8,14 +8,14 @@ from contextvars import ContextVar
 from functools import partial
 from weakref import WeakSet, ref
 
-from rushlight.graph import pointwise as pw
-from rushlight.graph.errors import user_line
-from rushlight.graph.modes import active_trace, grad_enabled, setting, watcher
-from rushlight.graph.node import LIVE, Node, ancestors, now
-from rushlight.graph.primitive import Fusion, Gradients, MultiPrimitive, Pick, unbundle
-from rushlight.graph.reductions import Max
-from rushlight.runtime.evaluation import evaluate
-from rushlight.runtime.exchange import read
+from rushlight.ir.errors import user_line
+from rushlight.ir.modes import active_trace, grad_enabled, setting, watcher
+from rushlight.ir.node import LIVE, Node, ancestors, now
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.reductions import Max
+from rushlight.ir.primitive import Fusion, GetItem, Gradients, MultiPrimitive, untuple
+from rushlight.lazy.evaluation import evaluate
+from rushlight.lazy.exchange import read
 
 _SILENT = (Fusion.VIEW, Fusion.IDENTITY)
 _is_detecting: ContextVar[bool] = ContextVar("is_detecting", default=False)
@@ -87,9 +87,9 @@ def _check_pullback(weak: ref[Node], line: str, grad: Node) -> Node:
 
 
 def _pulled_back(node: Node, grad: Node) -> tuple[Sequence[Node], Gradients]:
-    if not isinstance(node.op, Pick):
+    if not isinstance(node.op, GetItem):
         return node.inputs, node.op.pullback(grad, node, *node.inputs)
     (bundle,) = node.inputs
-    results = unbundle(bundle)
+    results = untuple(bundle)
     grads = [grad if index == node.op.index else None for index in range(len(results))]
     return bundle.inputs, bundle.op.pullback(grads, results, *bundle.inputs)

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from html import escape
 
-from rushlight.array.laziness import stored_node
-from rushlight.array.operands import common_device
-from rushlight.array.tensor import Tensor
 from rushlight.backends.host import format_bytes
-from rushlight.graph.errors import DeviceError
-from rushlight.graph.movement import Transfer
-from rushlight.graph.node import Node
-from rushlight.graph.primitive import MultiPrimitive
-from rushlight.planner import Job, Plan, plan
-from rushlight.planner.kernels import Kernel
-from rushlight.runtime.capture import Capture
+from rushlight.compiler import Job, Plan, plan
+from rushlight.compiler.ir.kernels import Kernel
+from rushlight.ir.errors import DeviceError
+from rushlight.ir.node import Node
+from rushlight.ir.ops.movement import Transfer
+from rushlight.ir.passes.retention import make_job, worth_storing
+from rushlight.ir.primitive import MultiPrimitive
+from rushlight.lazy.capture import Capture
+from rushlight.lazy.evaluation import guard, refuse_in_trace
 from rushlight.runtime.devices import backend
-from rushlight.runtime.evaluation import guard, refuse_in_trace
-from rushlight.runtime.retention import make_job, worth_storing
+from rushlight.tensors.laziness import stored_node
+from rushlight.tensors.operands import common_device
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.inspection.drawing import Box, draw
 from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
 

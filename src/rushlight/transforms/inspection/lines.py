@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
-from rushlight.graph.errors import user_line
-from rushlight.graph.node import Node, ancestors, now
+from rushlight.ir.errors import user_line
+from rushlight.ir.node import Node, ancestors, now
 
 source_lines: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 

@@ -12,13 +12,13 @@ from html import escape
 from pathlib import Path
 
 from rushlight.backends.protocol import kernel_timer
-from rushlight.graph.modes import setting, watcher
-from rushlight.graph.node import Node
-from rushlight.graph.primitive import Fusion
-from rushlight.graph.shapes import Shape
-from rushlight.planner import Job
-from rushlight.planner.kernels import Kernel
-from rushlight.runtime.evaluation import plan_watcher
+from rushlight.compiler import Job
+from rushlight.compiler.ir.kernels import Kernel
+from rushlight.ir.modes import setting, watcher
+from rushlight.ir.node import Node
+from rushlight.ir.primitive import Fusion
+from rushlight.ir.shapes import Shape
+from rushlight.lazy.evaluation import plan_watcher
 from rushlight.transforms.inspection.lines import LineRecorder, source_lines
 from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
 

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from rushlight.backends.cuda.places import Array
-from rushlight.graph import dtypes
+from rushlight.ir import dtypes
 
 _TYPES = {0: dtypes.float32, 1: dtypes.float64, 2: dtypes.float16, 14: dtypes.bfloat16}
 _COMPUTE_TYPES = {68: ctypes.c_float, 70: ctypes.c_double}

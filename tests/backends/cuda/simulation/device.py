@@ -13,7 +13,7 @@ from rushlight.backends.cuda.blas import Blas
 from rushlight.backends.cuda.gpu import Batch, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
-from rushlight.graph.dtypes import bfloat16, uint8
+from rushlight.ir.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation
 from tests.backends.cuda.simulation.arrays import LIBRARY, FlushingArray
 from tests.backends.cuda.simulation.cublas import Cublas

@@ -5,9 +5,9 @@ relies on any other order gives a wrong result.
 """
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64, POINTER
 from rushlight.backends.cuda.codegen.builder import WARP
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import I64, POINTER
 from tests.backends.cuda.simulation import translation as t
 
 # A launch's context has these int64 fields. `BOUNDS` is the address of `COUNT` sorted addresses, at

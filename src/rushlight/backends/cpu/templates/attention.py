@@ -16,17 +16,17 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.codegen import pointwise
-from rushlight.backends.cpu.codegen.builder import KernelBuilder, Variable
-from rushlight.backends.cpu.codegen.loops import unravel
-from rushlight.backends.cpu.codegen.pointers import Pointer, dot
-from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.blocking import MAX_DEPTH
 from rushlight.backends.cpu.templates.tile import ROWS_AHEAD, Tile
-from rushlight.graph.attention import Attention, Blocked, Settings, extras_of
-from rushlight.planner.kernels import AttentionKernel
+from rushlight.codegen import pointwise
+from rushlight.codegen.builder import KernelBuilder, Variable
+from rushlight.codegen.loops import unravel
+from rushlight.codegen.pointers import Pointer, dot
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
+from rushlight.compiler.ir.kernels import AttentionKernel
+from rushlight.ir.ops.composites.attention import Attention, FlashAttention, Settings, extras_of
 
 # The gradient works on this many keys at a time, whose scores stay in the first-level cache.
 _KEY_BLOCK = 96
@@ -60,7 +60,7 @@ class Parameters(NamedTuple):
 
 def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     op, (q, _, v) = kernel.node.op, kernel.node.inputs[:3]
-    assert isinstance(op, Blocked)
+    assert isinstance(op, FlashAttention)
     *batch, queries, d = q.shape
     keys, e = v.shape[-2:]
     lanes = machine.vector_bytes // q.dtype.itemsize

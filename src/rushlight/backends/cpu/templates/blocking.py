@@ -8,12 +8,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
-from rushlight.backends.cpu.codegen.values import type_of
 from rushlight.backends.cpu.launch import LONGEST_TASK, PARALLEL_FROM, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.body import body_cycles
 from rushlight.backends.cpu.templates.tile import Tile
-from rushlight.planner.kernels import ContractionKernel
+from rushlight.codegen.values import type_of
+from rushlight.compiler.ir.kernels import ContractionKernel
 
 # Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
 MAX_DEPTH = 1024

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rushlight.backends.cpu.codegen import casts, pointwise
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.pointers import Pointer, dot
-from rushlight.backends.cpu.codegen.values import I64, Int, Value, type_of
 from rushlight.backends.cpu.launch import Fixed, Operand
 from rushlight.backends.reference.primitives import number_as_array
-from rushlight.graph.dtypes import INTEGER_RANGES, DType
-from rushlight.graph.pointwise import TABLE
-from rushlight.planner.kernels import WRITES, Body, Instruction
+from rushlight.codegen import casts, pointwise
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.pointers import Pointer, dot
+from rushlight.codegen.values import I64, Int, Value, type_of
+from rushlight.compiler.ir.kernels import WRITES, Body, Instruction
+from rushlight.ir.dtypes import INTEGER_RANGES, DType
+from rushlight.ir.ops.pointwise import TABLE
 
 Values = dict[int, Value]
 # A body at least this long is emitted once, with masks, where the machine has cheap ones.

@@ -11,17 +11,17 @@ from __future__ import annotations
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.loops import Cursor, unravel
-from rushlight.backends.cpu.codegen.pointers import LINE_BYTES, Pointer, dot
-from rushlight.backends.cpu.codegen.values import I64, POINTER, Int, Value
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.blocking import blocking
 from rushlight.backends.cpu.templates.body import BodyEmitter, Unrolling
 from rushlight.backends.cpu.templates.tile import MAX_ROWS, Tile
-from rushlight.planner.access import POSITIONS
-from rushlight.planner.kernels import WRITES, ContractionKernel
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.loops import Cursor, unravel
+from rushlight.codegen.pointers import LINE_BYTES, Pointer, dot
+from rushlight.codegen.values import I64, POINTER, Int, Value
+from rushlight.compiler.ir.blocks import POSITIONS
+from rushlight.compiler.ir.kernels import WRITES, ContractionKernel
 
 # So many strips of a transposed left operand are packed at a time, which uses whole cache lines.
 _PACKED_STRIPS = 8

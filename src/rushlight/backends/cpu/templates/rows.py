@@ -8,11 +8,6 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.codegen import pointwise
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.loops import each_point, nested
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import Int, Value, type_of
 from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.templates.body import (
@@ -24,9 +19,14 @@ from rushlight.backends.cpu.templates.body import (
     identity,
     step_cost,
 )
-from rushlight.graph.dtypes import float32
-from rushlight.planner.access import POSITIONS
-from rushlight.planner.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
+from rushlight.codegen import pointwise
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.loops import each_point, nested
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import Int, Value, type_of
+from rushlight.compiler.ir.blocks import POSITIONS
+from rushlight.compiler.ir.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
+from rushlight.ir.dtypes import float32
 
 # A value that a later pass over the row needs is kept if it costs more instructions than this.
 _RECOMPUTED = 6

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rushlight.backends.cpu.codegen.builder import KernelBuilder
-from rushlight.backends.cpu.codegen.pointers import Pointer
-from rushlight.backends.cpu.codegen.values import I64, POINTER, U8, Type, Value
 from rushlight.backends.cpu.launch import Routine, ceil_div
 from rushlight.backends.cpu.machine import Machine
+from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.values import I64, POINTER, U8, Type, Value
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.backends.cpu.codegen.builder import ENTRY, KernelBuilder
-from rushlight.backends.cpu.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value
 from rushlight.backends.cpu.machine import Machine
+from rushlight.codegen.builder import ENTRY, KernelBuilder
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value
 
 # The driver compiles PTX for whichever GPU it has, so it is written for the oldest of CUDA 13.
 # PTX 8.1 is the first that takes more than 4 KiB of parameters.

@@ -7,11 +7,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cpu.codegen.builder import ENTRY
 from rushlight.backends.cpu.machine import Machine
 from rushlight.backends.cpu.objects import cached_code
 from rushlight.backends.cuda import toolkit
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX, MACHINE
+from rushlight.codegen.builder import ENTRY
 
 
 def ptx_for(ir: str) -> bytes:

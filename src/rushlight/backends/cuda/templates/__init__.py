@@ -4,7 +4,7 @@ from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.templates import maps, rows, scatter
 from rushlight.backends.cuda.templates.frame import Launch
 from rushlight.backends.cuda.templates.point import is_atomic
-from rushlight.planner.kernels import WRITES
+from rushlight.compiler.ir.kernels import WRITES
 
 
 def schedule(loops: Loops) -> Launch:

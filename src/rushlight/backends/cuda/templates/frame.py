@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.codegen.values import I32, I64, U32, U64, Int, Type, Value
 from rushlight.backends.cuda.codegen.builder import GpuBuilder
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.places import VECTOR_BYTES, ZERO, Operand, Place, reach
-from rushlight.graph.dtypes import DType
-from rushlight.graph.shapes import Shape
-from rushlight.planner.kernels import Body
+from rushlight.codegen.values import I32, I64, U32, U64, Int, Type, Value
+from rushlight.compiler.ir.kernels import Body
+from rushlight.ir.dtypes import DType
+from rushlight.ir.shapes import Shape
 
 # Below this, counts and offsets are 32-bit, with room for the threads that overshoot the end.
 NARROW_BELOW = 1 << 30

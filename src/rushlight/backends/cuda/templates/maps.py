@@ -19,7 +19,7 @@ from rushlight.backends.cuda.templates.point import (
     in_lanes,
     lanes_for,
 )
-from rushlight.planner.kernels import WRITES, steps_of
+from rushlight.compiler.ir.kernels import WRITES, steps_of
 
 # Memory is kept busy when each thread is waiting for about this many elements of each operand.
 _IN_FLIGHT = 4

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
-from rushlight.backends.cpu.codegen import casts, pointwise
-from rushlight.backends.cpu.codegen.values import Int, Value, type_of
 from rushlight.backends.cpu.templates.body import literal, step_cost
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.places import VECTOR_BYTES
 from rushlight.backends.cuda.templates.frame import Frame, Walk, is_vector
-from rushlight.planner.kernels import Body, Instruction
+from rushlight.codegen import casts, pointwise
+from rushlight.codegen.values import Int, Value, type_of
+from rushlight.compiler.ir.kernels import Body, Instruction
 
 # One value for each lane, or one for all of them.
 Lanes = list[Value]

@@ -8,8 +8,6 @@ from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.codegen import pointwise
-from rushlight.backends.cpu.codegen.values import Value
 from rushlight.backends.cpu.templates.body import identity
 from rushlight.backends.cuda.codegen.builder import WARP
 from rushlight.backends.cuda.loops import Loops
@@ -30,7 +28,9 @@ from rushlight.backends.cuda.templates.point import (
     lanes_for,
 )
 from rushlight.backends.cuda.templates.team import Combine, Team
-from rushlight.planner.kernels import WRITES, Body, Instruction, steps_of
+from rushlight.codegen import pointwise
+from rushlight.codegen.values import Value
+from rushlight.compiler.ir.kernels import WRITES, Body, Instruction, steps_of
 
 # A thread keeps at most this many elements of a row in registers from pass to pass...
 _RESIDENT = 16

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from math import prod
 
-from rushlight.backends.cpu.codegen.values import I64, U32, Value
 from rushlight.backends.cuda.codegen.builder import WARP
 from rushlight.backends.cuda.loops import Loops
 from rushlight.backends.cuda.templates.frame import (
@@ -22,7 +21,8 @@ from rushlight.backends.cuda.templates.frame import (
     power_of_two,
 )
 from rushlight.backends.cuda.templates.point import Point, affordable_elements
-from rushlight.planner.kernels import WRITES, steps_of
+from rushlight.codegen.values import I64, U32, Value
+from rushlight.compiler.ir.kernels import WRITES, steps_of
 
 # A thread fetches this many indices before it looks at any.
 _LOOKAHEAD = 8

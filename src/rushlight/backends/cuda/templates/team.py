@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-from rushlight.backends.cpu.codegen.values import Value
 from rushlight.backends.cuda.codegen.builder import WARP, GpuBuilder
+from rushlight.codegen.values import Value
 
 Combine = Callable[[Value, Value], Value]
 

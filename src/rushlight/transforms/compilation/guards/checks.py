@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.graph.dtypes import DType
+from rushlight.ir.dtypes import DType
 
 MISSING: Any = object()
 # Values that cannot change, and so are compared by value.

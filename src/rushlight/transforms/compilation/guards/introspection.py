@@ -16,7 +16,7 @@ from weakref import ref
 
 import numpy as np
 
-from rushlight.graph.dtypes import DType
+from rushlight.ir.dtypes import DType
 from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.compilation.guards.purity import is_native, is_pure, is_trusted_module
 

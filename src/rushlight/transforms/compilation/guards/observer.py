@@ -8,7 +8,7 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FrameType
 from typing import Any
 
-from rushlight.array.cell import Cell
+from rushlight.tensors.cell import Cell
 from rushlight.transforms.compilation.guards.checks import Computed, Guard, GuardSet
 from rushlight.transforms.compilation.guards.monitoring import Monitor
 from rushlight.transforms.compilation.guards.purity import (

@@ -35,10 +35,10 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array.cell import Cell
-from rushlight.array.random import Generator
-from rushlight.array.tensor import Tensor
-from rushlight.graph.modes import Sealed
+from rushlight.array.chance.random import Generator
+from rushlight.ir.modes import Sealed
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.bytecode import Use, attributes_in, names_in
 from rushlight.transforms.compilation.guards.checks import (
     MISSING,

@@ -1,0 +1,1 @@
+"""Moving, repeating and choosing elements."""

@@ -1,0 +1,345 @@
+"""Random numbers. Each is a pure function of a key and a counter.
+
+A draw reserves its counters when it is recorded, so neither the order of reads nor computing it
+twice can change it, and it fuses into kernels like any other pointwise expression. The functions
+of this module are the methods of `default_generator`.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from math import prod
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from rushlight.array.analysis.sorting import argsort
+from rushlight.array.arguments import require_room
+from rushlight.array.chance import sampling
+from rushlight.array.chance.draw_arguments import (
+    Size,
+    on_device,
+    parameters,
+    population,
+    refuse_shapes,
+    shape_of,
+)
+from rushlight.array.creation import asarray
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import missing_function
+from rushlight.ir.dtypes import (
+    INTEGER_RANGES,
+    DType,
+    as_dtype,
+    float64,
+    int64,
+    uint64,
+)
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.modes import active_trace, setting
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.identities import InRange
+from rushlight.ir.ops.indexing import Gather
+from rushlight.ir.ops.movement import narrow, reshape, transpose
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.reductions import Sum
+from rushlight.ir.ops.sources import iota, scalar
+from rushlight.ir.shapes import Shape, with_extent
+from rushlight.runtime import devices
+from rushlight.tensors.operands import Operand, wrap
+from rushlight.tensors.tensor import Tensor
+
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "categorical",
+    "choice",
+    "default_generator",
+    "drawing_from",
+    "integers",
+    "normal",
+    "permutation",
+    "seed",
+    "uniform",
+]
+
+
+_WORDS = 1 << 64
+# Up to this many values, one 64-bit word picks among them with a relative bias below 2**-32.
+_ONE_WORD_SPAN = 1 << 32
+
+# One lock for all generators, so that they pickle and so that a fork cannot leave one locked.
+_reserving = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A fork must not hold it while it waits for a compiled step, which may need it.
+    os.register_at_fork(after_in_child=_reserving._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Generator:
+    """A stream of random numbers. With no `seed`, the operating system picks one.
+
+    >>> generator = rl.random.Generator(7)
+    >>> state = generator.get_state()
+    >>> first = generator.normal(size=3)
+    >>> generator.set_state(state)
+    >>> generator.normal(size=3).tolist() == first.tolist()
+    True
+    """
+
+    def __init__(self, seed: SupportsIndex | None = None) -> None:
+        self.seed(seed)
+
+    def seed(self, seed: SupportsIndex | None = None) -> None:
+        """Start the stream of `seed`, an integer in `[0, 2**64)`, from its beginning."""
+        self._move_to(secrets.randbits(64) if seed is None else _word("seed", seed), 0)
+
+    def get_state(self) -> dict[str, int]:
+        """Two plain integers, `key` and `counter`, from which `set_state` resumes the stream."""
+        with _reserving:
+            return {"key": self._key, "counter": self._counter}
+
+    def set_state(self, state: Mapping[str, int]) -> None:
+        """Continue from where `get_state` was called."""
+        if not isinstance(state, Mapping) or set(state) != {"key", "counter"}:
+            raise ValueError(f"a generator's state has a key and a counter; got {state!r}")
+        self._move_to(_word("key", state["key"]), _word("counter", state["counter"]))
+
+    def _move_to(self, key: int, counter: int) -> None:
+        if (trace := active_trace.get()) is not None:
+            trace.before_seed()
+        with _reserving:
+            self._key, self._counter = key, counter
+
+    def __repr__(self) -> str:
+        return f"Generator(key={self._key}, counter={self._counter})"
+
+    def _advance(self, count: int) -> tuple[int, int]:
+        """The key, and the first of `count` counters that nobody else will get."""
+        stream = (_substitute.get() or self) if self is default_generator else self
+        with _reserving:
+            first, stream._counter = stream._counter, (stream._counter + count) % _WORDS
+            return stream._key, first
+
+    def _reserve(self, count: int, device: str) -> tuple[Node, Node]:
+        """`_advance` as 0-d uint64 nodes. A trace may supply them, to vary or to repeat draws."""
+        trace = active_trace.get()
+        if trace is not None and (given := trace.reserve_random(self, count, device)) is not None:
+            return given
+        key_value, first_value = self._advance(count)
+        return scalar(key_value, uint64, device), scalar(first_value, uint64, device)
+
+    def _words(self, shape: Shape, device: str) -> Node:
+        """Fresh random uint64."""
+        count = prod(shape)
+        key, first = self._reserve(count, device)
+        return pw.random_bits(key, cast(reshape(iota(count, device), shape), uint64) + first)
+
+    def uniform(
+        self,
+        low: Operand = 0.0,
+        high: Operand = 1.0,
+        size: Size = None,
+        *,
+        dtype: DType | None = None,
+        device: str | None = None,
+    ) -> Tensor:
+        """Draws from `[low, high)`. Tensor bounds broadcast to `size` and receive gradients."""
+        (start, stop), shape, dtype = parameters("uniform", (low, high), size, dtype, device)
+        is_plain = isinstance(start.data, float) and isinstance(stop.data, float)
+        if is_plain and not 0 <= stop.data - start.data <= sampling.largest(start.dtype):
+            raise ValueError(f"uniform needs a finite range with low <= high; got {low} and {high}")
+        unit = sampling.unit_interval(self._words(shape, start.device), start.dtype)
+        draws = cast(start + (stop - start) * unit, dtype)
+        # Rounding can reach the bound that is excluded.
+        return wrap(pw.where(pw.equal(draws, cast(stop, dtype)), cast(start, dtype), draws))
+
+    def normal(
+        self,
+        loc: Operand = 0.0,
+        scale: Operand = 1.0,
+        size: Size = None,
+        *,
+        dtype: DType | None = None,
+        device: str | None = None,
+    ) -> Tensor:
+        """`loc + scale * N(0, 1)`. Tensor parameters broadcast to `size` and receive gradients."""
+        (mean, deviation), shape, dtype = parameters("normal", (loc, scale), size, dtype, device)
+        if isinstance(deviation.data, float) and not deviation.data >= 0:
+            raise ValueError(f"normal needs a scale that is not negative; got {scale}")
+        words = [self._words(shape, mean.device) for _ in range(2 if dtype is float64 else 1)]
+        return wrap(cast(mean + deviation * sampling.standard_normal(mean.dtype, *words), dtype))
+
+    def bernoulli(
+        self, p: Operand = 0.5, size: Size = None, *, device: str | None = None
+    ) -> Tensor:
+        """Booleans that are true with probability `p`, which broadcasts to `size`."""
+        (chance,), shape, _ = parameters("bernoulli", (p,), size, None, device)
+        if isinstance(chance.data, float) and not 0 <= chance.data <= 1:
+            raise ValueError(f"bernoulli needs a probability between 0 and 1; got {p}")
+        unit = sampling.unit_interval(self._words(shape, chance.device), chance.dtype)
+        return wrap(pw.less(unit, chance))
+
+    @checked
+    def integers(
+        self,
+        low: SupportsIndex,
+        high: SupportsIndex | None = None,
+        size: Size = None,
+        *,
+        dtype: DType | None = None,
+        endpoint: bool = False,
+        device: str | None = None,
+    ) -> Tensor:
+        """Integers from `[low, high)`, or from `[0, low)`. With `endpoint`, the end is included."""
+        refuse_shapes("integers", (low, high), takes_tensors=False)
+        start, stop = map(operator.index, (0, low) if high is None else (low, high))
+        stop += bool(endpoint)
+        dtype = int64 if dtype is None else as_dtype(dtype)
+        if not dtype.is_integer:
+            raise DTypeError("integers needs an integer dtype", got={"dtype": dtype})
+        least, greatest = INTEGER_RANGES[dtype]
+        if not least <= start < stop <= greatest + 1:
+            raise ValueError(
+                f"integers needs a range that is not empty and fits {dtype}; got [{start}, {stop})"
+            )
+        shape, device, span = shape_of("integers", size), devices.resolve(device), stop - start
+        require_room("integers", shape, dtype, device)
+        words = [self._words(shape, device) for _ in range(1 + (_ONE_WORD_SPAN < span < _WORDS))]
+        draws = cast(sampling.below(span, *words) + scalar(start % _WORDS, uint64, device), dtype)
+        return wrap(InRange(stop)(draws) if start >= 0 else draws)
+
+    def categorical(
+        self, *, probs: Operand | None = None, logits: Operand | None = None, size: Size = None
+    ) -> Tensor:
+        """Class indices: `(*batch, classes) -> size`, which must end in `batch` and defaults to it.
+
+        `probs` need not sum to 1. They, or the `logits`, are evaluated and checked by this call.
+
+        >>> rl.random.categorical(probs=rl.tensor([[0.0, 1.0], [3.0, 0.0]]), size=(2, 2)).tolist()
+        [[1, 0], [1, 0]]
+        """
+        if (probs is None) == (logits is None):
+            raise TypeError("categorical takes exactly one of probs= and logits=")
+        given = asarray(logits if probs is None else probs)._node
+        if given.dtype.is_complex:
+            raise DTypeError("categorical needs real numbers", got={"dtype": given.dtype})
+        batch = given.shape[:-1]
+        shape = batch if size is None else shape_of("categorical", size)
+        repeats = shape[: max(len(shape) - len(batch), 0)]
+        if not given.shape or given.shape[-1] == 0 or shape != repeats + batch:
+            raise ShapeError(
+                "categorical needs classes on the last axis, and a size that ends in the others",
+                got={"logits" if probs is None else "probs": given.shape, "size": size},
+            )
+        rows = reshape(given, (prod(batch), given.shape[-1]))
+        weights = sampling.weights_of_logits(rows) if probs is None else rows
+        weights = sampling.valid_weights("categorical", weights)
+        words = self._words((prod(batch), prod(repeats)), given.device)
+        draws = reshape(transpose(sampling.category(weights, words)), shape)
+        return wrap(InRange(given.shape[-1])(draws))
+
+    def permutation(
+        self, x: Operand | Sequence[Any], axis: int = 0, *, device: str | None = None
+    ) -> Tensor:
+        """`arange(x)` in random order, or a copy of tensor `x` shuffled along `axis`."""
+        source, count, device = population("permutation", x, axis, device)
+        order = argsort(wrap(self._words((count,), device)))._node
+        return _members(source, count, order, axis)
+
+    @checked
+    def choice(
+        self,
+        a: Operand | Sequence[Any],
+        size: Size = None,
+        replace: bool = True,
+        p: Operand | Sequence[float] | None = None,
+        axis: int = 0,
+        *,
+        device: str | None = None,
+    ) -> Tensor:
+        """Draws from `arange(a)`, or from tensor `a` along `axis`, in proportion to weights `p`."""
+        if device is None and isinstance(p, Tensor):
+            device = p.device
+        source, count, device = population("choice", a, axis, device)
+        shape = shape_of("choice", size)
+        wanted = prod(shape)
+        if wanted > count and (count == 0 or not replace):
+            raise ValueError(f"choice cannot take {wanted} of {count} with replace={replace}")
+        weights = None if p is None else on_device("choice", p, device)
+        if weights is not None and weights.shape != (count,):
+            raise ShapeError(
+                "choice needs one weight for each member",
+                got={"members": count, "p": weights.shape},
+            )
+        if wanted == 0:
+            picks = iota(0, device)
+        elif not replace:
+            picks = self._first_to_arrive(wanted, count, weights, device)
+        elif weights is None:
+            picks = self.integers(count, size=wanted, device=device)._node
+        else:
+            weights = sampling.valid_weights("choice", reshape(weights, (1, count)))
+            picks = sampling.category(weights, self._words((1, wanted), device))
+        return _members(source, count, reshape(picks, shape), axis)
+
+    def _first_to_arrive(self, wanted: int, count: int, weights: Node | None, device: str) -> Node:
+        if weights is None:
+            times = self._words((count,), device)
+        else:
+            weights = sampling.valid_weights("choice", weights)
+            possible = Sum((0,))(cast(pw.less(0, weights), int64))
+            rule = f"choice without replacement needs {wanted} weights that are not zero"
+            weights = sampling.required(pw.less_equal(wanted, possible), rule, weights)
+            times = sampling.arrival_times(weights, self._words((count,), device))
+        return narrow(argsort(wrap(times))._node, 0, 0, wanted)
+
+
+def _word(name: str, value: SupportsIndex) -> int:
+    number = operator.index(value)
+    if not 0 <= number < _WORDS:
+        raise ValueError(f"a generator's {name} must be in [0, 2**64); got {number}")
+    return number
+
+
+def _members(source: Node | None, count: int, picks: Node, axis: int) -> Tensor:
+    if source is None:
+        return wrap(InRange(count)(picks))
+    axis %= source.ndim
+    taken = Gather(axis)(source, reshape(picks, with_extent((1,) * source.ndim, axis, picks.size)))
+    return wrap(reshape(taken, (*source.shape[:axis], *picks.shape, *source.shape[axis + 1 :])))
+
+
+def drawing_from(generator: Generator) -> AbstractContextManager[None]:
+    """A context in which this thread's draws from `default_generator` come from `generator`.
+
+    Threads that share a generator take turns in no fixed order, so their runs would not repeat.
+    """
+    if not isinstance(generator, Generator):
+        raise TypeError(f"drawing_from takes a Generator, not {type(generator).__name__}")
+    return setting(_substitute, generator)
+
+
+_substitute: ContextVar[Generator | None] = ContextVar("substitute", default=None)
+# This module may first be imported inside a trace, which has no say in the first seed.
+with setting(active_trace, None):
+    default_generator = Generator()
+
+seed = default_generator.seed
+uniform = default_generator.uniform
+normal = default_generator.normal
+bernoulli = default_generator.bernoulli
+integers = default_generator.integers
+categorical = default_generator.categorical
+permutation = default_generator.permutation
+choice = default_generator.choice
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "random")

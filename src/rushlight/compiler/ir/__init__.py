@@ -1,0 +1,1 @@
+"""What the passes work on: blocks of memory, expressions, stages, kernels and plans."""

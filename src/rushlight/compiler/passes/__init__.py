@@ -1,0 +1,1 @@
+"""The passes, which `compiler.pipeline` runs in order."""

@@ -1,0 +1,221 @@
+"""A group as a kernel: one body, and its loops in the order that suits memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, coalesce, memory_order
+from rushlight.compiler.ir.expressions import Apply, Expression, Literal, Load
+from rushlight.compiler.ir.kernels import (
+    FOR_TOTAL,
+    WRITES,
+    ContractionKernel,
+    Instruction,
+    Kernel,
+    LoopKernel,
+)
+from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
+from rushlight.compiler.passes.fuse import Group, Mapping, strides_under
+from rushlight.compiler.passes.lower.reduction import accumulator
+from rushlight.compiler.passes.vectorize import Loop, cost_per_element, in_squares
+from rushlight.compiler.target import Target
+from rushlight.ir.dtypes import DType
+from rushlight.ir.node import Node
+from rushlight.ir.ops.pointwise import Bitcast, Cast
+from rushlight.ir.primitive import Fusion
+from rushlight.ir.shapes import Shape, Strides
+
+Loops = list[Loop]
+
+
+def assemble(
+    group: Group,
+    order: Callable[[Stage], int],
+    is_needed: Callable[[Block, Group], bool],
+    target: Target,
+) -> Kernel:
+    """`is_needed` says whether anything outside a group reads a block."""
+    stages = sorted(group.members, key=order)
+    kernel: Kernel
+    if isinstance(stages[0], Ready):
+        kernel = stages[0].kernel
+    else:
+        body = _BodyBuilder(group)
+        for stage in stages:
+            assert isinstance(stage, Looped)
+            body.add(stage, stored=is_needed(stage.target.block, group))
+        if group.contraction:
+            kernel = _contraction_kernel(group, group.contraction, body)
+        else:
+            kernel = _loop_kernel(group, body, target)
+            kernel.is_copy = isinstance(stages[0], Map) and stages[0].is_copy
+    kernel.nodes = tuple(dict.fromkeys(node for stage in stages for node in stage.nodes))
+    kernel.operations = tuple(node.op.name for node in kernel.nodes if _does_work(node)) or (
+        "copy",
+    )
+    kernel.reason = group.reason or "it is a result"
+    return kernel
+
+
+def _does_work(node: Node) -> bool:
+    return node.op.fusion not in (Fusion.SOURCE, Fusion.VIEW, Fusion.IDENTITY)
+
+
+class _BodyBuilder:
+    """Flattens stages into instructions, in which equal steps appear once."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._steps: dict[Instruction, int] = {}
+        self._per_row: list[bool] = []
+        self._values: dict[Block, int] = {}
+        self._operands: dict[Access, int] = {}
+
+    @property
+    def body(self) -> tuple[Instruction, ...]:
+        return tuple(self._steps)
+
+    @property
+    def operands(self) -> list[Access]:
+        return list(self._operands)
+
+    def add(self, stage: Looped, *, stored: bool) -> None:
+        mapping, dtype = self._group.members[stage], stage.target.block.dtype
+        write, index = "store", []
+        if isinstance(stage, Contraction):
+            value = self._step("product", dtype, per_row=False)
+        else:
+            assert isinstance(stage, Map)
+            value = self._expression(stage.value, mapping, {})
+        if isinstance(stage, Reduce) and stage.index is not None:
+            write = "accumulate" if stage.combine else "store"
+            index = [self._expression(stage.index, mapping, {})]
+        elif isinstance(stage, Reduce) and self._group.inner:
+            assert stage.combine is not None
+            wide = accumulator(stage.combine, stage.value.dtype)
+            value = self._cast(value, stage.value.dtype, wide, FOR_TOTAL)
+            per_row = stage.mode == "reduce"
+            value = self._step(stage.mode, wide, (value,), stage.combine.name, per_row=per_row)
+            value = self._cast(value, wide, dtype)
+        elif isinstance(stage, Reduce):
+            value = self._cast(value, stage.value.dtype, dtype)
+        self._values[stage.target.block] = value
+        if stored:
+            operand, per_row = self._operand(stage.target, mapping)
+            self._step(write, dtype, (value, *index), operand, per_row=per_row and not index)
+
+    def _expression(self, x: Expression, mapping: Mapping, done: dict[Expression, int]) -> int:
+        if x not in done:
+            args = tuple([self._expression(arg, mapping, done) for arg in x.args])
+            per_row = all(self._per_row[arg] for arg in args)
+            if isinstance(x, Literal):
+                value = x.value if x.dtype.is_float else int(x.value.real)
+                done[x] = self._step("literal", x.dtype, (), repr(value), per_row=True)
+            elif isinstance(x, Apply):
+                name = (
+                    "cast"
+                    if isinstance(x.op, Cast)
+                    else "bitcast"
+                    if isinstance(x.op, Bitcast)
+                    else x.op.name
+                )
+                done[x] = self._step(name, x.dtype, args, per_row=per_row)
+            elif isinstance(x, Load) and x.access.block in self._values:
+                done[x] = self._values[x.access.block]
+            else:
+                assert isinstance(x, Load)
+                operand, is_fixed = self._operand(x.access, mapping)
+                op = "position" if x.access.block is POSITIONS else "load"
+                done[x] = self._step(op, x.dtype, args, operand, per_row=per_row and is_fixed)
+        return done[x]
+
+    def _operand(self, access: Access, mapping: Mapping) -> tuple[int, bool]:
+        """The operand's number, and whether it stays put within a row."""
+        access = access.with_strides(strides_under(mapping, access.strides))
+        number = self._operands.setdefault(access, len(self._operands))
+        return number, not any(access.strides[loop] for loop in self._group.inner)
+
+    def _cast(self, value: int, source: DType, dtype: DType, detail: int | str = 0) -> int:
+        if source is dtype:
+            return value
+        return self._step("cast", dtype, (value,), detail, per_row=self._per_row[value])
+
+    def _step(
+        self,
+        op: str,
+        dtype: DType,
+        args: tuple[int, ...] = (),
+        detail: int | str = 0,
+        *,
+        per_row: bool,
+    ) -> int:
+        step = Instruction(op, dtype, args, detail, per_row and bool(self._group.inner))
+        if step not in self._steps:
+            self._steps[step] = len(self._steps)
+            self._per_row.append(step.per_row)
+        return self._steps[step]
+
+
+def _over(loops: Loops, access: Access) -> Access:
+    return access.with_strides([access.strides[axis] if axis >= 0 else 0 for axis, _ in loops])
+
+
+def _extents(loops: Loops) -> Shape:
+    return tuple(extent for _, extent in loops)
+
+
+# Stands in where a kernel needs a loop and has none.
+_ONCE = (-1, 1)
+
+
+def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKernel:
+    operands, body = builder.operands, builder.body
+    written = {int(step.detail) for step in body if step.op in WRITES}
+    memory = [(n, x) for n, x in enumerate(operands) if x.block is not POSITIONS]
+    _, leader = max(memory, key=lambda item: (item[1].footprint(group.shape), item[0] in written))
+    order = memory_order(group.shape, leader.strides)
+    walks = [access.strides for access in operands]
+    outer = coalesce((axis for axis in order if axis not in group.inner), group.shape, walks)
+    inner = coalesce((axis for axis in order if axis in group.inner), group.shape, walks)
+    along = bool(inner) and (group.folds[0].along or not outer)
+    # What is touched once for each row hardly counts.
+    busy = [x.strides for _, x in memory if not inner or any(x.strides[axis] for axis, _ in inner)]
+    _vector_loop_last(inner if along else outer, busy, target.lanes)
+    outer = outer or [_ONCE]
+    operands = [_over(outer + inner, access) for access in operands]
+    extents = _extents(outer)
+    if not inner and target.lanes > 1:
+        extents, operands = in_squares(extents, operands)
+    return LoopKernel(body, tuple(operands), extents, _extents(inner), along)
+
+
+def _vector_loop_last(loops: Loops, walks: Sequence[Strides], lanes: int) -> None:
+    if loops:
+        best = min(reversed(loops), key=lambda loop: cost_per_element(loop, walks, lanes))
+        loops.append(loops.pop(loops.index(best)))
+
+
+def _contraction_kernel(
+    group: Group, stage: Contraction, builder: _BodyBuilder
+) -> ContractionKernel:
+    mapping = group.members[stage]
+    left, right, result = (
+        access.with_strides(strides_under(mapping, access.strides))
+        for access in (stage.product.left, stage.product.right, stage.target)
+    )
+    *order, column = memory_order(group.shape, result.strides)
+    walks = [access.strides for access in (left, right, *builder.operands)]
+    batch = coalesce((axis for axis in order if right.strides[axis]), group.shape, walks) or [_ONCE]
+    rows = coalesce((axis for axis in order if not right.strides[axis]), group.shape, walks) or [
+        _ONCE
+    ]
+    loops = [*batch, *rows, (column, group.shape[column])]
+    return ContractionKernel(
+        builder.body,
+        tuple(_over(loops, access) for access in builder.operands),
+        replace(stage.product, left=_over(loops, left), right=_over(loops, right)),
+        _extents(batch),
+        _extents(rows),
+        group.shape[column],
+    )

@@ -1,0 +1,161 @@
+"""Sums of products. Strides tell which axes are batch, rows and columns."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+from rushlight.compiler.ir.blocks import Access, coalesce, memory_order
+from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted, restrided
+from rushlight.compiler.ir.kernels import Product
+from rushlight.compiler.ir.stages import Contraction
+from rushlight.compiler.passes.lower.lowering import Lowering, is_tiled, rule
+from rushlight.compiler.passes.lower.reduction import reduced, reduced_in_bunches
+from rushlight.ir.dtypes import DType, bool_, widened
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise
+from rushlight.ir.ops.contractions import Contract
+from rushlight.ir.ops.movement import Broadcast
+from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
+
+# A deep product with a small result is cut into at most this many shallower ones, for the
+# threads to share, each at least this deep.
+_MAX_PARTS, _SHALLOWEST_PART = 16, 512
+# Only these counts are added up in their consumers' code, or each batch size would compile anew.
+_UNROLLED_PARTS = (2, 4)
+# With more rows than this, packing the right operand in each run costs under 2% of the product.
+_PACKING_IS_FREE = 512
+
+
+@rule(Contract)
+def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
+    shape = broadcast_shapes(op.name, *(x.shape for x in node.inputs))
+    depth = tuple(axis for axis in op.axes if shape[axis] != 1)
+    if is_tiled(node) and depth and 0 not in shape:
+        dtype = node.dtype if lowering.target.contracts_halves else widened(node.dtype)
+        left, right = (_operand(lowering, x, dtype, shape) for x in node.inputs)
+        kept = [axis for axis, extent in enumerate(shape) if extent > 1 and axis not in depth]
+        columns = [axis for axis in kept if right.strides[axis] and not left.strides[axis]]
+        if columns and any(not right.strides[axis] for axis in kept):
+            return converted(_tiled(lowering, left, right, shape, depth, columns), node.dtype)
+
+    # One operand is used only once, so memory is the limit and a row kernel reaches it.
+    wide = widened(node.dtype)
+    a, b = (converted(lowering.stretched(x, shape), wide) for x in node.inputs)
+    times, plus = (pointwise.multiply, pointwise.add)
+    if wide is bool_:
+        times, plus = pointwise.minimum, pointwise.maximum
+    return reduced_in_bunches(lowering, Apply(times, wide, a, b), shape, op.axes, plus, node.dtype)
+
+
+def _operand(lowering: Lowering, x: Node, dtype: DType, shape: Shape) -> Access:
+    access = lowering.stored(x)
+    if x.dtype is not dtype:
+        if access.block.kind == "computed" and access.footprint(x.shape) > access.block.size:
+            # Windows overlap, so converting their block is less work than converting each.
+            whole = converted(Load(Access(access.block, (1,))), dtype)
+            access = replace(access, block=lowering.store(whole, (access.block.size,)).block)
+        else:
+            access = lowering.store(converted(Load(access), dtype), access.visited(x.shape))
+    return access.with_strides(Broadcast(shape).strides(x.shape, access.strides))
+
+
+def _tiled(
+    lowering: Lowering, left: Access, right: Access, shape: Shape, depth: Axes, columns: list[int]
+) -> Expression:
+    by_left = memory_order(shape, left.strides)
+    depth = tuple(axis for axis in by_left if axis in depth)
+    columns = [axis for axis in memory_order(shape, right.strides) if axis in columns]
+    others = tuple(axis for axis in by_left if axis not in depth and axis not in columns)
+    width = prod(shape[axis] for axis in columns)
+    height = prod(shape[axis] for axis in others if not right.strides[axis])
+    right, is_in_panels = _as_matrix(lowering, right, shape, (others, depth, columns), height)
+
+    steps = coalesce(depth, shape, [left.strides])
+    parts = _parts(steps[0][1], prod(extent for _, extent in steps), height, width)
+    parts = 1 if lowering.target.splits_k else parts
+    depth_shape = (steps[0][1] // parts, *(extent for _, extent in steps[1:]))
+    left_steps = tuple(left.strides[axis] for axis, _ in steps)
+    right_step = right.strides[depth[-1]]
+
+    def over_stage(access: Access, per_part: int) -> Access:
+        strides = (access.strides[axis] for axis in (*others, columns[-1]))
+        return access.with_strides((per_part if parts > 1 else 0, *strides))
+
+    # The result gets one more axis in front, for the parts.
+    dtype = left.block.dtype if parts == 1 else widened(left.block.dtype)
+    result_shape = (parts, *collapsed(shape, depth))
+    order = (0, *(axis + 1 for axis in (*others, *depth, *columns)))
+    result = lowering.allocate(result_shape, dtype, order)
+    product = Product(
+        over_stage(left, left_steps[0] * depth_shape[0]),
+        over_stage(right, right_step * prod(depth_shape)),
+        depth_shape,
+        left_steps,
+        right_step,
+        is_in_panels,
+    )
+    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0])
+    space = (parts, *(shape[axis] for axis in others), width)
+    lowering.emit(Contraction(space, target, product))
+    unrolled = parts if parts in _UNROLLED_PARTS else 1
+    dtype = left.block.dtype
+    total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, dtype, unrolled)
+    return restrided(total, lambda strides: strides[1:])
+
+
+def _as_matrix(
+    lowering: Lowering,
+    right: Access,
+    shape: Shape,
+    roles: tuple[Axes, Axes, list[int]],
+    height: int,
+) -> tuple[Access, bool]:
+    """`right` laid out for the tile, and whether that is in panels."""
+    others, depth, columns = roles
+    visited, is_matrix = right.visited(shape, depth), _is_matrix(right, shape, depth, columns)
+    can_be_packed = (
+        lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
+    )
+    if can_be_packed and (height <= _PACKING_IS_FREE or not is_matrix):
+        if lowering.is_constant(right):
+            return _in_panels(lowering, right, visited, roles)
+        if right.block.kind == "argument" and not (is_matrix and right.strides[columns[-1]] == 1):
+            lowering.packable.add(right.block.index)
+    if not is_matrix:
+        right = lowering.store(Load(right), visited, (*others, *depth, *columns))
+    return right, False
+
+
+def _in_panels(
+    lowering: Lowering, right: Access, shape: Shape, roles: tuple[Axes, Axes, list[int]]
+) -> tuple[Access, bool]:
+    """Steady weights, packed once as the tile reads them."""
+    others, depth, columns = roles
+    width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
+    lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize
+    widths = [n * lanes for n in lowering.target.panel_vectors]
+    panel = min(widths, key=lambda n: -width % n // lanes)
+    axes = (*others, *depth)
+    view = right.with_strides((*(right.strides[axis] for axis in axes), step))
+    packed = lowering.packed(view, (*(shape[axis] for axis in axes), width), panel)
+    strides = dict(zip(axes, packed.strides[1:], strict=False))
+    strides[columns[-1]] = packed.strides[0] // panel or 1
+    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))), True
+
+
+def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:
+    """Whether `right` has one stride for its depth and one for its columns, and either is 1."""
+    if any(len(coalesce(axes, shape, [right.strides])) > 1 for axes in (depth, columns)):
+        return False
+    return 1 in (right.strides[depth[-1]], right.strides[columns[-1]])
+
+
+def _parts(outermost: int, depth: int, height: int, width: int) -> int:
+    """Into how many parts to cut the outermost depth loop."""
+    # The partial results should stay small beside the operands.
+    affordable = depth * (height + width) // (4 * height * width)
+    most = min(_MAX_PARTS, depth // _SHALLOWEST_PART, affordable)
+    # Even counts divide better among threads.
+    options = [n for n in range(2, most + 1) if outermost % n == 0]
+    return max(options, key=lambda n: (n % 2 == 0, n), default=1)

@@ -1,0 +1,340 @@
+"""Nodes to stages. This decides which values stay recipes, and how the others are laid out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any, TypeVar
+
+from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
+from rushlight.compiler.ir.expressions import (
+    Expression,
+    Load,
+    converted,
+    moved,
+    natural_order,
+    plain_access,
+    restrided,
+)
+from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
+from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
+from rushlight.compiler.passes.prepack import Packing
+from rushlight.compiler.passes.vectorize import is_worth_copying
+from rushlight.compiler.signature import Job
+from rushlight.compiler.target import Target
+from rushlight.ir import dtypes
+from rushlight.ir.dtypes import DType
+from rushlight.ir.graph import Graph
+from rushlight.ir.node import Node
+from rushlight.ir.ops.contractions import Contract
+from rushlight.ir.ops.identities import copy
+from rushlight.ir.ops.indexing import Gather
+from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate, View
+from rushlight.ir.ops.pointwise import Pointwise
+from rushlight.ir.ops.sources import argument
+from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive
+from rushlight.ir.shapes import Axes, Shape, dense_strides
+
+# A recipe of no more instructions than this is repeated by each of its readers rather than stored.
+CHEAP = 3
+# A recipe is cut at this many terms, which bounds the time to plan and to compile one kernel.
+MAX_TERMS = 96
+# A recipe that reads at most this fraction of its own size is worth repeating at a higher cost.
+_EXPANSION, _CHEAP_IF_EXPANDING = 4, 12
+
+Rule = Callable[["Lowering", Any, Node], Expression | list[Expression]]
+RULES: dict[type[Primitive], Rule] = {}
+R = TypeVar("R", bound=Rule)
+
+
+def rule(kind: type[Primitive]) -> Callable[[R], R]:
+    """Register how a kind of primitive is lowered: `(lowering, op, node) -> recipe`."""
+
+    def register(function: R) -> R:
+        RULES[kind] = function
+        return function
+
+    return register
+
+
+def number_form(dtype: DType) -> DType:
+    """The 8-byte dtype in which a Python number for `dtype` is passed."""
+    return dtypes.float64 if dtype.is_float else dtype if dtype is dtypes.uint64 else dtypes.int64
+
+
+class Lowering:
+    """Walks a simplified graph, keeping a recipe for each node and emitting stages."""
+
+    def __init__(self, job: Job, graph: Graph, target: Target) -> None:
+        self.target = target
+        self.stages: list[Stage] = []
+        self.arguments: list[Block] = []
+        self.recipes: dict[Node, Expression] = {}
+        self.bundles: dict[Node, list[Expression]] = {}
+        self.writers: dict[Block, list[Stage]] = {}
+        self.packings: dict[Packing, Access] = {}
+        # The arguments that contractions have to rearrange in each run, unless they are steady.
+        self.packable: set[int] = set()
+        self._donated, self._steady = job.donated, job.steady
+        # The nodes whose work each recipe holds, and those behind the next stage.
+        self._work: dict[Node, tuple[Node, ...]] = {}
+        self._current: tuple[Node, ...] = ()
+        for index, (node, strides) in enumerate(zip(graph.arguments, job.strides, strict=True)):
+            if strides is None:
+                block = Block("number", number_form(node.dtype), 1, index)
+            else:
+                block = Block("argument", node.dtype, node.size, index)
+            self.arguments.append(block)
+            walk = (
+                0 if n == 1 else step for n, step in zip(node.shape, strides or (), strict=True)
+            )
+            self.recipes[node] = converted(Load(Access(block, tuple(walk))), node.dtype)
+        self._lower(graph)
+
+    def _lower(self, graph: Graph) -> None:
+        uses = Counter(source for node in graph.nodes for source in set(node.inputs))
+        uses.update(graph.outputs)
+        in_memory = _wanted_in_memory(graph, uses)
+        updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, SliceUpdate)}
+        for node in graph.nodes:
+            held = (work for source in node.inputs for work in self._work.get(source, ()))
+            self.begin((*dict.fromkeys(held), node))
+            result = self._rule_for(node)(self, node.op, node)
+            if isinstance(result, list):
+                self.bundles[node] = result
+                continue
+            self.recipes[node] = result
+            if not isinstance(result, Load) or result.args:
+                self._work[node] = self._current[-MAX_TERMS:]
+            if isinstance(node.op, Slice | Gather) and node.inputs[0] in updated:
+                self._save_from_update(node)
+            elif (
+                node in in_memory
+                or result.size > MAX_TERMS
+                or self._is_compact_mask(node, in_memory)
+                or (uses[node] > 1 and not _is_worth_repeating(result, node.shape))
+            ):
+                self.stored(node)
+
+    def begin(self, nodes: tuple[Node, ...]) -> None:
+        """Credit the stages that follow to `nodes`."""
+        self._current = nodes
+
+    def _rule_for(self, node: Node) -> Rule:
+        if node.size == 0:
+            return _nothing
+        is_complex = node.dtype.is_complex or any(x.dtype.is_complex for x in node.inputs)
+        if is_complex and node.op.fusion not in (Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE):
+            return host_call
+        return next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
+
+    def _is_compact_mask(self, node: Node, in_memory: set[Node]) -> bool:
+        """Whether `node` compares a contraction's result that nothing else keeps for long.
+
+        Its epilogue can then leave a byte for each element, as ReLU's gradient needs, and the
+        result itself can go as soon as its other readers are done.
+        """
+        if node.dtype is not dtypes.bool_ or not isinstance(node.op, Pointwise):
+            return False
+        x, *others = node.inputs
+        if (
+            x in in_memory
+            or not x.dtype.is_float
+            or any(other.shape for other in others)
+            or x in others
+        ):
+            return False
+        large = [a for a in self.recipes[x].accesses if a.footprint(x.shape) == x.size]
+        writers = [stage for access in large for stage in self.writers.get(access.block, ())]
+        return len(large) == len(writers) == 1 and isinstance(writers[0], Contraction)
+
+    def _save_from_update(self, node: Node) -> None:
+        """Copy a small piece of a value now, so that the value can be updated in place."""
+        if 0 < 2 * node.size <= node.inputs[0].size:
+            access = self.store(self.recipes[node], node.shape, alone="it is read before a write")
+            self.recipes[node] = Load(access)
+            self._work.pop(node, None)
+
+    def allocate(self, shape: Shape, dtype: DType, order: Axes | None = None) -> Access:
+        """A new block, laid out in `order`."""
+        walk = zip(shape, dense_strides(shape, order), strict=True)
+        return Access(
+            Block("computed", dtype, prod(shape)),
+            tuple([0 if n == 1 else step for n, step in walk]),
+        )
+
+    def emit(self, stage: Stage, *, after: Iterable[Stage] = ()) -> Stage:
+        stage.nodes = stage.nodes or self._current
+        needs = list(after)
+        for access in stage.reads:
+            for block in blocks_needed(access):
+                needs += self.writers.get(block, ())
+        if isinstance(stage, Map):
+            for shift in stage.target.shifts:
+                needs += self.writers.get(shift.block, ())
+        stage.needs = list(dict.fromkeys(needs))
+        for block in stage.writes:
+            self.writers.setdefault(block, []).append(stage)
+        self.stages.append(stage)
+        return stage
+
+    def order_for(self, x: Expression, shape: Shape) -> Axes:
+        """The layout for `x`. A tensor that is being overwritten keeps its own."""
+
+        def preference(access: Access) -> int:
+            return 2 if access.block.index in self._donated else access.block.kind == "computed"
+
+        return natural_order(x, shape, preference)
+
+    def store(
+        self, x: Expression, shape: Shape, order: Axes | None = None, *, alone: str | None = None
+    ) -> Access:
+        """Compute `x` into a new block."""
+        target = self.allocate(shape, x.dtype, self.order_for(x, shape) if order is None else order)
+        self.write(x, shape, target, alone=alone)
+        return target
+
+    def write(
+        self,
+        x: Expression,
+        shape: Shape,
+        target: Access,
+        *,
+        after: Iterable[Stage] = (),
+        alone: str | None = None,
+    ) -> None:
+        if 0 in shape:
+            return
+        if x.dtype.is_complex:
+            assert isinstance(x, Load)
+            node = copy(argument(shape, x.dtype, ""))
+            self.emit(Ready(HostKernel(node, (x.access,), (target,))), after=after)
+        else:
+            if 1 in target.strides:
+                x = self.contiguous_along(x, shape, target.strides.index(1))
+            self.emit(Map(shape, target, x, alone=alone), after=after)
+
+    def contiguous_along(self, x: Expression, shape: Shape, axis: int) -> Expression:
+        """`x`, with small operands that it reads many times copied so that `axis` is innermost."""
+
+        def is_strided(access: Access) -> bool:
+            return abs(access.strides[axis]) > 1 and is_worth_copying(access, shape)
+
+        def copy_of(access: Access) -> Access:
+            others = (other for other in memory_order(shape, access.strides) if other != axis)
+            return self.store(Load(access), access.visited(shape), (*others, axis))
+
+        if not 1 < self.target.lanes <= shape[axis]:
+            return x
+        copies = {access: copy_of(access) for access in x.accesses if is_strided(access)}
+        return moved(x, lambda access: copies.get(access, access)) if copies else x
+
+    def stored(self, node: Node, order: Axes | None = None) -> Access:
+        """Where `node` is in memory. It is put there now if need be, or if `order` is given."""
+        access = plain_access(self.recipes[node])
+        if access is None or order is not None:
+            before, self._current = self._current, self._work.pop(node, (node,))
+            access = self.store(self.recipes[node], node.shape, order)
+            self.recipes[node], self._current = Load(access), before
+        return access
+
+    def is_constant(self, access: Access) -> bool:
+        return access.block.index in self._steady and not (access.shifts or access.after)
+
+    def packed(self, access: Access, shape: Shape, panel: int) -> Access:
+        """A copy of steady `access`, in panels, that is made once and outside the plan."""
+        packing = Packing(access.block.index, shape, access.strides, access.offset, panel)
+        if packing not in self.packings:
+            copy = self.allocate(packing.packed_shape, access.block.dtype)
+            block = Block("argument", copy.block.dtype, copy.block.size, len(self.arguments))
+            self.arguments.append(block)
+            self.packings[packing] = Access(block, copy.strides)
+        return self.packings[packing]
+
+    def computed(self, graph: Graph, access: Access) -> Access:
+        """The result of a graph of one argument, which `access` shows, in a C-ordered block."""
+        (result,) = graph.outputs
+        self.recipes[graph.arguments[0]] = Load(access)
+        for node in graph.nodes:
+            recipe = self._rule_for(node)(self, node.op, node)
+            assert isinstance(recipe, Expression)
+            self.recipes[node] = recipe
+        return self.store(self.recipes[result], result.shape, tuple(range(result.ndim)))
+
+    def repeated(self, node: Node) -> Expression:
+        """A recipe for `node` that is fit to be read many times over."""
+        if self.recipes[node].cost > CHEAP:
+            self.stored(node)
+        return self.recipes[node]
+
+    def stretched(self, node: Node, shape: Shape) -> Expression:
+        """The recipe for `node`, broadcast to `shape`."""
+        if node.shape == shape:
+            return self.recipes[node]
+        x = self.recipes[node] if node.size == prod(shape) else self.repeated(node)
+        return restrided(x, lambda strides: Broadcast(shape).strides(node.shape, strides))
+
+    def results_of(self, node: Node) -> list[Access]:
+        """New C-ordered blocks for the results of `node`."""
+        if isinstance(node.op, MultiPrimitive):
+            return [self.allocate(*declared) for declared in node.op.result_types(*node.inputs)]
+        return [self.allocate(node.shape, node.dtype)]
+
+    def emit_whole(self, kernel: NodeKernel) -> Expression | list[Expression]:
+        """Emit a kernel that computes all of one node, and give that node's recipe."""
+        self.emit(Ready(kernel))
+        loads: list[Expression] = [Load(access) for access in kernel.outputs]
+        return loads if isinstance(kernel.node.op, MultiPrimitive) else loads[0]
+
+
+def blocks_needed(access: Access) -> Sequence[Block]:
+    return (access.block, *[shift.block for shift in access.shifts], *access.after)
+
+
+def host_call(lowering: Lowering, op: Primitive, node: Node) -> Expression | list[Expression]:
+    inputs = tuple(lowering.stored(source) for source in node.inputs)
+    return lowering.emit_whole(HostKernel(node, inputs, tuple(lowering.results_of(node))))
+
+
+def _nothing(lowering: Lowering, op: Primitive, node: Node) -> Expression:
+    return Load(lowering.allocate(node.shape, node.dtype))
+
+
+def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
+    """Whether computing `x` for each reader moves no more memory than storing it would."""
+    size = prod(shape)
+    read = [access.footprint(shape) for access in x.accesses if access.block is not POSITIONS]
+    if sum(read) * _EXPANSION <= size or x.is_uniform:
+        return x.cost <= _CHEAP_IF_EXPANDING
+    return x.cost <= CHEAP and sum(count == size for count in read) <= 1
+
+
+def _wanted_in_memory(graph: Graph, uses: Counter[Node]) -> set[Node]:
+    """The values that will have to be stored, so that their other readers need not compute them."""
+    wanted = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Contract):
+            if is_tiled(node):
+                wanted.update(node.inputs)
+        elif node.op.fusion in (Fusion.OPAQUE, Fusion.HOST):
+            wanted.update(node.inputs)
+        elif isinstance(node.op, View) and node in wanted:
+            source = node.inputs[0]
+            # Storing the source serves its view too, unless the view is all that is needed of it.
+            if node.size * uses[source] >= source.size > 0:
+                wanted.remove(node)
+                wanted.add(source)
+    return {node for node in wanted if node.op.fusion is not Fusion.SOURCE}
+
+
+def is_tiled(node: Node) -> bool:
+    """Whether a contraction reuses both operands enough for the register tile."""
+    assert isinstance(node.op, Contract)
+    a, b = node.inputs
+    kept = [
+        (m, n)
+        for axis, (m, n) in enumerate(zip(a.shape, b.shape, strict=True))
+        if axis not in node.op.axes
+    ]
+    return node.dtype.is_float and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)

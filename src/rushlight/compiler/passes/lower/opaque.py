@@ -1,0 +1,97 @@
+"""Primitives that have kernels of their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rushlight.compiler.ir.blocks import Access, memory_order
+from rushlight.compiler.ir.expressions import Expression, Load
+from rushlight.compiler.ir.kernels import AttentionKernel, HostKernel, Moving, RecurrenceKernel
+from rushlight.compiler.ir.stages import Ready
+from rushlight.compiler.passes.inline import Guard
+from rushlight.compiler.passes.lower.lowering import Lowering, host_call, rule
+from rushlight.compiler.signature import Job
+from rushlight.ir.dtypes import uint8
+from rushlight.ir.node import Node
+from rushlight.ir.ops.composites.attention import Attention, FlashAttention, extras_of
+from rushlight.ir.ops.control.recurrence import Recurrence
+from rushlight.ir.primitive import HostCall
+
+
+@rule(FlashAttention)
+def _attention(lowering: Lowering, op: FlashAttention, node: Node) -> Expression | list[Expression]:
+    rank = node.inputs[0].ndim
+
+    def contiguous(x: Node, axis: int) -> Access:
+        access = lowering.stored(x)
+        if x.shape[axis] == 1 or access.strides[axis] == 1:
+            return access
+        return lowering.store(Load(access), x.shape, tuple(range(rank)))
+
+    def laid_out_like(access: Access, x: Node, shape: tuple[int, ...]) -> Access:
+        # Heads that were split off a wider axis can then be merged again without a copy.
+        order = [axis for axis in memory_order(x.shape, access.strides) if axis != rank - 1]
+        return lowering.allocate(shape, x.dtype, (*order, rank - 1))
+
+    q, k, v, *others = node.inputs
+    extras = [x for x in extras_of(op.settings, others) if x is not None]
+    inputs = [contiguous(q, -1), lowering.stored(k), lowering.stored(v)]
+    shapes = [shape for shape, _ in op.result_types(*node.inputs)]
+    if isinstance(op, Attention):
+        outputs = [laid_out_like(inputs[0], q, shapes[0]), *lowering.results_of(node)[1:]]
+    else:
+        outputs = [laid_out_like(*alike) for alike in zip(inputs, (q, k, v), shapes, strict=True)]
+        inputs += [contiguous(others[0], -1), *map(lowering.stored, others[1:4])]
+    inputs += map(lowering.stored, extras)
+    return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
+
+
+@rule(Guard)
+def _guard(lowering: Lowering, op: Guard, node: Node) -> Expression:
+    x, flag = map(lowering.stored, node.inputs)
+    (unused,) = lowering.results_of(node)
+    lowering.emit(Ready(HostKernel(node, (x, flag), (unused,), is_conditional=True)))
+    return Load(replace(x, after=(*x.after, unused.block)))
+
+
+@rule(HostCall)
+def _library(lowering: Lowering, op: HostCall, node: Node) -> Expression | list[Expression]:
+    return host_call(lowering, op, node)
+
+
+@rule(Recurrence)
+def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expression]:
+    from rushlight.compiler.pipeline import plan
+
+    initial, sequences, constants = op.split(node.inputs)
+    length, results = sequences[0].shape[0], lowering.results_of(node)
+    states = results[: op.carries]
+
+    def slices(access: Access, ahead: int = 0) -> Moving:
+        """Slice `t + ahead` in step `t`."""
+        step, first = access.strides[0], (length - 1 if op.reverse else 0) + ahead
+        return Moving(
+            access.with_strides(access.strides[1:], first * step), -step if op.reverse else step
+        )
+
+    before = [slices(access, op.reverse) for access in states]
+    after = [slices(access, not op.reverse) for access in states]
+    for x, start in zip(initial, before, strict=True):
+        lowering.write(lowering.recipes[x], x.shape, start.access)
+    if length:
+        arguments = (
+            *before,
+            *(slices(lowering.stored(x)) for x in sequences),
+            *(Moving(lowering.stored(x), 0) for x in constants),
+        )
+        strides = tuple(x.access.strides for x in arguments)
+        steady = frozenset(range(len(arguments) - len(constants), len(arguments)))
+        body = plan(Job(op.step, strides, fresh_outputs=True, steady=steady), lowering.target)
+        for packing in body.packings:
+            view = arguments[packing.argument].access.with_strides(packing.strides, packing.offset)
+            copy = lowering.computed(packing.graph(view.block.dtype, node.device), view)
+            arguments += (Moving(copy, 0),)
+        outputs = (*after, *map(slices, results[op.carries :]))
+        arena = lowering.allocate((body.arena_bytes,), uint8)
+        lowering.emit(Ready(RecurrenceKernel(body, length, arguments, outputs, arena)))
+    return [Load(access) for access in results]

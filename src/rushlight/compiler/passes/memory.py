@@ -1,0 +1,108 @@
+"""A place for every block: over a value that is no longer needed, in a result, or in the arena."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rushlight.compiler.ir.blocks import Block
+from rushlight.compiler.ir.kernels import Kernel, LoopKernel
+
+# Blocks in the arena start on a cache line.
+ALIGNMENT = 64
+
+
+@dataclass
+class Memory:
+    """Each computed block has a `home`: a donated argument, a result or part of the arena."""
+
+    homes: dict[Block, Block] = field(default_factory=dict)
+    arena_offsets: dict[Block, int] = field(default_factory=dict)
+    arena_bytes: int = 0
+    # How many kernels run before the first that overwrites an argument.
+    reversible: int = 0
+
+    def home(self, block: Block) -> Block:
+        return self.homes.get(block, block)
+
+
+def _blocks_used(kernel: Kernel) -> Iterator[Block]:
+    for access in (*kernel.reads, *kernel.writes):
+        yield access.block
+        yield from (shift.block for shift in access.shifts)
+
+
+def assign_memory(
+    kernels: Sequence[Kernel], overwritable: set[Block], results: set[Block]
+) -> tuple[list[Kernel], Memory]:
+    """Place the blocks, and give the kernels without the copies that this makes needless."""
+    last_use = {block: at for at, kernel in enumerate(kernels) for block in _blocks_used(kernel)}
+    # A call that can raise must find the arguments as they were.
+    last_fallible = max((at for at, kernel in enumerate(kernels) if kernel.may_raise), default=-1)
+    memory, seen = Memory(), set()
+    kept: list[Kernel] = []
+    reversible = None
+    for at, kernel in enumerate(kernels):
+        reused = False
+        for new, old in _same_place(kernel):
+            home = memory.home(old)
+            if new in seen or last_use[old] != at or old in results:
+                continue
+            if home.kind == "argument":
+                is_worthwhile = new in results or (
+                    isinstance(kernel, LoopKernel) and kernel.is_copy
+                )
+                if home not in overwritable or at < last_fallible or not is_worthwhile:
+                    continue
+                reversible = len(kept) if reversible is None else reversible
+            memory.homes[new], last_use[old], reused = home, -1, True
+            seen.add(new)
+        seen.update(access.block for access in kernel.writes)
+        if not (reused and isinstance(kernel, LoopKernel) and kernel.is_copy):
+            kept.append(kernel)
+    memory.reversible = len(kept) if reversible is None else reversible
+    _pack_arena(kept, {memory.home(block) for block in results}, memory)
+    return kept, memory
+
+
+def _same_place(kernel: Kernel) -> Iterator[tuple[Block, Block]]:
+    """Pairs of a block that a map fills and one that it reads only where it is writing."""
+    if not isinstance(kernel, LoopKernel) or kernel.inner:
+        return
+    reads = kernel.reads
+    offsets = {shift.block for access in (*reads, *kernel.writes) for shift in access.shifts}
+    # Arguments first, since taking over their memory also saves allocating a result.
+    candidates = sorted(reads, key=lambda access: access.block.kind != "argument")
+    for written in kernel.writes:
+        if not written.is_whole(kernel.shape):
+            continue
+        for read in candidates:
+            same = read.strides == written.strides and read.block.dtype is written.block.dtype
+            only = sum(other.block is read.block for other in reads) == 1
+            if same and only and read.is_whole(kernel.shape) and read.block not in offsets:
+                yield written.block, read.block
+
+
+def _pack_arena(kernels: Sequence[Kernel], outside: set[Block], memory: Memory) -> None:
+    """First fit in order of use, so that memory which is still in cache is used again soon."""
+    users = [dict.fromkeys(map(memory.home, _blocks_used(kernel))) for kernel in kernels]
+    last_use = {block: at for at, blocks in enumerate(users) for block in blocks}
+    taken: list[tuple[int, int]] = []
+    spans: dict[Block, tuple[int, int]] = {}
+    for at, blocks in enumerate(users):
+        local = [block for block in blocks if block.kind == "computed" and block not in outside]
+        for block in local:
+            if block not in spans:
+                size, start = -(-block.nbytes // ALIGNMENT) * ALIGNMENT, 0
+                for begin, end in taken:
+                    if begin - start >= size:
+                        break
+                    start = end
+                spans[block] = start, start + size
+                insort(taken, spans[block])
+                memory.arena_offsets[block] = start
+                memory.arena_bytes = max(memory.arena_bytes, start + size)
+        for block in local:
+            if last_use[block] == at:
+                taken.remove(spans[block])

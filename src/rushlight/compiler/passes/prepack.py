@@ -1,0 +1,34 @@
+"""Copies of steady weights in the order that a contraction reads them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rushlight.ir.dtypes import DType
+from rushlight.ir.graph import Graph
+from rushlight.ir.ops.movement import pad, permute, reshape
+from rushlight.ir.ops.sources import argument
+from rushlight.ir.shapes import Shape, Strides
+
+
+class Packing(NamedTuple):
+    """A strided view of an argument, whose last axis is cut into panels that go outermost.
+
+    A plan takes the C-ordered copy as one more argument. Zeros fill the last panel.
+    """
+
+    argument: int
+    shape: Shape
+    strides: Strides
+    offset: int
+    panel: int
+
+    @property
+    def packed_shape(self) -> Shape:
+        return -(-self.shape[-1] // self.panel), *self.shape[:-1], self.panel
+
+    def graph(self, dtype: DType, device: str) -> Graph:
+        """From the view to the copy."""
+        x, (panels, *lead, panel) = argument(self.shape, dtype, device), self.packed_shape
+        filled = reshape(pad(x, [(0, -self.shape[-1] % panel)]), (*lead, panels, panel))
+        return Graph((x,), (permute(filled, (len(lead), *range(len(lead)), len(lead) + 1)),))

@@ -1,0 +1,22 @@
+"""All that the planner knows about a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    # How many float32 elements one instruction works on.
+    lanes: int
+    # Whether contractions take 16-bit floats as they are. If not, operands are widened first.
+    contracts_halves: bool = False
+    # Whether a contraction's pointwise consumers can run before its store.
+    has_epilogues: bool = True
+    # Whether it has kernels for attention. If not, attention is planned as its definition.
+    has_attention: bool = True
+    # Whether its contractions share out a long depth among threads. If not, the planner cuts it.
+    splits_k: bool = False
+    # The widths, in vectors and best first, of the panels that its contractions like to read.
+    panel_vectors: tuple[int, ...] = ()

@@ -1,4 +1,0 @@
-"""What a program means: dtypes, immutable nodes, the primitives and the passes over them."""
-
-# `node` must load first: it and the pointwise table refer to each other.
-from rushlight.graph import node as node

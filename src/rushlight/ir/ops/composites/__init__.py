@@ -1,0 +1,1 @@
+"""Primitives that are recorded as one node, and computed as the formula that they expand to."""

@@ -1,0 +1,1 @@
+"""Primitives that NumPy computes, between native kernels."""

@@ -1,0 +1,114 @@
+"""Primitives that read and write at computed positions.
+
+Indices are int64 and have the rank of the array that they index. A negative one counts from the
+end. The array layer checks their range; kernels also clamp them, so memory is safe regardless.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from rushlight.ir.dtypes import INTEGER_RANGES, int64
+from rushlight.ir.errors import IndexingError
+from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.movement import broadcast, positions, zeros
+from rushlight.ir.primitive import (
+    Check,
+    Fusion,
+    Gradients,
+    Primitive,
+    ResultType,
+    Saves,
+    primitive,
+)
+from rushlight.ir.shapes import broadcast_shapes, with_extent
+
+
+@primitive
+class Gather(Primitive):
+    """`(x, indices)`: `take_along_axis`, with the two broadcast along the other axes."""
+
+    axis: int
+    fusion = Fusion.GATHER
+    saves = Saves.OTHER_INPUTS
+
+    def result_type(self, x: Node, indices: Node) -> ResultType:
+        assert indices.ndim == x.ndim and indices.dtype is int64
+        others = with_extent(x.shape, self.axis, 1)
+        return broadcast_shapes("take_along_axis", others, indices.shape), x.dtype
+
+    def pullback(self, grad: Node, result: Node, x: Node, indices: Node) -> Gradients:
+        empty = zeros(with_extent(grad.shape, self.axis, x.shape[self.axis]), grad)
+        return Scatter(self.axis, "add")(empty, indices, grad), None
+
+    def batched(self, x: Node, indices: Node) -> Node:
+        return Gather(self.axis + 1)(x, indices)
+
+
+@primitive
+class Scatter(Primitive):
+    """`(x, indices, updates)`: `x` with each update set or added at its index along `axis`.
+
+    `updates` has the shape of `x` except along `axis`, and `indices` broadcasts to it. They are
+    applied in order, so the last of several that are set at one place stays. Those that are added
+    there are summed as accurately as in a reduction.
+    """
+
+    axis: int
+    mode: Literal["set", "add"]
+    fusion = Fusion.SEQUENTIAL
+
+    def result_type(self, x: Node, indices: Node, updates: Node) -> ResultType:
+        assert indices.ndim == x.ndim and indices.dtype is int64 and updates.dtype is x.dtype
+        assert with_extent(updates.shape, self.axis, 0) == with_extent(x.shape, self.axis, 0)
+        return x.shape, x.dtype
+
+    def saved(self, node: Node) -> tuple[Node]:
+        return (node.inputs[1],)
+
+    def pullback(
+        self, grad: Node, result: Node, x: Node, indices: Node, updates: Node
+    ) -> Gradients:
+        gather = Gather(self.axis)
+        taken = broadcast(gather(grad, indices), updates.shape)
+        if self.mode == "add":
+            return grad, None, taken
+        turn = broadcast(
+            positions(updates.shape, self.axis, x.device),
+            indices.shape[: self.axis]
+            + updates.shape[self.axis : self.axis + 1]
+            + indices.shape[self.axis + 1 :],
+        )
+        last = self(
+            zeros(with_extent(turn.shape, self.axis, x.shape[self.axis]), turn), indices, turn
+        )
+        survived = pw.equal(gather(last, indices), turn)
+        return self(grad, indices, zeros(updates.shape, grad)), None, pw.where(survived, taken, 0)
+
+    def batched(self, x: Node, indices: Node, updates: Node) -> Node:
+        return Scatter(self.axis + 1, self.mode)(x, indices, updates)
+
+
+@primitive
+class CheckRange(Check):
+    """An `IndexError` unless all of the input is in `[low, high)`."""
+
+    low: int
+    high: int
+    subject: str
+
+    def violations(self, indices: Node) -> Node:
+        least, most = INTEGER_RANGES[indices.dtype]
+        if self.high <= least or self.low > most:
+            return pw.equal(indices, indices)
+        return pw.less(indices, max(self.low, least)) | pw.less(min(self.high - 1, most), indices)
+
+    def compute(self, indices: NDArray[Any]) -> NDArray[Any]:
+        if indices.size:
+            for extreme in (int(indices.max()), int(indices.min())):
+                if not self.low <= extreme < self.high:
+                    raise IndexingError(f"index {extreme} is out of range for {self.subject}")
+        return indices

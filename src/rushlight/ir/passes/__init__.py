@@ -1,0 +1,1 @@
+"""From nodes to other nodes: derivatives, batching, and what is worth storing."""

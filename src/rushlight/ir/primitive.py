@@ -1,0 +1,198 @@
+"""What every primitive declares: its result type, pullback, batching rule and fusion kind."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+
+from numpy.typing import NDArray
+
+from rushlight.ir.dtypes import DType, bool_
+from rushlight.ir.errors import GradientError
+from rushlight.ir.node import Node
+from rushlight.ir.shapes import Shape
+
+ResultType = tuple[Shape, DType]
+Gradients = Sequence[Node | None]
+T = TypeVar("T")
+
+
+class Fusion(Enum):
+    """How the planner may combine a primitive with its neighbours."""
+
+    SOURCE = auto()  # Has no inputs.
+    IDENTITY = auto()  # Its value is its first input's; it matters only to the reverse pass.
+    VIEW = auto()  # Only changes where elements are read.
+    POINTWISE = auto()  # Joins any kernel.
+    ASSEMBLY = auto()  # Writes pieces into one result; each piece joins its producer.
+    GATHER = auto()  # Joins its consumers, but reads its table from memory.
+    REDUCTION = auto()  # Joins producers and consumers in a row kernel.
+    SEQUENTIAL = auto()  # Visits one axis in order; joins its producers.
+    CONTRACTION = auto()  # Reads operands from memory; consumers become its epilogue.
+    COMPOSITE = auto()  # Planned as the primitives that it expands to.
+    OPAQUE = auto()  # Has a kernel of its own.
+    HOST = auto()  # Runs in NumPy, between native segments.
+
+
+class Saves(Enum):
+    """Whose values a pullback reads, and so what is worth storing for it."""
+
+    NOTHING = auto()
+    RESULT = auto()
+    INPUTS = auto()
+    OTHER_INPUTS = auto()  # The gradient of each input reads only the other inputs.
+    EVERYTHING = auto()
+
+
+class _Interned(type):
+    """Equal arguments give the same primitive, so plan keys hash and compare by identity.
+
+    Forgetting one costs a plan-cache miss and nothing else.
+    """
+
+    if not TYPE_CHECKING:
+
+        @lru_cache(maxsize=1 << 14, typed=True)  # noqa: B019
+        def __call__(cls, *args, **kwargs):
+            return super().__call__(*args, **kwargs)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+def primitive(cls: type[T]) -> type[T]:
+    """Declare a primitive whose parameters are its annotated, hashable fields."""
+    return dataclass(frozen=True, eq=False)(cls)
+
+
+class Primitive(metaclass=_Interned):
+    """An operation that the back ends and the transforms know about. Calling it makes a node."""
+
+    fusion: ClassVar[Fusion]
+    starts_history: ClassVar[bool] = False
+    if TYPE_CHECKING:
+
+        @property
+        def differentiable(self) -> bool: ...
+        @property
+        def saves(self) -> Saves: ...
+    else:
+        differentiable = True
+        saves = Saves.EVERYTHING
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def __call__(self, *inputs: Node) -> Node:
+        shape, dtype = self.result_type(*inputs)
+        return Node(self, inputs, shape, dtype, inputs[0].device)
+
+    def result_type(self, *inputs: Any, **_: Any) -> ResultType:
+        """The result's shape and dtype. Raises if the inputs do not fit."""
+        raise NotImplementedError
+
+    def pullback(self, *grad_result_inputs: Any, **_: Any) -> Gradients:
+        """`(grad, result, *inputs)`: the gradient of each input, or `None` where it is zero.
+
+        The reverse pass sums each one down to its input's shape and casts it to its dtype. Rules
+        are transposes, with no complex conjugate.
+        """
+        raise GradientError(f"{self.name} has no derivative", hint="Detach its input first.")
+
+    def batched(self, *inputs: Any, **_: Any) -> Any:
+        """The same operation on inputs that all have one more axis in front."""
+        raise NotImplementedError(f"{self.name} has no batching rule")
+
+    def saved(self, node: Node) -> Sequence[Node]:
+        """The nodes whose values the pullback of `node` will read."""
+        match self.saves:
+            case Saves.NOTHING:
+                return ()
+            case Saves.RESULT:
+                return (node,)
+            case Saves.INPUTS:
+                return node.inputs
+            case Saves.OTHER_INPUTS:
+                tracked = [source for source in node.inputs if source.tracked]
+                return (
+                    node.inputs if len(tracked) > 1 else [x for x in node.inputs if not x.tracked]
+                )
+        return (node, *node.inputs)
+
+
+class MultiPrimitive(Primitive):
+    """A primitive with several results: its node is a *bundle*, which only `GetItem` reads.
+
+    Its pullback takes `(grads, results, *inputs)`, where a gradient that is zero is `None`, and
+    its batching rule returns the batched results.
+    """
+
+    def result_types(self, *inputs: Any, **_: Any) -> Sequence[ResultType]:
+        raise NotImplementedError
+
+    def result_type(self, *inputs: Node) -> ResultType:
+        return (), bool_
+
+    def results(self, *inputs: Node) -> tuple[Node, ...]:
+        """Apply the primitive."""
+        return untuple(self(*inputs))
+
+
+@primitive
+class GetItem(Primitive):
+    """One result of a bundle, made by `untuple`. It is stored as soon as its bundle is."""
+
+    index: int
+    fusion = Fusion.VIEW
+    saves = Saves.NOTHING
+
+
+def untuple(bundle: Node) -> tuple[Node, ...]:
+    """All the results of a bundle. Integer and boolean ones carry no gradient."""
+    assert isinstance(bundle.op, MultiPrimitive)
+    results = []
+    stored = bundle.data is not None
+    types = (
+        [b.layout[:2] for b in bundle.data] if stored else bundle.op.result_types(*bundle.inputs)
+    )
+    for index, (shape, dtype) in enumerate(types):
+        result = Node(GetItem(index), (bundle,), shape, dtype, bundle.device)
+        if not (dtype.is_float or dtype.is_complex):
+            result.history = None
+        if stored:
+            result.store(bundle.data[index])
+        results.append(result)
+    return tuple(results)
+
+
+class HostCall(Primitive):
+    """A primitive that back ends hand to NumPy. Mix in `MultiPrimitive` for several results."""
+
+    fusion = Fusion.HOST
+
+    def compute(self, *arrays: Any, **_: Any) -> NDArray[Any] | Sequence[NDArray[Any]]:
+        """The result, from read-only arrays. It is cast to the declared dtype."""
+        raise NotImplementedError
+
+
+class Check(HostCall):
+    """Its input, unless `compute` raises because some element is a violation.
+
+    Traces use checks, since they cannot look at values while they record. Kernels look for
+    violations, and `compute` is called only to word the error.
+    """
+
+    differentiable = False
+
+    def result_type(self, x: Node) -> ResultType:
+        return x.shape, x.dtype
+
+    def violations(self, x: Node) -> Node:
+        """Which elements of `x` are not allowed."""
+        raise NotImplementedError
+
+    def batched(self, x: Node) -> Node:
+        return self(x)

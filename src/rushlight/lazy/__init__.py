@@ -1,0 +1,1 @@
+"""When recorded work runs, what it stores, and which memory it may overwrite."""

@@ -1,0 +1,1 @@
+"""`Tensor`: its cell, its views, and gradients as users meet them."""

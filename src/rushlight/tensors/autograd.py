@@ -1,0 +1,362 @@
+"""Gradients as users meet them: `backward`, `.grad`, hooks and the tracking switch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextvars import ContextVar
+from functools import update_wrapper
+from inspect import isgeneratorfunction
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import ref
+
+from rushlight.compat.spellings import missing_function
+from rushlight.ir.errors import DTypeError, GradientError, ShapeError
+from rushlight.ir.modes import active_trace, grad_enabled, setting, sparing_modes
+from rushlight.ir.node import Buffer, Holder, Node
+from rushlight.ir.ops.control.calls import require_whole_gradient
+from rushlight.ir.ops.identities import detached
+from rushlight.ir.ops.movement import broadcast
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.sources import constant, stored
+from rushlight.ir.passes.autodiff import gradients
+from rushlight.lazy.backlog import deferred
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.operands import common_device, wrap
+from rushlight.tensors.tensor import Tensor
+
+__all__ = ["HookHandle", "after_backward", "grad"]
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+# What is to run at the end of the `backward` in progress.
+_queued: ContextVar[list[Callable[[], None]] | None] = ContextVar("queued", default=None)
+
+
+class _GradMode:
+    """A context, or a decorator, in which this thread does or does not track gradients."""
+
+    _mode: bool
+
+    def __init__(self) -> None:
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(grad_enabled.get())
+        grad_enabled.set(self._mode)
+
+    def __exit__(self, *_: object) -> None:
+        grad_enabled.set(self._outer.pop())
+
+    def __call__(self, function: Decorated) -> Decorated:
+        mode = self._mode
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with setting(grad_enabled, mode):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, and not while it waits."""
+            steps = function(*args, **kwargs)
+            resume, given = steps.send, None
+            while True:
+                try:
+                    with setting(grad_enabled, mode):
+                        item = resume(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = steps.send, (yield item)
+                except BaseException as error:
+                    resume, given = steps.throw, error
+
+        wrapper: Any = generate if isgeneratorfunction(function) else call
+        decorated: Decorated = update_wrapper(wrapper, function)  # type: ignore[assignment]
+        return decorated
+
+
+class no_grad(_GradMode):  # noqa: N801
+    """A context, or a decorator, in which results do not require gradients."""
+
+    _mode = False
+
+
+class enable_grad(_GradMode):  # noqa: N801
+    """A context, or a decorator, that undoes an enclosing `no_grad`."""
+
+    _mode = True
+
+
+class set_grad_enabled(_GradMode):  # noqa: N801
+    """Turn this thread's tracking on or off at once. As a context or a decorator, only within."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
+        self._mode = bool(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: Decorated) -> Decorated:
+        if self._outer:
+            self.__exit__()
+        return super().__call__(function)
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread tracks gradients."""
+    return grad_enabled.get()
+
+
+def owns_grad(x: Tensor) -> bool:
+    """Whether `x` shows all of its cell, so that the cell's gradient is its own."""
+    return x._view is None or not x._view.steps
+
+
+def set_requires_grad(x: Tensor, flag: bool) -> None:
+    if bool(flag) == x.requires_grad:
+        return
+    if not owns_grad(x):
+        # The flag belongs to this handle, not to the tensor that it is a view of.
+        x._cell, x._view = x._detached_parts(x._view)
+        x._tracked_view = None
+    x._cell.set_variable(bool(flag))
+
+
+def get_grad(x: Tensor) -> Tensor | None:
+    return cell_grad(x._cell) if owns_grad(x) else None
+
+
+def set_grad(x: Tensor, value: Tensor | None) -> None:
+    if value is not None:
+        _require_like("grad", value, x)
+        if value.dtype is not x.dtype:
+            raise DTypeError(
+                "grad needs its tensor's dtype", got={"grad": value.dtype, "tensor": x.dtype}
+            )
+        if not owns_grad(x):
+            raise GradientError("a view has no .grad of its own", hint="Set that of its base.")
+    if owns_grad(x):
+        set_cell_grad(x._cell, value)
+
+
+def cell_grad(cell: Cell) -> Tensor | None:
+    if (trace := active_trace.get()) is not None:
+        trace.before_grad(cell, writing=False)
+    return grad_tensor(cell)
+
+
+def grad_tensor(cell: Cell) -> Tensor | None:
+    """The gradient that `cell` has, without telling the trace."""
+    grad = cell.grad
+    if isinstance(grad, Buffer):
+        grad.holders[:] = [holder for holder in grad.holders if holder() is not cell]
+        grad = cell.grad = wrap(node := stored(grad, cell.node.device))
+        node.serial = node.oldest = 0  # The value is older than any trace that is running.
+    return grad
+
+
+def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
+    if (trace := active_trace.get()) is not None:
+        trace.before_grad(cell, writing=True)
+    cell.grad = value
+
+
+@sparing_modes
+def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
+    queued: list[Callable[[], None]] = []
+    with setting(grad_enabled, create_graph), deferred(), setting(_queued, queued):
+        found = _reverse(*_seeded([output], [gradient]))
+        waiting = {leaf: Holder(grad) for leaf, grad in found.items()}
+        totals = []
+        for leaf, held in waiting.items():
+            for cell in leaf.live_readers():
+                if isinstance(cell, Cell) and cell.is_variable:
+                    grad = held.node
+                    for hook in tuple(cell.grad_hooks or ()):
+                        grad = hook(grad)
+                    totals.append((cell, grad))
+        del waiting
+        for cell, grad in totals:
+            _add_to_grad(cell, grad)
+    # Gradients that pile up over many calls are pending work like any other.
+    for cell, _ in totals:
+        if isinstance(cell.grad, Tensor):
+            cell.grad._bound_pending_work()
+    for callback in queued:
+        callback()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """From a gradient hook: run `callback` once, when this `backward` has filled every `.grad`.
+
+    Outside a `backward` it does nothing.
+    """
+    if (queued := _queued.get()) is not None and callback not in queued:
+        queued.append(callback)
+
+
+def _reverse(
+    outputs: list[Node], seeds: list[Node], targets: set[Node] | None = None
+) -> dict[Node, Node]:
+    if (trace := active_trace.get()) is not None:
+        trace.before_reverse(outputs, targets or ())
+    return gradients(outputs, seeds, targets)
+
+
+def _add_to_grad(cell: Cell, grad: Node) -> None:
+    if not grad_enabled.get():
+        grad = detached(grad)
+    total = cell_grad(cell)
+    if total is None:
+        set_cell_grad(cell, wrap(grad))
+    elif grad_enabled.get():
+        set_cell_grad(cell, wrap(total._node + grad))
+    else:
+        total._write(total._node + grad)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` for each of `inputs`, leaving every `.grad` alone.
+
+    With `create_graph` the results can be differentiated again. With `allow_unused`, an input
+    that the outputs do not depend on gets `None` instead of raising.
+    """
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    for x in (*outputs, *inputs):
+        if not isinstance(x, Tensor):
+            raise DTypeError(
+                f"autograd.grad takes tensors or lists of them, and got a {type(x).__name__}",
+                hint="rl.grad differentiates a function, for arguments nested in any way.",
+            )
+    weights = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(weights) != len(outputs):
+        raise ShapeError(
+            "grad needs one of grad_outputs for each output",
+            got={"outputs": len(outputs), "grad_outputs": len(weights)},
+        )
+    targets = [x._node for x in inputs]
+    for position, target in enumerate(targets):
+        if not target.tracked:
+            raise GradientError(f"input {position} of grad does not require gradients")
+        require_whole_gradient(target)
+    with setting(grad_enabled, create_graph):
+        nodes, seeds = _seeded(outputs, weights)
+        found = _reverse(nodes, seeds, set(targets))
+        for position, target in enumerate(targets):
+            if target not in found and not allow_unused:
+                raise GradientError(
+                    f"the outputs do not depend on input {position} of grad",
+                    hint="Pass allow_unused=True to get None for it.",
+                )
+        results = [found.get(target) for target in targets]
+        with deferred():
+            return tuple(g and wrap(g if create_graph else detached(g)) for g in results)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+
+
+def _seeded(
+    outputs: Sequence[Tensor], weights: Sequence[Tensor | None]
+) -> tuple[list[Node], list[Node]]:
+    nodes, seeds = [output._node for output in outputs], []
+    for output, node, weight in zip(outputs, nodes, weights, strict=True):
+        if not node.tracked:
+            raise GradientError(
+                "this tensor does not depend on any that requires gradients",
+                hint="Set requires_grad=True on its inputs, and compute it outside no_grad.",
+            )
+        if weight is None:
+            seeds.append(broadcast(constant(1, node.dtype, node.device), node.shape))
+        else:
+            _require_like("gradient", weight, output)
+            seeds.append(cast(weight._node, node.dtype))
+    return nodes, seeds
+
+
+def _require_like(role: str, given: Tensor, x: Tensor) -> None:
+    if not isinstance(given, Tensor):
+        raise DTypeError(f"{role} must be a tensor, not {type(given).__name__}")
+    if given.shape != x.shape:
+        raise ShapeError(
+            f"{role} needs its tensor's shape", got={role: given.shape, "tensor": x.shape}
+        )
+    common_device(role, given, x)
+
+
+class HookHandle:
+    """Lets a hook be removed."""
+
+    def __init__(self, hooks: list[Any], hook: object) -> None:
+        self._hooks, self._hook = hooks, hook
+        hooks.append(hook)
+
+    def remove(self) -> None:
+        if self._hook in self._hooks:
+            self._hooks.remove(self._hook)
+
+
+def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    if not callable(hook):
+        raise DTypeError(f"a hook must be a function, not {type(hook).__name__}")
+
+    def on_nodes(grad: Node) -> Node:
+        shown = wrap(grad)
+        replacement = hook(shown)
+        if replacement is None:
+            return shown._node
+        _require_like("a hook's result", replacement, shown)
+        return cast(replacement._node, grad.dtype)
+
+    return HookHandle(_hooks_of(x), on_nodes)
+
+
+def retain_grad(x: Tensor) -> None:
+    hooks = _hooks_of(x)
+    if x.is_leaf:
+        return
+    if not owns_grad(x):
+        node = x._node
+        x._cell, x._view = x._detached_parts(x._view)
+        x._cell.hold(node)
+    weak = ref(x._cell)
+
+    def retain(grad: Node) -> Node:
+        if (cell := weak()) is not None:
+            _add_to_grad(cell, grad)
+        return grad
+
+    if not any(hook.__code__ is retain.__code__ for hook in hooks):
+        hooks.append(retain)
+
+
+def _hooks_of(x: Tensor) -> list[Callable[[Node], Node]]:
+    if not x.requires_grad:
+        raise GradientError("only a tensor that requires gradients can have them watched")
+    if x.is_leaf:
+        # A leaf gets a new node at each write, and its hooks must outlast that.
+        if x._cell.grad_hooks is None:
+            x._cell.grad_hooks = []
+        return x._cell.grad_hooks
+    node = x._node
+    require_whole_gradient(node)
+    if node.hooks is None:
+        node.hooks = []
+    return node.hooks
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "autograd")

@@ -1,0 +1,119 @@
+"""Cells: the mutable places that tensors are handles on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary, ref
+
+from rushlight.backends.protocol import uninterrupted
+from rushlight.ir.errors import user_line
+from rushlight.ir.modes import active_trace, grad_enabled, setting, sparing_modes
+from rushlight.ir.node import LIVE, Buffer, Holder, Node
+from rushlight.ir.ops.identities import copy, detach, detached, revalue, variable
+from rushlight.ir.passes.autodiff import release
+from rushlight.tensors.views import View
+
+if TYPE_CHECKING:
+    from rushlight.tensors.tensor import Tensor
+
+
+class Cell(Holder):
+    """Holds one immutable node; a write puts another in its place.
+
+    A tensor and its views share a cell, and so a gradient history. A detached tensor needs the
+    same values with another history, so it gets an *alias*: a cell that follows the same writes.
+    """
+
+    __slots__ = ("aliases", "grad", "grad_hooks", "is_variable")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        node.readers.append(ref(self))
+        self.aliases: Aliases | None = None
+        self.is_variable = False  # A leaf that requires gradients.
+        # A replay leaves a bare buffer here, which becomes a tensor only if someone asks for it.
+        self.grad: Tensor | Buffer | None = None
+        self.grad_hooks: list[Callable[[Node], Node]] | None = None
+
+    def write(self, node: Node) -> None:
+        """Give this cell and its aliases a new value."""
+        if self.aliases is None:
+            self.replace(self.successor(node))
+        else:
+            self.aliases.write(self, node)
+
+    def successor(self, node: Node) -> Node:
+        """The node that this cell should hold once `node` has been written to it."""
+        if self.is_variable:
+            return variable(detached(node))
+        if self.node.history is LIVE and not grad_enabled.get():
+            with setting(grad_enabled, True):
+                return revalue(node, self.node)
+        return copy(node) if node.readers else node
+
+    def replace(self, node: Node) -> None:
+        """Hold `node` instead, and leave the aliases alone."""
+        old = self.node
+        if old is node:
+            return
+        if (trace := active_trace.get()) is not None:
+            trace.before_write(self)
+        elif self.is_variable and old.history is LIVE:
+            release(old, user_line())
+        old.superseded = True
+        self.hold(node)
+
+    def alias(self, view: View) -> Cell:
+        """A new cell without history that shows `view` of this one."""
+        if (trace := active_trace.get()) is not None:
+            trace.before_change(self)
+        if self.aliases is None:
+            self.aliases = Aliases(self)
+        with setting(grad_enabled, False):
+            cell = Cell(detach(view.read(self.node)))
+        cell.aliases = self.aliases
+        steps = self.aliases.regions[self].steps + view.steps
+        self.aliases.regions[cell] = View(steps, view.shape, view.strides)
+        return cell
+
+    def set_variable(self, flag: bool) -> None:
+        """Start a gradient history here, or drop the one that there is."""
+        if (trace := active_trace.get()) is not None:
+            trace.before_change(self)
+        self.is_variable = flag
+        self.hold(variable(self.node) if flag else detach(self.node))
+
+
+class Aliases:
+    """Cells that show regions of the same values."""
+
+    __slots__ = ("regions", "whole")
+
+    def __init__(self, first: Cell) -> None:
+        self.whole = Cell(detach(first.node))
+        self.regions: WeakKeyDictionary[Cell, View] = WeakKeyDictionary()
+        self.regions[first] = View.whole(first.node.shape)
+
+    @sparing_modes
+    def write(self, target: Cell, node: Node) -> None:
+        changes = {target: target.successor(node)}
+        with setting(grad_enabled, False):
+            whole = self.regions[target].write(self.whole.node, changes[target])
+            changes[self.whole] = whole = detach(whole)
+            for cell, region in list(self.regions.items()):
+                if cell is not target:
+                    changes[cell] = cell.successor(region.read(whole))
+        if (trace := active_trace.get()) is not None:
+            # A trace that refuses one of these writes must do so before any is made.
+            trace.before_change(target)
+            for cell in changes:
+                trace.before_write(cell)
+
+        def commit() -> None:
+            for cell, successor in changes.items():
+                cell.replace(successor)
+
+        uninterrupted(commit)
+        if len(self.regions) == 1:
+            target.aliases = None

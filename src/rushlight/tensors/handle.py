@@ -1,0 +1,119 @@
+"""What a tensor is made of: a cell, and optionally a view of it."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import GradientError
+from rushlight.ir.modes import grad_enabled, setting, watcher
+from rushlight.ir.node import Node
+from rushlight.ir.ops.identities import copy
+from rushlight.ir.shapes import Shape
+from rushlight.lazy.backlog import PENDING_LIMIT, relieve
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.views import Step, View
+
+
+class Handle:
+    """The part of `Tensor` that the array functions are built on."""
+
+    __slots__ = ("__weakref__", "_cell", "_tracked_view", "_view")
+
+    _cell: Cell
+    _view: View | None
+    # The cell's node and this view's, kept so that gradients can name the view.
+    _tracked_view: tuple[Node, Node] | None
+
+    @classmethod
+    def _of(cls, node: Node) -> Self:
+        """A new tensor, with a cell of its own, whose value is `node`."""
+        if node.readers:
+            node = copy(node)  # No two cells hold one node.
+        handle = object.__new__(cls)
+        handle._cell = Cell(node)
+        handle._view = None
+        if node.serial - node.oldest > PENDING_LIMIT:
+            relieve(node)
+        if (watch := watcher.get()) is not None:
+            watch(node)
+        return handle
+
+    @classmethod
+    def _on(cls, cell: Cell, view: View | None) -> Self:
+        handle = object.__new__(cls)
+        handle._cell, handle._view, handle._tracked_view = cell, view, None
+        return handle
+
+    @property
+    def _node(self) -> Node:
+        """The value at this moment."""
+        base = self._cell.node
+        view = self._view
+        if view is None:
+            return base
+        if base.history is None:
+            return view.read(base)
+        if self._tracked_view is None or self._tracked_view[0] is not base:
+            with setting(grad_enabled, True):
+                self._tracked_view = base, view.read(base)
+        return self._tracked_view[1]
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._cell.node.shape if self._view is None else self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._cell.node.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the elements are kept and computed."""
+        return self._cell.node.device
+
+    def _full_view(self) -> View:
+        return self._view or View.whole(self._cell.node.shape)
+
+    def _detached_parts(self, view: View | None) -> tuple[Cell, View | None]:
+        """An alias that shows `view` of the cell, and the view that keeps its strides."""
+        if view is None:
+            return self._cell.alias(self._full_view()), None
+        return self._cell.alias(view), View((), view.shape, view.strides)
+
+    def _show(self, source: Handle, step: Step) -> bool:
+        """Become `step` of `source`, sharing its cell, unless that needs a copy."""
+        view = source._full_view().then(step)
+        if view is None:
+            return False
+        self._cell, self._view, self._tracked_view = source._cell, view, None
+        base = source._cell.node
+        if base.history is not None:
+            if grad_enabled.get():
+                self._tracked_view = base, step.read(source._node)
+            else:
+                self._cell, self._view = source._detached_parts(view)
+        return True
+
+    def _write(self, value: Node, operand: Node | None = None) -> None:
+        """Replace what this handle shows by `value`, which has its shape, dtype and device.
+
+        `operand` is what the user gave, if `value` also depends on the old contents.
+        """
+        cell = self._cell
+        if cell.is_variable and grad_enabled.get() and (operand or value).tracked:
+            raise GradientError(
+                "a leaf that requires gradients cannot be overwritten with a tracked value",
+                hint="Write inside `with rl.no_grad():`, or write to a .copy() of the leaf.",
+            )
+        cell.write(value if self._view is None else self._view.write(cell.node, value))
+        self._bound_pending_work()
+        if (watch := watcher.get()) is not None:
+            watch(cell.node)
+
+    def _bound_pending_work(self) -> None:
+        node = self._cell.node
+        if node.serial - node.oldest > PENDING_LIMIT:
+            relieve(node)

@@ -1,0 +1,447 @@
+"""`Tensor`: the operators and methods, each of which hands over to its chapter."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+from numpy.typing import NDArray
+
+from rushlight.compat import spellings
+from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors.handle import Handle
+from rushlight.tensors.methods import in_place, method, operator, reflected
+
+if TYPE_CHECKING:
+    from rushlight.array.arguments import AxisLike, ShapeLike
+
+
+class Tensor(Handle):
+    """An n-dimensional array whose operations are recorded now and computed when needed.
+
+    Make one with `rl.tensor`, `rl.asarray` or a creation function such as `rl.zeros`.
+    """
+
+    # Set only on the snapshot of an element, such as `x[0, 1]`.
+    __slots__ = ("_is_element",)
+    _is_element: bool
+    # The operators of masked arrays and matrices defer to ours.
+    __array_priority__ = 1000
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Tensor cannot be called. Use rl.tensor(data) or rl.zeros(shape).")
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return spellings.Size(math.prod(self.shape))
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements in bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        """The transpose of a matrix, as a view."""
+        if self.ndim > 2:
+            raise ShapeError(
+                ".T is for matrices",
+                got={"shape": self.shape},
+                hint="Use .mT for the last two axes, or rl.permute_dims.",
+            )
+        return manipulation.permute_dims(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:  # noqa: N802
+        """The view with the last two axes exchanged."""
+        return manipulation.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part. That of a complex tensor is read-only."""
+        return manipulation.read_only(elementwise.real(self)) if self.dtype.is_complex else self
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part, which is read-only."""
+        return manipulation.read_only(elementwise.imag(self))
+
+    # Laziness and reading.
+
+    @property
+    def is_materialized(self) -> bool:
+        """Whether reading it would compute nothing."""
+        return laziness.is_materialized(self)
+
+    def materialize(self) -> Self:
+        """Compute it now, and return it."""
+        laziness.materialize(self)
+        return self
+
+    def cache(self) -> Self:
+        """Store it whenever a plan passes through it, and return it."""
+        self._cell.node.keep = True
+        return self
+
+    def numpy(self) -> NDArray[Any]:
+        """The values as a read-only NumPy array. It is no copy, yet later writes spare it."""
+        return laziness.snapshot(self)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return interop.item(self)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    # Gradients.
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow back through it."""
+        return self._cell.node.history is not None
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        autograd.set_requires_grad(self, flag)
+
+    @checked
+    def requires_grad_(self, flag: bool = True) -> Self:
+        """Turn gradient tracking on or off, and return the tensor."""
+        autograd.set_requires_grad(self, flag)
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether it was not computed from a tensor that requires gradients."""
+        return not self.requires_grad or (self._cell.is_variable and autograd.owns_grad(self))
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has sent here."""
+        return autograd.get_grad(self)
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        autograd.set_grad(self, value)
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+    ) -> None:
+        """Add its gradient to the `.grad` of every leaf that it depends on.
+
+        `gradient` weighs its elements and defaults to ones. History is kept until a leaf is
+        overwritten, so `retain_graph` has nothing to do.
+        """
+        autograd.backward(self, gradient, create_graph=create_graph)
+
+    def detach(self) -> Tensor:
+        """A tensor that shares these values, writes included, but not their history."""
+        return Tensor._on(*self._detached_parts(self._view))
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill `.grad`, although this is no leaf."""
+        autograd.retain_grad(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> autograd.HookHandle:
+        """Show `hook` each gradient of this tensor. What it returns replaces the gradient."""
+        return autograd.register_hook(self, hook)
+
+    # Operators.
+
+    __add__ = operator(lambda: elementwise.add)
+    __radd__ = reflected(lambda: elementwise.add)
+    __iadd__ = in_place(lambda: elementwise.add)
+    __sub__ = operator(lambda: elementwise.subtract)
+    __rsub__ = reflected(lambda: elementwise.subtract)
+    __isub__ = in_place(lambda: elementwise.subtract)
+    __mul__ = operator(lambda: elementwise.multiply)
+    __rmul__ = reflected(lambda: elementwise.multiply)
+    __imul__ = in_place(lambda: elementwise.multiply)
+    __truediv__ = operator(lambda: elementwise.divide)
+    __rtruediv__ = reflected(lambda: elementwise.divide)
+    __itruediv__ = in_place(lambda: elementwise.divide)
+    __floordiv__ = operator(lambda: elementwise.floor_divide)
+    __rfloordiv__ = reflected(lambda: elementwise.floor_divide)
+    __ifloordiv__ = in_place(lambda: elementwise.floor_divide)
+    __mod__ = operator(lambda: elementwise.remainder)
+    __rmod__ = reflected(lambda: elementwise.remainder)
+    __imod__ = in_place(lambda: elementwise.remainder)
+    __pow__ = operator(lambda: elementwise.pow)
+    __rpow__ = reflected(lambda: elementwise.pow)
+    __ipow__ = in_place(lambda: elementwise.pow)
+    __and__ = operator(lambda: elementwise.bitwise_and)
+    __rand__ = reflected(lambda: elementwise.bitwise_and)
+    __iand__ = in_place(lambda: elementwise.bitwise_and)
+    __or__ = operator(lambda: elementwise.bitwise_or)
+    __ror__ = reflected(lambda: elementwise.bitwise_or)
+    __ior__ = in_place(lambda: elementwise.bitwise_or)
+    __xor__ = operator(lambda: elementwise.bitwise_xor)
+    __rxor__ = reflected(lambda: elementwise.bitwise_xor)
+    __ixor__ = in_place(lambda: elementwise.bitwise_xor)
+    __lshift__ = operator(lambda: elementwise.bitwise_left_shift)
+    __rlshift__ = reflected(lambda: elementwise.bitwise_left_shift)
+    __ilshift__ = in_place(lambda: elementwise.bitwise_left_shift)
+    __rshift__ = operator(lambda: elementwise.bitwise_right_shift)
+    __rrshift__ = reflected(lambda: elementwise.bitwise_right_shift)
+    __irshift__ = in_place(lambda: elementwise.bitwise_right_shift)
+    __matmul__ = operator(lambda: products.matmul)
+    __rmatmul__ = reflected(lambda: products.matmul)
+    __imatmul__ = in_place(lambda: products.matmul)
+    __eq__ = operator(lambda: elementwise.equal)  # type: ignore[assignment]
+    __ne__ = operator(lambda: elementwise.not_equal)  # type: ignore[assignment]
+    __lt__ = operator(lambda: elementwise.less)
+    __le__ = operator(lambda: elementwise.less_equal)
+    __gt__ = operator(lambda: elementwise.greater)
+    __ge__ = operator(lambda: elementwise.greater_equal)
+    __neg__ = method(lambda: elementwise.negative)
+    __pos__ = method(lambda: elementwise.positive)
+    __abs__ = method(lambda: elementwise.abs)
+    __invert__ = method(lambda: elementwise.bitwise_invert)
+    __getitem__ = method(lambda: subscripts.get_item)
+    __setitem__ = method(lambda: subscripts.set_item)
+    __hash__ = object.__hash__
+
+    def __divmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __delitem__(self, key: object, /) -> None:
+        raise ValueError("a tensor's elements cannot be deleted. Index those that should stay.")
+
+    # Functions that are also methods. Each means what PyTorch's does, or raises.
+
+    astype = method(lambda: datatypes.astype)
+    abs = method(lambda: elementwise.abs)
+    ceil = method(lambda: elementwise.ceil)
+    clip = method(lambda: elementwise.clip)
+    conj = method(lambda: elementwise.conj)
+    cos = method(lambda: elementwise.cos)
+    exp = method(lambda: elementwise.exp)
+    expm1 = method(lambda: elementwise.expm1)
+    floor = method(lambda: elementwise.floor)
+    isfinite = method(lambda: elementwise.isfinite)
+    isinf = method(lambda: elementwise.isinf)
+    isnan = method(lambda: elementwise.isnan)
+    log = method(lambda: elementwise.log)
+    log1p = method(lambda: elementwise.log1p)
+    pow = method(lambda: elementwise.pow)
+    reciprocal = method(lambda: elementwise.reciprocal)
+    relu = method(lambda: elementwise.relu)
+    round = method(lambda: elementwise.round)
+    rsqrt = method(lambda: elementwise.rsqrt)
+    sign = method(lambda: elementwise.sign)
+    sin = method(lambda: elementwise.sin)
+    sqrt = method(lambda: elementwise.sqrt)
+    square = method(lambda: elementwise.square)
+    tanh = method(lambda: elementwise.tanh)
+    tril = method(lambda: creation.tril)
+    triu = method(lambda: creation.triu)
+    flatten = method(lambda: manipulation.flatten)
+    roll = method(lambda: manipulation.roll)
+    squeeze = method(lambda: manipulation.squeeze)
+    swapaxes = method(lambda: manipulation.swapaxes)
+    tile = method(lambda: repetition.tile)
+    index_add = method(lambda: indexing.index_add)
+    scatter = method(lambda: indexing.scatter)
+    scatter_add = method(lambda: indexing.scatter_add)
+    take = method(lambda: indexing.take)
+    matmul = method(lambda: products.matmul)
+    argmax = method(lambda: searching.argmax)
+    argmin = method(lambda: searching.argmin)
+    argsort = method(lambda: sorting.argsort)
+    quantile = method(lambda: sorting.quantile)
+    topk = method(lambda: sorting.topk)
+    all = method(lambda: statistics.all)
+    any = method(lambda: statistics.any)
+    cumulative_prod = method(lambda: statistics.cumulative_prod)
+    cumulative_sum = method(lambda: statistics.cumulative_sum)
+    max = method(lambda: statistics.max)
+    mean = method(lambda: statistics.mean)
+    min = method(lambda: statistics.min)
+    prod = method(lambda: statistics.prod)
+    sum = method(lambda: statistics.sum)
+
+    @spelled
+    def var(self, axis: AxisLike = None, *, correction: float, keepdims: bool = False) -> Tensor:
+        """`rl.var`. NumPy's `correction` is 0 and PyTorch's is 1, so it must be given."""
+        return statistics.var(self, axis, correction=correction, keepdims=keepdims)
+
+    @spelled
+    def std(self, axis: AxisLike = None, *, correction: float, keepdims: bool = False) -> Tensor:
+        """`rl.std`. NumPy's `correction` is 0 and PyTorch's is 1, so it must be given."""
+        return statistics.std(self, axis, correction=correction, keepdims=keepdims)
+
+    @spelled
+    def median(self, *, axis: AxisLike, keepdims: bool = False) -> Tensor:
+        """`rl.median`. PyTorch's differs, so `axis` must be given, if only as `None`."""
+        return sorting.median(self, axis=axis, keepdims=keepdims)
+
+    @spelled
+    def sort(self, *, axis: int | None, descending: bool = False, stable: bool = True) -> Tensor:
+        """`rl.sort`: a sorted copy, without PyTorch's indices, so `axis` must be given."""
+        return sorting.sort(self, axis=axis, descending=descending, stable=stable)
+
+    @spelled
+    def flip(self, axis: ShapeLike) -> Tensor:
+        """A copy with `axis` reversed. `rl.flip` gives a view."""
+        return manipulation.flip(self, axis).copy()
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in a shape given as a tuple or as integers; a view where possible."""
+        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def view(self, *shape: Any) -> Tensor:
+        """`reshape` that raises instead of copying."""
+        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=False)
+
+    def iter_dim(self, axis: int) -> manipulation.AxisIterator:
+        """Views of each position along `axis`, which stays with length 1, from either end."""
+        return manipulation.AxisIterator(self, axis)
+
+    def copy(self) -> Tensor:
+        """A tensor with the same values and history that shares no writes with this one."""
+        return Tensor._of(self._node)
+
+    def to(self, device: str | DType | None = None, dtype: DType | None = None) -> Tensor:
+        """This tensor on a device, as a dtype, or both. It is itself if nothing changes."""
+        if isinstance(device, DType) and dtype is None:
+            device, dtype = None, device
+        dtype = self.dtype if dtype is None else as_dtype(dtype)
+        return datatypes.astype(self, dtype, copy=False, device=device)  # type: ignore[arg-type]
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """The array standard's way to move a tensor."""
+        if stream is not None:
+            raise ValueError(f"to_device takes no stream; got {stream!r}")
+        return self.to(device)
+
+    # Python's protocols, and those of other libraries.
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a tensor with no axes has no length and cannot be iterated")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(elementwise.equal(self, value).any())
+
+    def __bool__(self) -> bool:
+        return bool(interop.item(self, "bool"))
+
+    def __int__(self) -> int:
+        return int(interop.item(self, "int"))
+
+    def __float__(self) -> float:
+        return float(interop.item(self, "float"))
+
+    def __complex__(self) -> complex:
+        return complex(interop.item(self, "complex"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(interop.item(self, "round"), ndigits)
+
+    def __index__(self) -> int:
+        return interop.index(self)
+
+    def __repr__(self) -> str:
+        return printing.represent(self)
+
+    def __format__(self, spec: str) -> str:
+        return printing.formatted(self, spec)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in spellings.METHODS]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return interop.reduce_for_pickle(self)
+
+    def __copy__(self) -> Tensor:
+        return interop.duplicate(self, dict)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return interop.duplicate(self, lambda state: deepcopy(state, memo))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return interop.to_array(self, dtype, copy)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return interop.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return interop.call_numpy(function, args, options)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *inspection.API_VERSIONS):
+            raise ValueError(f"api_version {api_version!r} is not in {inspection.API_VERSIONS}")
+        return sys.modules["rushlight"]
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule with a copy of the values; with `copy=False`, with a read-only snapshot."""
+        return dlpack.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self)
+
+
+for _name in spellings.METHODS:
+    setattr(Tensor, _name, spellings.MissingMethod(_name))
+
+# The chapters need `Tensor`, so they come last.
+from rushlight.array import (
+    creation,  # noqa: E402
+    datatypes,  # noqa: E402
+    dlpack,  # noqa: E402
+    inspection,  # noqa: E402
+)
+from rushlight.array.analysis import (
+    searching,  # noqa: E402
+    sorting,  # noqa: E402
+    statistics,  # noqa: E402
+)
+from rushlight.array.arithmetic import (
+    elementwise,  # noqa: E402
+    products,  # noqa: E402
+)
+from rushlight.array.arrangement import (
+    indexing,  # noqa: E402
+    manipulation,  # noqa: E402
+    repetition,  # noqa: E402
+    subscripts,  # noqa: E402
+)
+from rushlight.tensors import (
+    autograd,  # noqa: E402
+    interop,  # noqa: E402
+    laziness,  # noqa: E402
+    printing,  # noqa: E402
+)
