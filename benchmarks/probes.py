@@ -55,14 +55,14 @@ def python_share(inputs):
     from benchmarks.libraries.rushlight import trainer
     from rushlight.backends.cpu import runner
 
-    (run, loaded), native = runner.runner(), []
+    run, native = runner.runner(), []
 
     def timed(*arguments):
         start = time.perf_counter()
         run(*arguments)
         native.append(time.perf_counter() - start)
 
-    runner.runner = lambda: (timed, loaded)
+    runner.runner = lambda: timed
     arrays, options = pickle.loads(Path(inputs).read_bytes())
     step, shares = trainer(arrays, compiled=True, **options), []
     for _ in range(2000):

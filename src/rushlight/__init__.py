@@ -14,18 +14,20 @@ __array_namespace_info__ = _inspection.__array_namespace_info__
 
 # The rest is imported on first use, which keeps `import rushlight` quick.
 _MODULES = {
-    **{name: f"array.{name}" for name in ("autograd", "distributions", "fft", "linalg")},
-    **{name: f"array.{name}" for name in ("random", "special")},
+    "autograd": "tensors.autograd",
+    "linalg": "array.linalg",
+    **{name: f"array.chance.{name}" for name in ("distributions", "random")},
+    **{name: f"array.arithmetic.{name}" for name in ("fft", "special")},
     **{name: name for name in ("data", "distributed", "io", "nn", "onnx", "optim", "train")},
     "testing": "transforms.testing",
 }
 _FUNCTIONS = {
-    "einsum": "array.einsum",
-    **dict.fromkeys(("dequantize", "quantize"), "array.quantization"),
+    "einsum": "array.arithmetic.einsum",
+    **dict.fromkeys(("dequantize", "quantize"), "array.arithmetic.quantization"),
     **dict.fromkeys(("get_num_threads", "set_num_threads"), "backends.cpu.threads"),
     **dict.fromkeys(("load", "save"), "io"),
     **dict.fromkeys(("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
-    **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "vmap"), "transforms"),
+    **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "fused", "vmap"), "transforms"),
     **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
 }
 
@@ -55,6 +57,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.transforms import custom_gradient as custom_gradient
     from rushlight.transforms import detect_anomaly as detect_anomaly
     from rushlight.transforms import explain as explain
+    from rushlight.transforms import fused as fused
     from rushlight.transforms import grad as grad
     from rushlight.transforms import hessian as hessian
     from rushlight.transforms import jacobian as jacobian

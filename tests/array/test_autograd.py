@@ -10,9 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.errors import GradientError
-from rushlight.ir.node import Buffer, Node, ancestors, is_pending
-from rushlight.lazy.backlog import PENDING_LIMIT
+from rushlight.ir.node import Node, ancestors, is_pending
+from rushlight.lazy.backlog import MAX_NODES
 
 
 def leaf(values, dtype=None):
@@ -171,7 +172,7 @@ def test_unread_accumulated_gradients_keep_little_work_pending():
     w = rl.tensor([1.0, 2.0], requires_grad=True, device="reference")
     for _ in range(2000):
         (w * 2).backward()
-    assert len(ancestors([w.grad._node], is_pending)) <= PENDING_LIMIT
+    assert len(ancestors([w.grad._node], is_pending)) <= MAX_NODES
     assert w.grad.tolist() == [4000, 4000]
 
 

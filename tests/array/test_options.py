@@ -25,7 +25,7 @@ def options():
             home = getattr(function, "__module__", "")
             if not callable(function) or not home.startswith(("rushlight.array", "rushlight.nn")):
                 continue
-            if home.endswith(("autograd", "recurrence", "losses", "state")):
+            if home.endswith(("autograd", "losses", "state")):
                 continue
             parameters = inspect.signature(function).parameters
             for p in parameters.values():

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import rushlight as rl
 from rushlight.array.arrangement.bounds import check_indices
-from rushlight.lazy.evaluation import counters
+from rushlight.runtime.execution import counters
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -45,7 +45,7 @@ def test_packing_steady_weights_changes_no_bit_and_sees_a_write(sizes, dtype, rn
     first = F.linear(x, w).numpy()
     for _ in range(6):
         assert_array_equal(F.linear(x, w).numpy(), first)
-    assert bool(w._node.data.packed) == (rows <= 512)
+    assert bool(w._node.data.copies) == (rows <= 512)
     w *= 2
     for _ in range(6):
         assert_array_equal(F.linear(x, w).numpy(), 2 * first)
@@ -63,6 +63,6 @@ def test_each_layer_of_a_stack_of_weights_is_packed_once(rng):
     first = layers(x).numpy()
     for _ in range(4):
         layers(x).materialize()
-    copies = dict(stack._node.data.packed)
+    copies = dict(stack._node.data.copies)
     assert_array_equal(layers(x).numpy(), first)
-    assert len(copies) == 6 and stack._node.data.packed == copies
+    assert len(copies) == 6 and stack._node.data.copies == copies

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rushlight as rl
-from rushlight.lazy.evaluation import counters
 from rushlight.optim import clip_grad_norm_, clip_grad_value_
+from rushlight.runtime.execution import counters
 
 
 def with_gradients(*grads):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rushlight as rl
 from rushlight import optim
-from rushlight.lazy.evaluation import counters
+from rushlight.runtime.execution import counters
 from rushlight.tensors.cell import Cell
 
 

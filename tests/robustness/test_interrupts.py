@@ -12,8 +12,8 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import threads
-from rushlight.lazy import backlog as pending
-from rushlight.lazy.evaluation import counters
+from rushlight.lazy import evaluation
+from rushlight.runtime.execution import counters
 from tests.robustness.processes import isolated, linux_only, thread_count
 from tests.robustness.workloads import Training, threaded_sum
 
@@ -83,7 +83,7 @@ class Twins:
 
     def has_stepped(self):
         """Whether the disturbed run has made one more step. If not, it must be as it was."""
-        assert rl.is_grad_enabled() and pending._may_run()
+        assert rl.is_grad_enabled() and not evaluation._deferred.get()
         if (digest := self.disturbed.digest()) == self._calm.digest():
             return False
         self._calm.step()

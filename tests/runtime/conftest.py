@@ -3,9 +3,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from rushlight.backends.protocol import kernel_timer
 from rushlight.ir.modes import setting
-from rushlight.lazy.evaluation import counters
+from rushlight.runtime.execution import counters, kernel_timer
 
 
 @dataclass
@@ -32,7 +31,7 @@ def counting():
     @contextmanager
     def count():
         work, made, run = Work(), counters.plans_made, counters.plans_run
-        with setting(kernel_timer, lambda kernel, start, seconds: work.kernels.append(kernel)):
+        with setting(kernel_timer, lambda _, kernel, *times: work.kernels.append(kernel)):
             yield work
         work.plans_made, work.plans_run = counters.plans_made - made, counters.plans_run - run
 

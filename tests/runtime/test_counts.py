@@ -7,10 +7,9 @@ import rushlight as rl
 from benchmarks.libraries.rushlight import trainer
 from benchmarks.workloads import training
 from rushlight import nn
-from rushlight.backends.cpu import backend
 from rushlight.backends.cpu.objects import counters
-from rushlight.lazy import evaluation
 from rushlight.nn import functional as F
+from rushlight.runtime import cache
 
 
 def stored(*shape, requires_grad=False):
@@ -69,9 +68,9 @@ def test_weights_are_prepared_one_layer_at_a_time_around_writes():
     rl.materialize(*layers.state_dict().values())
     caches, x = [stored(32, 256) for _ in layers], stored(16, 256)
     with rl.no_grad():
-        for layer, cache in zip(layers, caches, strict=True):
-            cache[:16] = layer(x)
-            x = cache[8:24] * 2
+        for layer, kept in zip(layers, caches, strict=True):
+            kept[:16] = layer(x)
+            x = kept[8:24] * 2
     assert rl.explain(x, *caches).arena_bytes < 2 * 256 * 256 * 4
 
 
@@ -98,7 +97,7 @@ def test_a_training_step_is_one_lean_plan(network, rng, counting):
     kernels = set(work.kernels)
     assert sum(kernel.kind == "contraction" for kernel in kernels) == contractions
     assert len(kernels) <= most_kernels
-    plan = max(evaluation._plans.values(), key=lambda entry: entry.last_run).executable.plan
+    plan = max(cache._entries.values(), key=lambda entry: entry.last_used).program.plan
     assert plan.arena_bytes <= most_kibibytes << 10
     # Weights and moments are updated where they lie, so new memory is for gradients at most.
     weights = sum(x.nbytes for name, x in arrays.items() if name not in ("x", "y"))
@@ -113,9 +112,9 @@ def test_accumulating_gradients_plans_no_packing_twice(monkeypatch):
         optimizer.zero_grad()
         for _ in range(6):
             rl.tanh(layer(x)).sum().materialize().backward()
-        assert layer.weight._node.data.packed
+        assert layer.weight._node.data.copies
         optimizer.step()
 
     step(), step()
-    monkeypatch.setattr(backend, "plan", None)
+    monkeypatch.setattr(cache, "compile_graph", None)
     step()

@@ -9,7 +9,7 @@ import rushlight as rl
 from rushlight import nn
 from rushlight.backends import host
 from rushlight.ir.node import ancestors, is_pending
-from rushlight.lazy.backlog import PENDING_LIMIT
+from rushlight.lazy.backlog import MAX_NODES
 from tests.robustness.workloads import Training
 
 MIB = 1 << 20
@@ -35,11 +35,11 @@ def add_in_place(x):
 
 @pytest.mark.parametrize("advance", [add_by_rebinding, add_in_place])
 def test_an_unread_chain_runs_in_a_few_bounded_pieces(advance, counting):
-    x, steps = rl.zeros(2, device="reference"), PENDING_LIMIT + 500
+    x, steps = rl.zeros(2, device="reference"), MAX_NODES + 500
     with counting() as work:
         for step in range(steps):
             x = advance(x)
-            assert step % 500 or waiting_nodes(x) <= PENDING_LIMIT
+            assert step % 500 or waiting_nodes(x) <= MAX_NODES
     assert 1 <= work.plans_run <= 8
     assert x[1].item() == steps
 
@@ -47,7 +47,7 @@ def test_an_unread_chain_runs_in_a_few_bounded_pieces(advance, counting):
 def test_other_work_does_not_make_a_short_chain_run(counting):
     x = rl.ones(2) * 3
     with counting() as work:
-        for _ in range(PENDING_LIMIT):
+        for _ in range(MAX_NODES):
             rl.ones(2) + 1
         y = x + 1
     assert work.plans_run == 0 and y.tolist() == [4, 4]
@@ -55,10 +55,10 @@ def test_other_work_does_not_make_a_short_chain_run(counting):
 
 def test_unread_gradients_stay_bounded():
     w = rl.ones(2, device="reference", requires_grad=True)
-    for _ in range(PENDING_LIMIT // 2):
+    for _ in range(MAX_NODES // 2):
         (w * w).sum().backward()
-    assert waiting_nodes(w.grad) <= PENDING_LIMIT
-    assert w.grad.tolist() == [PENDING_LIMIT] * 2
+    assert waiting_nodes(w.grad) <= MAX_NODES
+    assert w.grad.tolist() == [MAX_NODES] * 2
 
 
 @pytest.mark.parametrize("kept", ["one total", "a list"])

@@ -5,7 +5,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import jit
-from rushlight.lazy import evaluation
+from rushlight.runtime import cache
 from tests.robustness.workloads import Training
 
 VALUES = np.arange(100, dtype=np.float32)
@@ -49,7 +49,7 @@ def test_a_new_batch_size_plans_again_but_rarely_compiles(counting):
         x = rl.tensor(np.ones((rows, 32), np.float32))
         return rl.tanh(x @ rl.tensor(np.ones((32, 32), np.float32))).sum(axis=1).numpy()
 
-    evaluation.clear_plans()
+    cache.clear()
     forward(100)
     loaded = jit.function.cache_info().misses
     with counting() as work:
@@ -64,20 +64,20 @@ def add_one(length):
 
 
 def test_the_cache_drops_the_plans_that_ran_longest_ago(counting, monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_PLANS", 4)
-    evaluation.clear_plans()
+    monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
+    cache.clear()
     for length in (20, 21, 22, 20, 23, 24):
         add_one(length)
     with counting() as kept:
         add_one(20)
     with counting() as dropped:
         add_one(21)
-    assert (kept.plans_made, dropped.plans_made, len(evaluation._plans)) == (0, 1, 4)
+    assert (kept.plans_made, dropped.plans_made, len(cache._entries)) == (0, 1, 4)
 
 
 def test_large_plans_are_limited_by_their_nodes(monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_PLANNED_NODES", 50)
+    monkeypatch.setattr(cache, "MAX_OPERATIONS", 50)
     for length in range(20, 30):
         x = rl.tensor(VALUES[:length], device="reference")
         sum([x] * 20).materialize()
-    assert 1 < len(evaluation._plans) <= 3
+    assert 1 < len(cache._entries) <= 3

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rushlight as rl
 from rushlight import nn
 from rushlight.ir.errors import GradientError, TraceError
-from rushlight.lazy.evaluation import counters
 from rushlight.nn import functional as F
+from rushlight.runtime.execution import counters
 
 
 def plainly(function):
@@ -94,7 +94,7 @@ def test_replayed_writes(device, requires_grad):
     def halve(x):
         with rl.no_grad():
             w[...] = w / 2
-        return x + 1, w
+        return x + 1, w.copy()
 
     seen = [(halve(rl.ones(1))[1], w.item()) for _ in range(4)]
     assert [(y.item(), now) for y, now in seen] == [(8, 8), (4, 4), (2, 2), (1, 1)]

@@ -8,7 +8,7 @@ import pytest
 import rushlight as rl
 from rushlight import nn
 from rushlight.ir.errors import TraceError
-from rushlight.lazy.evaluation import counters
+from rushlight.runtime.execution import counters
 
 
 def here(offset=0):
@@ -48,7 +48,7 @@ def test_explain_predicts_the_memory_that_a_run_takes(monkeypatch):
     y = program()
     plan = rl.explain(y)
     # Without memory left over from earlier runs, all that this one needs is newly allocated.
-    monkeypatch.setattr(backend._Arena, "idle", [])
+    monkeypatch.setattr(backend._arenas, "idle", [])
     monkeypatch.setattr(host._Lease, "pool", host._Pool())
     tracemalloc.start()
     y.materialize()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import rushlight as rl
 from rushlight import nn
 from rushlight.ir.errors import GradientError, TraceError
-from rushlight.lazy.evaluation import counters
+from rushlight.runtime.execution import counters
 
 
 def deep_network_gradients(wrapper, read_loss=False):

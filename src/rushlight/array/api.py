@@ -59,7 +59,6 @@ from rushlight.tensors.autograd import set_grad_enabled as set_grad_enabled
 from rushlight.tensors.laziness import eager as eager
 from rushlight.tensors.laziness import materialize as materialize
 from rushlight.tensors.printing import *
-from rushlight.tensors.recording import fused as fused
 from rushlight.tensors.tensor import Tensor as Tensor
 
 bool = _dtypes.bool_

@@ -9,12 +9,10 @@ import numpy as np
 
 from rushlight.array.creation import asarray
 from rushlight.compat.options import checked
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import bfloat16
-from rushlight.ir.node import Buffer
 from rushlight.ir.ops.identities import detached
-from rushlight.ir.ops.sources import stored
-from rushlight.lazy.backlog import note_stored
-from rushlight.lazy.evaluation import evaluate, guard
+from rushlight.lazy.exchange import adopt, value_of
 from rushlight.runtime.devices import backend
 from rushlight.tensors.interop import refuse_tracked, untracked_values
 from rushlight.tensors.operands import wrap
@@ -107,12 +105,9 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
 
 def _from_gpu(x: Tensor, copy: bool | None, **options: Any) -> Any:
     refuse_tracked(x, "export through DLPack")
-    node = detached(x._node)
-    with guard.lock:
-        evaluate([node])
-        is_number = not isinstance(node.data, Buffer)
-        buffer = backend(x.device).upload(x.numpy()) if is_number else node.data
-        capsule = _cuda().exported(buffer, copy is not False, options)
+    if not isinstance(buffer := value_of(detached(x._node)), Buffer):
+        buffer = backend(x.device).upload(x.numpy())
+    capsule = _cuda().exported(buffer, copy is not False, options)
     if x.dtype is bfloat16:
         _relabel(capsule, _UNSIGNED, _BFLOAT)
     return capsule
@@ -142,8 +137,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     producer = _Producer(x)
     if x.__dlpack_device__()[0] == _CUDA and device in (None, "cuda"):
         buffer = _cuda().imported(producer, copy is not False, lambda: producer.is_bfloat)
-        note_stored(node := stored(buffer, "cuda"))
-        return wrap(node)
+        return wrap(adopt(buffer, "cuda"))
     # Asking for nothing special lets NumPy take the capsules of older libraries too.
     wanted = None if tuple(x.__dlpack_device__()) == HOST else "cpu"
     array = np.from_dlpack(producer, device=wanted, copy=False if copy is False else None)  # type: ignore[arg-type]

@@ -5,18 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from ctypes import addressof, c_char, c_double, c_float, c_int64
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.backends.protocol import Backend
+from rushlight.compiler import Backend
+from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import DType, as_dtype, bfloat16, float32, float64, int64
-from rushlight.ir.node import Buffer
-from rushlight.ir.shapes import Shape, Strides, dense_strides
-
-Layout = tuple[Shape, DType, Strides]
+from rushlight.ir.shapes import dense_strides
 
 # A cache line, and the widest vector.
 ALIGNMENT = 64
@@ -121,13 +119,13 @@ class _Lease:
 
 
 class _Window:
-    """Shows a buffer's memory to NumPy, and lives as long as any array on it."""
+    """Shows a buffer's memory to NumPy, and keeps the buffer from being overwritten meanwhile."""
 
-    __slots__ = ("__array_interface__", "__weakref__", "owner")
+    __slots__ = ("__array_interface__", "buffer")
 
-    def __init__(self, buffer: HostBuffer, writable: bool) -> None:
-        shape, dtype, strides = buffer.layout
-        self.owner = buffer.owner
+    def __init__(self, buffer: Buffer, writable: bool) -> None:
+        shape, dtype, strides, _ = buffer.layout
+        self.buffer = buffer
         self.__array_interface__ = {
             "version": 3,
             "data": (buffer.address, not writable),
@@ -137,49 +135,10 @@ class _Window:
         }
 
 
-class HostBuffer(Buffer):
-    """Elements at `address`, in memory that `owner` keeps alive."""
-
-    __slots__ = ("__weakref__", "address", "owner", "packed", "reuses")
-
-    def __init__(self, layout: Layout, owner: object, address: int) -> None:
-        self.layout, self.holders, self.owner, self.address = layout, [], owner, address
-        # How often it has been rearranged for a contraction, and the copies that spare that.
-        self.reuses: float = 0
-        self.packed: dict[tuple[Any, ...], HostBuffer] | None = None
-
-    def mark_volatile(self) -> None:
-        self.reuses = -inf
-
-    @classmethod
-    def empty(cls, layout: Layout) -> HostBuffer:
-        """A new buffer. The strides must be dense."""
-        nbytes = prod(layout[0]) * layout[1].itemsize
-        if nbytes < _POOLED_FROM:
-            return cls(layout, *allocate(nbytes))
-        # Sizes are rounded up by at most an eighth, so that similar ones share blocks.
-        step = 1 << nbytes.bit_length() - 4
-        try:
-            lease = _Lease(nbytes + step - 1 & -step)
-        except MemoryError:
-            wanted = f"{format_bytes(nbytes)} for shape {layout[0]} and dtype {layout[1]}"
-            raise MemoryError(f"cannot allocate {wanted}") from None
-        return cls(layout, lease, lease.block[1])
-
-    def taken_over(self, layout: Layout) -> HostBuffer:
-        """The same memory, for the result that is about to overwrite it."""
-        if self.packed is not None or (layout is not self.layout and layout != self.layout):
-            return HostBuffer(layout, self.owner, self.address)
-        self.layout, self.reuses = layout, 0
-        return self
-
-    def array(self, *, writable: bool = False) -> NDArray[Any]:
-        """The elements, in place. A read-only array keeps them from being overwritten."""
-        window = _Window(self, writable)
-        if not writable:
-            self.hold(window)
-        array = np.asarray(window)
-        return array.view(bfloat16.numpy) if self.layout[1] is bfloat16 else array
+def as_array(buffer: Buffer, *, writable: bool = False) -> NDArray[Any]:
+    """The elements, in place."""
+    array = np.asarray(_Window(buffer, writable))
+    return array.view(bfloat16.numpy) if buffer.layout.dtype is bfloat16 else array
 
 
 class HostBackend(Backend):
@@ -194,24 +153,35 @@ class HostBackend(Backend):
             return False
         return True
 
-    def upload(self, array: NDArray[Any], *, share: bool = False) -> HostBuffer:
+    def empty(self, layout: Layout) -> Buffer:
+        nbytes = prod(layout.shape) * layout.dtype.itemsize
+        if nbytes < _POOLED_FROM:
+            return Buffer(layout, *allocate(nbytes))
+        # Sizes are rounded up by at most an eighth, so that similar ones share blocks.
+        step = 1 << nbytes.bit_length() - 4
+        try:
+            lease = _Lease(nbytes + step - 1 & -step)
+        except MemoryError:
+            wanted = f"{format_bytes(nbytes)} for shape {layout.shape} and dtype {layout.dtype}"
+            raise MemoryError(f"cannot allocate {wanted}") from None
+        return Buffer(layout, lease, lease.block[1])
+
+    def upload(self, array: NDArray[Any], *, share: bool = False) -> Buffer:
         dtype = as_dtype(array.dtype)
         if share and can_share(array):
             strides = tuple(stride // dtype.itemsize for stride in array.strides)
-            buffer = HostBuffer((array.shape, dtype, strides), array, array.ctypes.data)
-            buffer.hold(array)  # Someone else's memory is never written.
+            buffer = Buffer(Layout(array.shape, dtype, strides), array, array.ctypes.data)
+            buffer.is_foreign = True
         else:
-            buffer = HostBuffer.empty((array.shape, dtype, dense_strides(array.shape)))
-            buffer.array(writable=True)[...] = array
+            buffer = self.empty(Layout(array.shape, dtype, dense_strides(array.shape)))
+            as_array(buffer, writable=True)[...] = array
         return buffer
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
-        assert isinstance(buffer, HostBuffer)
-        return buffer.array()
+        return as_array(buffer)
 
     def item(self, buffer: Buffer) -> Any:
-        assert isinstance(buffer, HostBuffer)
-        element = _C_TYPES.get(buffer.layout[1])
+        element = _C_TYPES.get(buffer.layout.dtype)
         return element.from_address(buffer.address).value if element else super().item(buffer)
 
 

@@ -1,12 +1,18 @@
-"""From a graph to a plan: kernels in order, and the memory that they use.
+"""A frozen `Graph` and a `Signature` go in, and an immutable `Program` comes out."""
 
-`simplify` removes repeats, `lowering` turns nodes into stages over strided memory, `fusion` groups
-stages, `scheduling` orders the groups, `assembling` describes each as a kernel, and `memory` finds
-every block a place.
-"""
-
-from rushlight.compiler.pipeline import Plan, plan
-from rushlight.compiler.signature import Job
+from rushlight.compiler.ir.plan import Plan, Signature
+from rushlight.compiler.pipeline import compile_graph, plan
+from rushlight.compiler.program import Backend, Code, Frame, Program
 from rushlight.compiler.target import Target
 
-__all__ = ["Job", "Plan", "Target", "plan"]
+__all__ = [
+    "Backend",
+    "Code",
+    "Frame",
+    "Plan",
+    "Program",
+    "Signature",
+    "Target",
+    "compile_graph",
+    "plan",
+]

@@ -1,69 +1,83 @@
-"""The planner's passes, in order."""
+"""The compiler's passes, in order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cache
 
 from rushlight.compiler.ir.blocks import Access, Block, memory_order
 from rushlight.compiler.ir.expressions import plain_access
-from rushlight.compiler.ir.kernels import Kernel
+from rushlight.compiler.ir.kernels import Kernel, RecurrenceKernel
+from rushlight.compiler.ir.plan import Plan, Result, Signature
 from rushlight.compiler.ir.stages import Looped, Stage
-from rushlight.compiler.passes import lower as rules
-from rushlight.compiler.passes.flatten import assemble
+from rushlight.compiler.passes.flatten import flatten
 from rushlight.compiler.passes.fuse import Group, fuse
-from rushlight.compiler.passes.inline import simplify
-from rushlight.compiler.passes.lower.lowering import Lowering, blocks_needed
-from rushlight.compiler.passes.memory import Memory, assign_memory
+from rushlight.compiler.passes.inline import inline
+from rushlight.compiler.passes.lower import Lowering, blocks_needed
+from rushlight.compiler.passes.memory import assign_memory
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.schedule import schedule
-from rushlight.compiler.signature import Job
+from rushlight.compiler.program import Backend, Program
 from rushlight.compiler.target import Target
+from rushlight.ir.buffer import Layout
 from rushlight.ir.dtypes import DType
-from rushlight.ir.modes import grad_enabled, setting, sparing_modes
+from rushlight.ir.graph import Graph, cut
+from rushlight.ir.modes import sparing_modes
 from rushlight.ir.node import Node
-from rushlight.ir.shapes import Shape, Strides, dense_strides
+from rushlight.ir.primitive import Fusion, flattened
+from rushlight.ir.shapes import dense_strides
 
-
-@dataclass(frozen=True)
-class Result:
-    """One output of a plan: all of `block`, seen with `layout`."""
-
-    block: Block
-    layout: tuple[Shape, DType, Strides]
-
-
-@dataclass(frozen=True)
-class Plan:
-    kernels: list[Kernel]
-    arguments: list[Block]
-    results: list[Result]
-    memory: Memory
-    # The copies that follow the job's own arguments, and those that would have one if steady.
-    packings: tuple[Packing, ...] = ()
-    packable: tuple[int, ...] = ()
-
-    @property
-    def arena_bytes(self) -> int:
-        """The memory for temporaries."""
-        return self.memory.arena_bytes
-
-    @property
-    def peak_bytes(self) -> int:
-        """All that a run needs beyond its arguments: the arena and the new results."""
-        homes = {self.memory.home(result.block) for result in self.results}
-        return self.arena_bytes + sum(home.nbytes for home in homes if home.kind == "computed")
+# A kernel is known by its last operation that is none of these, if it has one.
+_MINOR = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW, Fusion.POINTWISE)
 
 
 @sparing_modes
-def plan(job: Job, target: Target) -> Plan:
-    """How to run `job` on `target`. It depends on nothing else, so runs repeat."""
-    with setting(grad_enabled, False):
-        graph, origins = simplify(job.graph, target)
-        lowering = Lowering(job, graph, target)
-        results = _results(lowering, job, graph.outputs)
+def compile_graph(graph: Graph, signature: Signature, backend: Backend) -> Program:
+    """The program that computes `graph` on `backend`, for arguments like those of `signature`."""
+    if backend.target is None:
+        return _interpreted(graph, backend)
+    planned = plan(graph, signature, backend.target)
+    homes = [planned.memory.home(result.block) for result in planned.results]
+    layouts = {home: result.layout for home, result in zip(homes, planned.results, strict=True)}
+    moved = {home for home, x in zip(homes, planned.results, strict=True) if home is not x.block}
+
+    @cache
+    def packer(packing: Packing, dtype: DType, device: str) -> Program:
+        view = Signature((Layout(packing.shape, dtype, packing.strides),), fresh_outputs=True)
+        return compile_graph(packing.graph(dtype, device).freeze(), view, backend)
+
+    return Program(
+        backend,
+        backend.load(planned),
+        planned,
+        new_layouts=tuple(layouts[block] for block in planned.given if block.kind == "computed"),
+        results=tuple(planned.given[home] for home in homes),
+        nesting=planned.nesting,
+        takeovers=tuple((x.index, layouts[x]) for x in planned.arguments if x in moved),
+        packers=tuple(
+            (x, packer(x._replace(argument=0, offset=0), *graph.arguments[x.argument][1:3]))
+            for x in planned.packings
+        ),
+        packable=planned.packable,
+    )
+
+
+def _interpreted(graph: Graph, backend: Backend) -> Program:
+    arguments, _, outputs = graph.instance()
+    results, nesting = flattened(outputs)
+    layouts = tuple(Layout(y.shape, y.dtype, dense_strides(y.shape)) for y in results)
+    positions = tuple(range(len(arguments), len(arguments) + len(results)))
+    code = backend.interpret(cut(results, arguments))
+    return Program(backend, code, None, layouts, positions, nesting)
+
+
+def plan(graph: Graph, signature: Signature, target: Target) -> Plan:
+    """How to run `graph` on `target`. It depends on nothing else, so runs repeat."""
+    inlined = inline(graph, target)
+    lowering = Lowering(inlined.graph, signature, target, plan)
+    results = _results(lowering, signature, inlined.graph.outputs)
     result_blocks = {result.block for result in results}
-    overwritable = {lowering.arguments[index] for index in job.donated} - result_blocks
+    overwritable = {lowering.arguments[index] for index in signature.donated} - result_blocks
     stages = _live(lowering.stages, result_blocks)
 
     readers: dict[Block, list[Stage]] = {}
@@ -79,50 +93,52 @@ def plan(job: Job, target: Target) -> Plan:
         return any(reader not in group.members for reader in readers.get(block, ()))
 
     positions = {stage: position for position, stage in enumerate(stages)}
-    groups = schedule(fuse(stages, target, overwritable), overwritable, result_blocks)
-    kernels = [assemble(group, positions.__getitem__, is_needed, target) for group in groups]
-    for kernel in kernels:
-        kernel.nodes = tuple(dict.fromkeys(origins.get(node, node) for node in kernel.nodes))
+    groups = list(schedule(fuse(stages, target, overwritable), overwritable, result_blocks))
+    kernels = [flatten(group, positions.__getitem__, is_needed, target) for group in groups]
+    for kernel, group in zip(kernels, groups, strict=True):
+        origins = (inlined.origins.get(node) for stage in group.members for node in stage.nodes)
+        ranked = [(graph.ops[at].fusion not in _MINOR, at) for at in origins if at is not None]
+        _credit(kernel, max(ranked)[1] if ranked else None)
     kernels, memory = assign_memory(kernels, overwritable, result_blocks)
+    packings, packable = tuple(lowering.packings), sorted(lowering.packable - signature.donated)
     return Plan(
-        kernels,
-        lowering.arguments,
-        results,
-        memory,
-        tuple(lowering.packings),
-        tuple(sorted(lowering.packable - job.donated)),
+        kernels, lowering.arguments, results, memory, inlined.nesting, packings, tuple(packable)
     )
 
 
-def _results(lowering: Lowering, job: Job, outputs: Sequence[Node]) -> list[Result]:
+def _credit(kernel: Kernel, origin: int | None) -> None:
+    kernel.origin = origin
+    for member in kernel.body.kernels if isinstance(kernel, RecurrenceKernel) else ():
+        _credit(member, origin)
+
+
+def _results(lowering: Lowering, signature: Signature, outputs: Sequence[Node]) -> list[Result]:
     """A block for each output. Two share one only if they have the same layout too."""
     owners = {
-        block: Result(block, (node.shape, node.dtype, strides))
-        for block, node, strides in zip(
-            lowering.arguments, job.graph.arguments, job.strides, strict=False
-        )
-        if strides is not None
+        block: Result(block, layout._replace(is_constant=False))
+        for block, layout in zip(lowering.arguments, signature.layouts, strict=False)
+        if layout is not None
     }
 
     def result_in(access: Access, node: Node) -> Result:
         strides = dense_strides(node.shape, memory_order(node.shape, access.strides))
-        return Result(access.block, (node.shape, node.dtype, strides))
+        return Result(access.block, Layout(node.shape, node.dtype, strides))
 
     results = []
     for node in outputs:
         recipe = lowering.recipes[node]
         access = plain_access(recipe)
         result = result_in(access, node) if access and access.is_whole(node.shape) else None
-        if job.fresh_outputs:
+        if signature.fresh_outputs:
             is_usable = (
                 result
                 and result.block not in owners
-                and result.layout[2] == dense_strides(node.shape)
+                and result.layout.strides == dense_strides(node.shape)
             )
         else:
             is_usable = result and owners.get(result.block, result) == result
         if not is_usable:
-            order = tuple(range(node.ndim)) if job.fresh_outputs else None
+            order = tuple(range(node.ndim)) if signature.fresh_outputs else None
             lowering.begin((node,))
             result = result_in(lowering.store(recipe, node.shape, order), node)
         assert result is not None

@@ -1,4 +1,4 @@
-"""What a program means: dtypes, immutable nodes, the primitives and the passes over them."""
+"""What a program means: dtypes, nodes, frozen graphs, the primitives and the passes over them."""
 
-# `node` must load first: it and the pointwise table refer to each other.
-from rushlight.ir import node as node
+# The table fills in the operators of `Node`.
+from rushlight.ir.ops import pointwise as pointwise

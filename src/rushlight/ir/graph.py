@@ -1,49 +1,145 @@
-"""Graphs as functions of their arguments, and the primitives that stand for whole graphs."""
+"""`Graph`, a piece of a program as a value, and the one way each to make it and to copy it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from rushlight.ir.node import Node, ancestors
-from rushlight.ir.ops.sources import Source
-from rushlight.ir.primitive import Fusion, Primitive
+from rushlight.ir.dtypes import DType
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import LIVE, History, Node, ancestors
+from rushlight.ir.ops.sources import SCALAR, Constant, Iota, argument, constant
+from rushlight.ir.primitive import GetItem, Primitive
+from rushlight.ir.shapes import Shape
 
 
-@dataclass(frozen=True, eq=False)
+class Type(NamedTuple):
+    """A node without its value."""
+
+    shape: Shape
+    dtype: DType
+    device: str
+    history: History | None = None
+
+
+def type_of(node: Node) -> Type:
+    return Type(node.shape, node.dtype, node.device, node.history)
+
+
+@dataclass(frozen=True)
 class Graph:
-    """`outputs` as a function of `arguments`."""
+    """A function that keeps no node or value alive, and equals any other of the same structure.
 
-    arguments: tuple[Node, ...]
-    outputs: tuple[Node, ...]
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        """Everything between the arguments and the outputs, oldest first."""
-        given = set(self.arguments)
-        return ancestors(self.outputs, lambda node: node not in given)
-
-    def __call__(self, *inputs: Node) -> list[Node]:
-        """Record the graph again on `inputs`."""
-        copies = dict(zip(self.arguments, inputs, strict=True))
-        for node in self.nodes:
-            copy = copies[node] = node.with_inputs([copies[x] for x in node.inputs])
-            copy.data = node.data if isinstance(node.op, Source) else None
-            if node.history is None:
-                copy.history = None
-        return [copies[output] for output in self.outputs]
-
-
-class Composite(Primitive):
-    """A primitive that is recorded as one node but computed as the primitives it expands to.
-
-    That lets it have a better derivative than theirs, and makes it quick to record.
+    Values go by number: `i` is the result of `ops[i]`, and `~i` is argument `i`. Each operation
+    reads the next `arities[i]` of `sources`. Shapes and dtypes follow from those of the arguments.
     """
 
-    fusion = Fusion.COMPOSITE
+    arguments: tuple[Type, ...]
+    ops: tuple[Primitive, ...]
+    arities: tuple[int, ...]
+    sources: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # A graph that will only be run needs neither its values' histories nor its outputs' types.
+    histories: tuple[History | None, ...] = ()
+    results: tuple[Type, ...] = field(default=(), compare=False)
 
-    def expand(self, *inputs: Any, **_: Any) -> Node | Sequence[Node]:
-        """Its definition. With `MultiPrimitive` mixed in, a node for each result."""
-        raise NotImplementedError
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.arguments, self.ops, self.sources, self.outputs))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def rows(self) -> Iterator[tuple[Primitive, tuple[int, ...]]]:
+        """Each operation, with the numbers of its inputs."""
+        spans = pairwise(accumulate(self.arities, initial=0))
+        return zip(self.ops, (self.sources[start:end] for start, end in spans), strict=True)
+
+    def record(self, inputs: Sequence[Node], apply: Apply | None = None) -> list[Node]:
+        """Record the graph on `inputs`, and give a list that its numbers index.
+
+        `apply(number, op, inputs)` may take the place of each `op(*inputs)`.
+        """
+        values: list[Node] = [*[None] * len(self.ops), *reversed(inputs)]  # type: ignore[list-item]
+        for number, (op, sources) in enumerate(self.rows()):
+            given = [values[source] for source in sources]
+            if apply is not None:
+                values[number] = apply(number, op, given)
+                continue
+            node = values[number] = op(*given)
+            if self.histories and self.histories[number] is not LIVE:
+                node.history = self.histories[number]
+        return values
+
+    def __call__(self, *inputs: Node) -> list[Node]:
+        values = self.record(inputs)
+        return [values[output] for output in self.outputs]
+
+    def instance(self) -> Subgraph:
+        """The graph as new nodes, on stand-ins, with the histories that it was recorded with."""
+        arguments = [argument(*declared) for declared in self.arguments]
+        with setting(grad_enabled, True):
+            values = self.record(arguments)
+        return Subgraph(arguments, values[: len(self.ops)], [values[y] for y in self.outputs])
+
+
+Apply = Callable[[int, Primitive, list[Node]], Node]
+
+
+class Subgraph(NamedTuple):
+    """The `nodes` between `arguments` and `outputs`, oldest first."""
+
+    arguments: Sequence[Node]
+    nodes: Sequence[Node]
+    outputs: Sequence[Node]
+
+    def freeze(self, same: Mapping[Node, Node] | None = None) -> Graph:
+        """The graph, in which each number is a constant. `same` maps nodes to equal arguments."""
+        numbers = {x: ~position for position, x in enumerate(self.arguments)}
+        numbers.update({node: numbers[twin] for node, twin in (same or {}).items()})
+        nodes = self.nodes
+        numbers.update(zip(nodes, range(len(nodes)), strict=True))
+        return Graph(
+            tuple(map(type_of, self.arguments)),
+            tuple(
+                [constant(x.data, x.dtype, x.device).op if x.op is SCALAR else x.op for x in nodes]
+            ),
+            tuple([len(x.inputs) for x in nodes]),
+            tuple([numbers[source] for x in nodes for source in x.inputs]),
+            tuple([numbers[y] for y in self.outputs]),
+            tuple([x.history for x in nodes]),
+            tuple(map(type_of, self.outputs)),
+        )
+
+
+def cut(
+    outputs: Sequence[Node],
+    first: Sequence[Node] = (),
+    is_inside: Callable[[Node], bool] = lambda node: True,
+) -> Subgraph:
+    """The part behind `outputs` that `is_inside`. It takes `first`, then whatever else it reads."""
+    given = set(first)
+    inside = ancestors(outputs, lambda node: node not in given and is_inside(node))
+    given.update(inside)
+    read = dict.fromkeys([*[x for node in inside for x in node.inputs], *outputs])
+    return Subgraph([*first, *[x for x in read if x not in given]], inside, outputs)
+
+
+def recorded_since(start: int) -> Callable[[Node], bool]:
+    """A test for the nodes newer than `start` that their primitives and inputs fully describe.
+
+    That leaves out numbers, data, leaves, and nodes whose gradients someone watches.
+    """
+
+    def is_inside(node: Node) -> bool:
+        if node.serial <= start or node.hooks or node.op.starts_history:
+            return False
+        if not node.inputs:
+            return isinstance(node.op, Constant | Iota)
+        # A tuple cannot be an argument, so its items go wherever it goes.
+        return not isinstance(node.op, GetItem) or is_inside(node.inputs[0])
+
+    return is_inside

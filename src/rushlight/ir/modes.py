@@ -2,81 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextvars import ContextVar, Token, copy_context
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from rushlight.ir.dtypes import DType, Number
-    from rushlight.ir.node import Node
+    from rushlight.ir.tracer import Trace
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class Trace:
-    """A run of a function on stand-ins, during which nothing is evaluated.
-
-    The layers above report to the active trace what the function does besides computing. This
-    base class hands each report to the trace around it, and otherwise ignores it.
-    """
-
-    def __init__(self, transform: str) -> None:
-        self.transform = transform
-        self.outer: Trace | None = active_trace.get()
-
-    def before_write(self, cell: Any) -> None:
-        """`cell` is about to get a new value."""
-        if self.outer is not None:
-            self.outer.before_write(cell)
-
-    def before_change(self, cell: Any) -> None:
-        """`cell` is about to get an alias, pass a write to its aliases, or switch its tracking."""
-        if self.outer is not None:
-            self.outer.before_change(cell)
-
-    def before_grad(self, cell: Any, *, writing: bool) -> None:
-        """The `.grad` of `cell` is about to be read or assigned."""
-        if self.outer is not None:
-            self.outer.before_grad(cell, writing=writing)
-
-    def before_reverse(self, outputs: Collection[Node], targets: Collection[Node]) -> None:
-        """Gradients are about to go from `outputs` to `targets`, or with none to every leaf."""
-        if self.outer is not None:
-            self.outer.before_reverse(outputs, targets)
-
-    def before_seed(self) -> None:
-        """A random generator is about to be made, seeded or given a state."""
-        if self.outer is not None:
-            self.outer.before_seed()
-
-    def guard(self, getter: Callable[[], object]) -> None:
-        """What is being recorded holds only while `getter()` stays equal to what it is now."""
-        if self.outer is not None:
-            self.outer.guard(getter)
-
-    def forbid_replay(self, reason: str) -> None:
-        """What is being recorded holds for this call alone."""
-        if self.outer is not None:
-            self.outer.forbid_replay(reason)
-
-    def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
-        """What is being recorded depends on the attributes of `obj`, other than those named."""
-        if self.outer is not None:
-            self.outer.watch(obj, except_for)
-
-    def number(self, getter: Callable[[], Number], dtype: DType, device: str) -> Node:
-        """A 0-d node for a Python number that each replay asks `getter` for again."""
-        if self.outer is not None:
-            return self.outer.number(getter, dtype, device)
-        from rushlight.ir.ops.sources import scalar
-
-        return scalar(getter(), dtype, device)
-
-    def reserve_random(self, generator: Any, count: int, device: str) -> tuple[Node, Node] | None:
-        """The key and the first counter for `count` draws, or `None` to reserve them as usual."""
-        return None if self.outer is None else self.outer.reserve_random(generator, count, device)
 
 
 class Sealed:

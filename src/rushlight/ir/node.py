@@ -1,81 +1,53 @@
-"""`Node`, one value of a program, and the record of who can still read it."""
+"""`Node`: one value of a program that is being recorded."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import DType, Number
 from rushlight.ir.modes import grad_enabled
-from rushlight.ir.shapes import Shape, Strides
+from rushlight.ir.shapes import Shape
 
 if TYPE_CHECKING:
     from rushlight.ir.primitive import Primitive
 
-# `Node.history` while gradients can flow. Once they cannot, it names the write that ended that.
-LIVE = "live"
 
-# The clock ticks once for each node and once for this many stored bytes, so the ticks since a
-# pending node's oldest ancestor bound both the nodes and the fresh memory that it keeps alive.
-BYTES_PER_TICK = 1 << 16
-_clock = 0
+class History(NamedTuple):
+    """That a node depends on something which requires gradients."""
+
+    # What keeps gradients from flowing back through it any more, such as "the write at a.py:7".
+    ended_by: str | None
+
+
+LIVE = History(None)
+
+# The pointwise primitives by name.
+POINTWISE: dict[str, Any] = {}
+
+# A serial number that is above that of each node so far, and below that of each later one.
+now = count(1).__next__
 
 # A list of readers is swept of the dead when it has doubled, but never below this length.
 _FEW_READERS = 32
-_sweeping = threading.Lock()
 
 
-def now() -> int:
-    """The serial number of the newest node."""
-    return _clock
-
-
-class Buffer:
-    """The elements of one value in a device's memory. Back ends add where they are."""
-
-    __slots__ = ("holders", "layout")
-
-    def __init__(self, layout: tuple[Shape, DType, Strides]) -> None:
-        self.layout = layout
-        # Weak references to the nodes and the exported arrays that read this memory.
-        self.holders: list[Callable[[], object]] = []
-
-    def hold(self, holder: object) -> None:
-        if len(self.holders) % _FEW_READERS == _FEW_READERS - 1:
-            _sweep(self.holders, lambda live: True)
-        self.holders.append(ref(holder))
-
-    def mark_volatile(self) -> None:
-        """Note that someone else may write to this memory, so no copy of it stays true."""
-
-    def is_private_to(self, node: Node) -> bool:
-        return all(holder() is node or holder() is None for holder in self.holders)
-
-
-class Holder:
-    """Something outside the graph that keeps a node readable."""
-
-    __slots__ = ("__weakref__", "node")
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        node.readers.append(ref(self))
-
-    def hold(self, node: Node) -> None:
-        node.readers.append(ref(self))
-        self.node = node
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[[Node, Node | Number], Node]:
+    if is_reflected:
+        return lambda self, other: POINTWISE[name](other, self)
+    return lambda self, other: POINTWISE[name](self, other)
 
 
 class Node:
-    """The result of a primitive. Its value never changes.
+    """The result of `op` on `inputs`. Its value never changes.
 
-    A node is *pending* until it has `data`: a `Buffer`, a tuple of them for a primitive with
-    several results, or a Python number. It then lets go of its inputs, unless it has a live
-    gradient history.
+    `history` and `hooks` are for the reverse pass. The other fields belong to `lazy`: a node is
+    *pending* until it has `data`, which is a `Buffer`, a tuple of them or a Python number.
     """
 
     __slots__ = (
@@ -85,15 +57,15 @@ class Node:
         "device",
         "dtype",
         "history",
+        "holder",
         "hooks",
         "inputs",
-        "keep",
-        "oldest",
+        "is_cached",
+        "is_overwritten",
         "op",
         "readers",
         "serial",
         "shape",
-        "superseded",
     )
 
     def __init__(
@@ -105,33 +77,31 @@ class Node:
         device: str,
         data: Any = None,
     ) -> None:
-        global _clock
-        self.serial = oldest = _clock = _clock + 1
+        self.serial: int = now()
         self.op = op
         self.inputs = inputs
         self.shape = shape
         self.dtype = dtype
         self.device = device
         self.data = data
-        self.readers: list[ref[Any]] = []
+        self.readers: list[ref[Node]] = []
         self._sweep_at = _FEW_READERS
-        self.keep = False  # Store it whenever a plan passes through it.
-        self.superseded = False  # A write replaced it, so its memory may be up for reuse.
+        self.holder: ref[Any] | None = None  # The tensor's cell that it is, or was, the value of.
+        self.is_cached = self.is_overwritten = False
         self.hooks: list[Callable[[Node], Node]] | None = None  # They see its gradient.
-        history: str | None = None
+        history: History | None = None
+        for source in inputs:
+            if source.history is not None and history is not LIVE:
+                history = source.history
+        if history is not None and not (op.differentiable and grad_enabled.get()):
+            history = None
+        self.history: History | None = history
+        # Last, since other threads can find it from here on.
         for source in inputs:
             readers = source.readers
             readers.append(ref(self))
             if len(readers) > source._sweep_at:
                 source._forget_dead_readers()
-            if source.data is None and source.oldest < oldest:
-                oldest = source.oldest
-            if source.history is not None and history is not LIVE:
-                history = source.history
-        if history is not None and not (op.differentiable and grad_enabled.get()):
-            history = None
-        self.history: str | None = history
-        self.oldest: int = oldest  # The serial number of its oldest pending ancestor.
 
     @property
     def ndim(self) -> int:
@@ -150,34 +120,20 @@ class Node:
         """Whether it depends on something that requires gradients."""
         return self.history is not None
 
-    def with_inputs(self, inputs: Iterable[Node]) -> Node:
-        """The same operation on other inputs of the same shapes and dtypes."""
-        return Node(self.op, tuple(inputs), self.shape, self.dtype, self.device)
-
     def store(self, data: Buffer | tuple[Buffer, ...]) -> None:
-        """Give the node its computed value."""
-        global _clock
-        for buffer in data if isinstance(data, tuple) else (data,):
-            if not buffer.holders:
-                ticks = prod(buffer.layout[0]) * buffer.layout[1].itemsize // BYTES_PER_TICK
-                _clock += ticks  # With a call in this line, another thread's ticks could be undone.
-            buffer.hold(self)
+        """Give the node its value. It keeps its inputs only for a history that passes through."""
         self.data = data
         if self.history is not LIVE or self.op.starts_history:
             self.inputs = ()
 
-    def live_readers(self) -> Iterator[Node | Holder]:
-        """The nodes and holders that point at this node now."""
-        for weak in tuple(self.readers):
-            reader = weak()
-            if reader is not None and self._is_read_by(reader):
-                yield reader
-
-    def _is_read_by(self, reader: Node | Holder) -> bool:
-        return bool(reader.inputs) if isinstance(reader, Node) else reader.node is self
+    def live_readers(self) -> list[Node]:
+        """The nodes that have this one among their inputs."""
+        return [x for weak in self.readers[:] if (x := weak()) is not None and x.inputs]
 
     def _forget_dead_readers(self) -> None:
-        _sweep(self.readers, self._is_read_by)
+        # Other threads may append meanwhile, but none comes in here until the threshold is back.
+        self._sweep_at, seen = 1 << 62, self.readers[:]
+        self.readers[: len(seen)] = [r for r in seen if (x := r()) is not None and x.inputs]
         self._sweep_at = 2 * len(self.readers) + _FEW_READERS
 
     def __repr__(self) -> str:
@@ -185,50 +141,17 @@ class Node:
 
     # Operators make derivative rules read as formulas. Operands must already share a dtype.
 
-    def __add__(self, other: Node | Number) -> Node:
-        return pointwise.add(self, other)
-
-    def __radd__(self, other: Number) -> Node:
-        return pointwise.add(other, self)
-
-    def __sub__(self, other: Node | Number) -> Node:
-        return pointwise.subtract(self, other)
-
-    def __rsub__(self, other: Number) -> Node:
-        return pointwise.subtract(other, self)
-
-    def __mul__(self, other: Node | Number) -> Node:
-        return pointwise.multiply(self, other)
-
-    def __rmul__(self, other: Number) -> Node:
-        return pointwise.multiply(other, self)
-
-    def __truediv__(self, other: Node | Number) -> Node:
-        return pointwise.divide(self, other)
-
-    def __rtruediv__(self, other: Number) -> Node:
-        return pointwise.divide(other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", is_reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", is_reflected=True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
 
     def __neg__(self) -> Node:
-        return pointwise.negative(self)
-
-    def __and__(self, other: Node | Number) -> Node:
-        return pointwise.bitwise_and(self, other)
-
-    def __or__(self, other: Node | Number) -> Node:
-        return pointwise.bitwise_or(self, other)
+        return POINTWISE["negative"](self)  # type: ignore[no-any-return]
 
     def __invert__(self) -> Node:
-        return pointwise.bitwise_invert(self)
-
-
-def _sweep(references: list[Any], wanted: Callable[[Any], bool]) -> None:
-    """Drop the dead from a list of weak references that other threads may be appending to."""
-    if _sweeping.locked():
-        return
-    with _sweeping:
-        seen = references[:]
-        references[: len(seen)] = [r for r in seen if (live := r()) is not None and wanted(live)]
+        return POINTWISE["bitwise_invert"](self)  # type: ignore[no-any-return]
 
 
 by_age = attrgetter("serial")
@@ -249,7 +172,3 @@ def ancestors(roots: Iterable[Node], follow: Callable[[Node], object]) -> list[N
 
 def is_pending(node: Node) -> bool:
     return node.data is None
-
-
-# The operators above need the primitives, which need `Node`.
-from rushlight.ir.ops import pointwise  # noqa: E402

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
 
 from rushlight.ir.dtypes import DType, bool_
 from rushlight.ir.errors import GradientError
-from rushlight.ir.node import Node
+from rushlight.ir.node import History, Node
 from rushlight.ir.shapes import Shape
 
 ResultType = tuple[Shape, DType]
@@ -22,7 +24,7 @@ T = TypeVar("T")
 
 
 class Fusion(Enum):
-    """How the planner may combine a primitive with its neighbours."""
+    """How the compiler may combine a primitive with its neighbours."""
 
     SOURCE = auto()  # Has no inputs.
     IDENTITY = auto()  # Its value is its first input's; it matters only to the reverse pass.
@@ -61,6 +63,19 @@ class _Interned(type):
             return super().__call__(*args, **kwargs)
 
 
+class WeaklyInterned(_Interned):
+    """For primitives that hold whole graphs, which only their users should keep alive."""
+
+    _alive: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *args):
+            if (found := cls._alive.get(key := (cls, *args))) is None:
+                found = cls._alive[key] = type.__call__(cls, *args)
+            return found
+
+
 @dataclass_transform(eq_default=False, frozen_default=True)
 def primitive(cls: type[T]) -> type[T]:
     """Declare a primitive whose parameters are its annotated, hashable fields."""
@@ -72,6 +87,8 @@ class Primitive(metaclass=_Interned):
 
     fusion: ClassVar[Fusion]
     starts_history: ClassVar[bool] = False
+    # Roughly the machine instructions for each element. It decides between storing and recomputing.
+    cost = 1000
     if TYPE_CHECKING:
 
         @property
@@ -123,12 +140,33 @@ class Primitive(metaclass=_Interned):
         return (node, *node.inputs)
 
 
+class Composite(Primitive):
+    """A primitive that is recorded as one node but computed as the primitives it expands to.
+
+    That lets it have a better derivative than theirs, and makes it quick to record.
+    """
+
+    fusion = Fusion.COMPOSITE
+
+    def expand(self, *inputs: Any, **_: Any) -> Node | Sequence[Node]:
+        """Its definition. With `MultiPrimitive` mixed in, a node for each result."""
+        raise NotImplementedError
+
+    def definition(self, *inputs: Node) -> Sequence[Node]:
+        """The results of `expand`, even if there is only one."""
+        results = self.expand(*inputs)
+        return (results,) if isinstance(results, Node) else results
+
+
 class MultiPrimitive(Primitive):
-    """A primitive with several results: its node is a *bundle*, which only `GetItem` reads.
+    """A primitive with several results: its node is a *tuple*, which only `GetItem` reads.
 
     Its pullback takes `(grads, results, *inputs)`, where a gradient that is zero is `None`, and
     its batching rule returns the batched results.
     """
+
+    # The results that do not inherit the tuple's history, and what they have instead.
+    own_histories: Mapping[int, History | None] = MappingProxyType({})
 
     def result_types(self, *inputs: Any, **_: Any) -> Sequence[ResultType]:
         raise NotImplementedError
@@ -143,29 +181,59 @@ class MultiPrimitive(Primitive):
 
 @primitive
 class GetItem(Primitive):
-    """One result of a bundle, made by `untuple`. It is stored as soon as its bundle is."""
+    """One result of a tuple. It is stored as soon as its tuple is."""
 
     index: int
     fusion = Fusion.VIEW
     saves = Saves.NOTHING
+    cost = 0
+
+    def __call__(self, *inputs: Node) -> Node:
+        return untuple(inputs[0], (self.index,))[0]
 
 
-def untuple(bundle: Node) -> tuple[Node, ...]:
-    """All the results of a bundle. Integer and boolean ones carry no gradient."""
-    assert isinstance(bundle.op, MultiPrimitive)
+def untuple(whole: Node, indices: Sequence[int] | None = None) -> tuple[Node, ...]:
+    """The results of a tuple, or those at `indices`. Integers and booleans carry no gradient."""
+    op, inputs, data = whole.op, whole.inputs, whole.data
+    assert isinstance(op, MultiPrimitive)
+    types = op.result_types(*inputs) if data is None else [x.layout[:2] for x in data]
     results = []
-    stored = bundle.data is not None
-    types = (
-        [b.layout[:2] for b in bundle.data] if stored else bundle.op.result_types(*bundle.inputs)
-    )
-    for index, (shape, dtype) in enumerate(types):
-        result = Node(GetItem(index), (bundle,), shape, dtype, bundle.device)
-        if not (dtype.is_float or dtype.is_complex):
-            result.history = None
-        if stored:
-            result.store(bundle.data[index])
+    for index in range(len(types)) if indices is None else indices:
+        shape, dtype = types[index]
+        result = Node(GetItem(index), (whole,), shape, dtype, whole.device)
+        if index in op.own_histories or not dtype.is_inexact:
+            result.history = op.own_histories.get(index)
+        if data is not None:
+            result.store(data[index])
         results.append(result)
     return tuple(results)
+
+
+def types_of(node: Node) -> Sequence[ResultType]:
+    """The shape and dtype of each result of a pending node."""
+    op = node.op
+    return (
+        op.result_types(*node.inputs)
+        if isinstance(op, MultiPrimitive)
+        else [(node.shape, node.dtype)]
+    )
+
+
+def flattened(
+    values: Sequence[Node | Sequence[Node]],
+) -> tuple[list[Node], tuple[int | slice, ...]]:
+    """`values` with the items of each tuple in its place, and where in that list each one is."""
+    items: list[Node] = []
+    nesting: list[int | slice] = []
+    for value in values:
+        if isinstance(value, Node) and not isinstance(value.op, MultiPrimitive):
+            nesting.append(len(items))
+            items.append(value)
+        else:
+            results = untuple(value) if isinstance(value, Node) else value
+            nesting.append(slice(len(items), len(items) + len(results)))
+            items += results
+    return items, tuple(nesting)
 
 
 class HostCall(Primitive):

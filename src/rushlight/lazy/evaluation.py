@@ -1,75 +1,33 @@
-"""Turning pending nodes into stored ones, through the plan cache."""
+"""Turning pending nodes into stored ones."""
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from threading import Lock
 
-from rushlight.backends.protocol import Executable
-from rushlight.compiler.signature import Job
+from rushlight.compiler import Program
 from rushlight.ir.errors import TraceError, user_line
-from rushlight.ir.modes import active_trace
-from rushlight.ir.node import LIVE, Buffer, Node, is_pending
-from rushlight.ir.ops.identities import Detach
+from rushlight.ir.modes import active_trace, setting, sparing_modes
+from rushlight.ir.node import Node, is_pending
 from rushlight.ir.ops.movement import Transfer
-from rushlight.ir.passes.retention import make_job, worth_storing
-from rushlight.ir.primitive import GetItem, MultiPrimitive
+from rushlight.ir.ops.sources import ARGUMENT
+from rushlight.lazy import claims, provisional
+from rushlight.lazy.backlog import SWEEP_BYTES, overdue
 from rushlight.lazy.capture import Capture
+from rushlight.lazy.holders import Backlog, current
+from rushlight.runtime import cache
 from rushlight.runtime.devices import backend
+from rushlight.runtime.execution import execute
 
-# The plan cache holds at most this many plans, made from this many nodes in all.
-MAX_PLANS = 256
-MAX_PLANNED_NODES = 100_000
-
-
-@dataclass
-class Counters:
-    """What the runtime has done in this process."""
-
-    plans_made: int = 0
-    plans_run: int = 0
+_deferred: ContextVar[bool] = ContextVar("deferred", default=False)
 
 
-@dataclass
-class _Entry:
-    executable: Executable
-    # For each node that it stores: its position, and for a bundle its number of results.
-    outputs: list[tuple[int, int | None]]
-    node_count: int
-    job: Job
-    last_run: int = 0
-
-
-counters = Counters()
-# Shown the nodes that are about to be computed, and the job whose graph begins with their copies.
-plan_watcher: ContextVar[Callable[[list[Node], Job], None] | None] = ContextVar(
-    "plan_watcher", default=None
-)
-_plans: dict[tuple[Any, ...], _Entry] = {}
-
-
-class _Guard:
-    """The one lock around execution. A forked child gets a new one, since the owner is gone."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-guard = _Guard()
-if hasattr(os, "register_at_fork"):
-    # Waiting for the lock keeps the child from inheriting a half-written tensor.
-    os.register_at_fork(
-        before=lambda: guard.lock.acquire(),
-        after_in_parent=lambda: guard.lock.release(),
-        after_in_child=guard.reset,
-    )
+def deferred() -> setting[bool]:
+    """Lift the bound on unread work, for code whose results are to be computed together."""
+    return setting(_deferred, True)
 
 
 def refuse_in_trace() -> None:
@@ -84,97 +42,92 @@ def refuse_in_trace() -> None:
 
 def evaluate(nodes: Iterable[Node]) -> None:
     """Store all of `nodes`, with one plan for each device."""
-    refuse_in_trace()
-    with guard.lock:
-        roots = list(filter(is_pending, nodes))
-        while roots:
-            local = roots if len(roots) == 1 else _on_first_device(roots)
-            capture = Capture(local)
-            try:
-                _run(capture)
-            except (MemoryError, TraceError):
-                # The fault may lie with work that only came along.
-                if len(capture.roots) == len(local):
-                    raise
-                _run(Capture(local, with_dependents=False))
-            roots = list(filter(is_pending, roots))
+    if active_trace.get() is not None:
+        refuse_in_trace()
+    roots = list(filter(is_pending, nodes))
+    with_dependents, nbytes = True, 0
+    while roots:
+        try:
+            nbytes += _run(roots, with_dependents)
+        except (MemoryError, TraceError) as error:
+            # The fault may lie with work that only came along.
+            if not with_dependents:
+                if isinstance(error, MemoryError):
+                    provisional.take_back(roots)
+                raise
+            with_dependents = False
+        roots = list(filter(is_pending, roots))
+        if not roots:
+            backlog = current.backlog
+            # Counting from each plan cuts a long step at the same points each time.
+            backlog.due = len(backlog.holders) + backlog.interval
+            note_stored(nbytes)
 
 
-def _on_first_device(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.device == nodes[0].device]
+def _run(roots: list[Node], with_dependents: bool) -> int:
+    """Make progress towards storing `roots`, and give the bytes of the new results."""
+    with (claim := Lock()):
+        with claims.lock:
+            local = [x for x in roots if x.data is None and x.device == roots[0].device]
+            if not local:
+                return 0
+            capture = Capture(local, claim, with_dependents=with_dependents)
+            rival = claims.rival(capture.data, capture.nodes) if claims.active else None
+            if capture.donated and rival is None:
+                claims.stake(claim)
+        if rival is None and (program := cache.find(capture.key) or _compile(capture)):
+            commit = partial(capture.commit, program.nesting)
+            execute(program, capture.data, commit, origins=capture.nodes)
+            if capture.donated:
+                claims.withdraw(claim)
+            return program.new_bytes
+    transfers = [node for node in capture.nodes if isinstance(node.op, Transfer)]
+    del capture  # Or all of its nodes would seem to be wanted later.
+    if rival is not None:
+        claims.wait_for(rival)
+    else:
+        _transfer(transfers)
+    return 0
 
 
-def _run(capture: Capture) -> None:
-    entry = _plans.get(capture.key)
-    if entry is None:
-        transfers = [node for node in capture.nodes if isinstance(node.op, Transfer)]
-        if transfers:
-            _transfer(transfers)
-            return
-        entry = _prepare(capture)
-    counters.plans_run = entry.last_run = counters.plans_run + 1
-    nodes, outputs = capture.nodes, entry.outputs
-    if (watch := plan_watcher.get()) is not None:
-        watch(nodes, entry.job)
-
-    def commit(buffers: Sequence[Buffer]) -> None:
-        for spent in capture.donated:
-            if spent.data is not None:
-                spent.data.holders.clear()
-                spent.data = None
-        results = iter(buffers)
-        for position, count in outputs:
-            node = nodes[position]
-            if count is None:
-                node.store(next(results))
-            else:
-                node.store(tuple([next(results) for _ in range(count)]))
-            if count is not None or node.history is LIVE:
-                _share_with_readers(node)
-
-    entry.executable.run(capture.data, commit)
-
-
-def _share_with_readers(node: Node) -> None:
-    """Store the picks of a bundle, and the detached twins that would keep a history alive."""
-    for reader in node.live_readers():
-        if isinstance(reader, Node) and reader.data is None:
-            if isinstance(reader.op, GetItem):
-                reader.store(node.data[reader.op.index])
-            elif isinstance(reader.op, Detach):
-                reader.store(node.data)
-
-
-def _prepare(capture: Capture) -> _Entry:
-    stored = worth_storing(capture)
-    job = make_job(capture, stored)
-    executable = backend(capture.nodes[0].device).prepare(job)
-    outputs = []
-    for position in stored:
-        node = capture.nodes[position]
-        is_bundle = isinstance(node.op, MultiPrimitive)
-        outputs.append((position, len(node.op.result_types(*node.inputs)) if is_bundle else None))  # type: ignore[attr-defined]
-    counters.plans_made += 1
-    while _plans and (
-        len(_plans) >= MAX_PLANS
-        or sum(entry.node_count for entry in _plans.values()) > MAX_PLANNED_NODES
-    ):
-        del _plans[min(_plans.items(), key=lambda item: item[1].last_run)[0]]
-    entry = _plans[capture.key] = _Entry(executable, outputs, len(capture.nodes), job)
-    return entry
+def _compile(capture: Capture) -> Program | None:
+    """The program for `capture`, unless something has to move between devices first."""
+    if any(isinstance(node.op, Transfer) for node in capture.nodes):
+        return None
+    if any(node.op is ARGUMENT for node in capture.nodes):
+        raise TraceError(
+            f"the value read at {user_line()} comes from inside a transformed function",
+            hint="Return it from the function instead of keeping it somewhere else.",
+        )
+    return cache.add(capture.key, *capture.frozen())
 
 
 def _transfer(transfers: list[Node]) -> None:
     for node in transfers:
-        if node.data is None:
-            evaluate(node.inputs)
-        if node.data is None:
-            (source,) = node.inputs
-            array = backend(source.device).download(source.data)
-            node.store(backend(node.device).upload(array, share=True))
+        for source in node.inputs:  # There is none if it has been stored meanwhile.
+            evaluate((source,))
+            moved = backend(node.device).upload(
+                backend(source.device).download(source.data), share=True
+            )
+            with claims.lock:
+                node.store(node.data or moved)
 
 
-def clear_plans() -> None:
-    """Forget every cached plan."""
-    with guard.lock:
-        _plans.clear()
+def note_stored(nbytes: int) -> None:
+    """Count memory that has come in, since unread work may soon be all that keeps it alive."""
+    backlog = current.backlog
+    backlog.stored_bytes += nbytes
+    if backlog.stored_bytes > SWEEP_BYTES or len(backlog.holders) > backlog.quiet_due:
+        flush(backlog, is_midway=False)
+
+
+@sparing_modes
+def flush(backlog: Backlog, *, is_midway: bool = True) -> None:
+    """Compute the unread results that cost more memory than they are worth."""
+    if active_trace.get() is not None or _deferred.get():
+        return
+    with deferred():
+        for results in overdue(backlog, is_midway=is_midway):
+            # These errors belong to the line that reads the result, if one ever does.
+            with suppress(MemoryError, TraceError):
+                evaluate(results)

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.reference import primitives
-from rushlight.ir.node import Buffer, Node
+from rushlight.ir.buffer import Buffer
+from rushlight.ir.modes import active_trace
+from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import Identity
 from rushlight.ir.ops.movement import View
-from rushlight.ir.ops.sources import Constant, stored
-from rushlight.lazy.backlog import note_stored
-from rushlight.lazy.evaluation import evaluate, guard, refuse_in_trace
+from rushlight.ir.ops.sources import known_number, stored
+from rushlight.lazy import claims
+from rushlight.lazy.evaluation import evaluate, note_stored, refuse_in_trace
 from rushlight.runtime.devices import backend
 
 
@@ -22,70 +24,68 @@ def upload(array: NDArray[Any], device: str, *, share: bool = False, borrow: boo
 
     With `share`, nobody may write to `array` again. With `borrow`, its owner may.
     """
-    node = stored(backend(device).upload(array, share=share or borrow), device)
+    buffer = backend(device).upload(array, share=share or borrow)
     if borrow:
-        node.data.mark_volatile()
-    note_stored(node)
-    return node
+        buffer.mark_volatile()
+    return adopt(buffer, device)
+
+
+def adopt(buffer: Buffer, device: str) -> Node:
+    """A stored node for memory that has just come in."""
+    note_stored(buffer.layout.nbytes)
+    return stored(buffer, device)
+
+
+def value_of(node: Node) -> Any:
+    """The buffer or number of `node`, which nothing overwrites while the caller keeps it."""
+    if node.data is None:
+        evaluate((node,))
+    while True:
+        with claims.lock:
+            data = node.data
+            rival = claims.rival((data,)) if claims.active else None
+        if rival is None:
+            return data
+        claims.wait_for(rival)
 
 
 def read(node: Node) -> NDArray[Any]:
     """The value of `node` as a read-only array. A view of stored data runs no plan."""
     refuse_in_trace()
-    with guard.lock:
-        array = _in_place(node) if node.data is None else None
-        if array is None:
-            evaluate((node,))
-            array = _in_place(node)
-    assert array is not None
+    device = backend(node.device)
+    base, views = (stored_base(node) if device.is_host else None) or (node, [])
+    if isinstance(data := value_of(base), Buffer):
+        array = device.download(data)
+    else:
+        with np.errstate(over="ignore"):
+            array = primitives.number_as_array(data, base.dtype)
+    for view, starts in reversed(views):
+        array = primitives.evaluate(view, (array, *starts))
+    if array.flags.writeable:
+        array.flags.writeable = False
     return array
 
 
 def read_item(node: Node) -> Any:
     """The only element of `node`, as a Python number."""
-    if not isinstance(node.data, Buffer):
+    if type(node.data) is not Buffer or active_trace.get() is not None:
         return read(node).item()
-    refuse_in_trace()
-    with guard.lock:
-        return backend(node.device).item(node.data)
+    return backend(node.device).item(value_of(node))
 
 
-def shows_stored_data(node: Node) -> bool:
-    """Whether `node` is stored, or only rearranges what is."""
-    return _views_to_data(node) is not None
-
-
-def _views_to_data(node: Node) -> list[Node] | None:
-    """`node` and the views beneath it, down to and including a stored node."""
-    chain = [node]
-    while node.data is None:
-        if not isinstance(node.op, View | Identity):
+def stored_base(node: Node) -> tuple[Node, list[tuple[Node, list[int]]]] | None:
+    """The stored node that `node` only rearranges, and the views between, with their starts."""
+    views: list[tuple[Node, list[int]]] = []
+    # Another thread may store a node and drop its inputs, so those are read first.
+    while True:
+        inputs = node.inputs
+        if node.data is not None:
+            return node, views
+        if isinstance(node.op, View):
+            starts = list(map(known_number, inputs[1:]))
+            if None in starts:
+                return None
+            views.append((node, starts))
+        elif not isinstance(node.op, Identity):
             return None
-        if isinstance(node.op, View) and not all(map(_is_number, node.inputs[1:])):
-            return None
-        node = node.inputs[0]
-        chain.append(node)
-    return chain
-
-
-def _is_number(node: Node) -> bool:
-    return isinstance(node.op, Constant) or isinstance(node.data, int)
-
-
-def _in_place(node: Node) -> NDArray[Any] | None:
-    chain = _views_to_data(node)
-    if chain is None or (len(chain) > 1 and not backend(node.device).is_host):
-        return None
-    base = chain.pop()
-    if isinstance(base.data, Buffer):
-        array = backend(base.device).download(base.data)
-    else:
-        with np.errstate(over="ignore"):
-            array = primitives.number_as_array(base.data, base.dtype)
-    for view in reversed(chain):
-        if isinstance(view.op, View):
-            starts = [primitives.evaluate(start, ()) for start in view.inputs[1:]]
-            array = primitives.evaluate(view, (array, *starts))
-    if array.flags.writeable:
-        array.flags.writeable = False
-    return array
+        node = inputs[0]

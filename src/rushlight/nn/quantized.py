@@ -16,6 +16,7 @@ from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.layers.basic import Embedding, Linear
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import settle
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 Model = TypeVar("Model", bound=Module)
@@ -62,12 +63,12 @@ def _in_row_order(x: Tensor) -> Tensor:
     return flat.reshape(x.shape).copy()
 
 
-@rl.fused
+@recorded_once
 def _dequantized(values: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
     return quantization.dequantize(values, scale, zero_point, -1, values.shape[-1])
 
 
-@rl.fused
+@recorded_once
 def _products(x: Tensor, values: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:
     """`x @ weight.T` as a sum over groups, which is one kernel that reads the int8 values."""
     (outputs, groups, size), wide = values.shape, widened(x.dtype)

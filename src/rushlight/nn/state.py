@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.backends.protocol import uninterrupted
 from rushlight.ir.errors import RushlightError
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import all_at_once
 
 if TYPE_CHECKING:
     from rushlight.io import StandIn
@@ -91,7 +91,7 @@ def load_state(
             for target, value in values.items():
                 target[...] = value
 
-        uninterrupted(commit)
+        all_at_once(commit)
     return keys
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rushlight.io.reading import handed_over
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.modes import active_trace, setting
-from rushlight.lazy.backlog import deferred
+from rushlight.lazy.evaluation import deferred
 from rushlight.tensors.tensor import Tensor
 
 # Up to this many elements, work on known values is done on the host. Shapes, pads and lists of

@@ -9,9 +9,9 @@ from rushlight.array import api as rl
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import GradientError
 from rushlight.ir.modes import sparing_modes
-from rushlight.lazy.backlog import deferred
-from rushlight.optim.optimizer import overwrite
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import Update, deferred
 
 # Added to the norm, so that gradients of zero are not divided by zero. PyTorch has the same.
 _NORM_OFFSET = 1e-6
@@ -48,7 +48,7 @@ def clip_grad_norm_(
         if error_if_nonfinite and not math.isfinite(norm.item()):
             raise GradientError(f"clip_grad_norm_: the gradients' norm is {norm.item()}")
         factor = rl.minimum(max_norm / (norm + _NORM_OFFSET), 1.0)
-        overwrite(grads, [_scaled(grad, factor.to(grad.device))._node for grad in grads])
+        Update(grads, [_scaled(grad, factor.to(grad.device)) for grad in grads]).write()
     return norm
 
 
@@ -59,7 +59,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
         raise ValueError(f"clip_grad_value_ needs a clip_value of at least 0, not {clip_value}")
     grads = _gradients(parameters)
     with rl.no_grad(), deferred():
-        overwrite(grads, [rl.clip(grad, -clip_value, clip_value)._node for grad in grads])
+        Update(grads, [rl.clip(grad, -clip_value, clip_value) for grad in grads]).write()
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -67,7 +67,7 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for param in params if (grad := param.grad) is not None]
 
 
-@rl.fused
+@recorded_once
 def _size(grad: Tensor, order: float) -> Tensor:
     """One gradient's share of the norm."""
     magnitudes = rl.abs(grad.astype(widened(grad.dtype)))
@@ -76,13 +76,13 @@ def _size(grad: Tensor, order: float) -> Tensor:
     return rl.sum(magnitudes if order == 1 else magnitudes**order)
 
 
-@rl.fused
+@recorded_once
 def _combined(order: float, *sizes: Tensor) -> Tensor:
     if order == math.inf:
         return rl.max(rl.stack(sizes))
     return rl.sum(rl.stack(sizes)) ** (1 / order)
 
 
-@rl.fused
+@recorded_once
 def _scaled(grad: Tensor, factor: Tensor) -> Tensor:
     return (grad * factor.astype(widened(grad.dtype))).astype(grad.dtype)

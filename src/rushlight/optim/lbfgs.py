@@ -9,8 +9,9 @@ from rushlight.array import api as rl
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError
 from rushlight.optim.line_search import Trial, strong_wolfe
-from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
+from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import Update
 
 # A step that found less curvature than this would make the estimated Hessian singular.
 _LEAST_CURVATURE = 1e-10
@@ -151,7 +152,7 @@ class _Objective:
             piece = position[offset : offset + param.size]
             values.append(piece.reshape(param.shape).astype(param.dtype))
             offset += param.size
-        overwrite(self._params, [value._node for value in values])
+        Update(self._params, values).write()
         rl.materialize(*self._params)
 
     def search(

@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.backends.protocol import uninterrupted
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, GradientError
-from rushlight.ir.node import Node
 from rushlight.tensors.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
@@ -186,14 +184,3 @@ def _copied(value: Any, param: Tensor, keep_dtype: bool) -> Any:
     dtype = value.dtype if keep_dtype or not value.dtype.is_float else widened(param.dtype)
     with rl.no_grad():
         return value.to(param.device).astype(dtype).copy()
-
-
-def overwrite(targets: Sequence[Tensor], values: Sequence[Node]) -> None:
-    """`target[...] = value` for each pair of like tensors. Ctrl-C cannot stop it half-way."""
-    pairs = list(zip(targets, values, strict=True))
-
-    def write() -> None:
-        for target, node in pairs:
-            target._write(node)
-
-    uninterrupted(write)

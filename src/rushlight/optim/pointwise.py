@@ -17,15 +17,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 from rushlight.array import api as rl
 from rushlight.ir.dtypes import real_of, widened
 from rushlight.ir.errors import ShapeError
-from rushlight.ir.modes import Sealed, Trace, active_trace, sparing_modes
-from rushlight.ir.node import Node
+from rushlight.ir.modes import Sealed, active_trace, sparing_modes
 from rushlight.ir.ops.pointwise import make_complex
-from rushlight.ir.ops.sources import scalar
-from rushlight.lazy.backlog import deferred
-from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State, overwrite
+from rushlight.ir.tracer import Trace
+from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State
 from rushlight.tensors.operands import wrap
-from rushlight.tensors.recording import fused_nodes
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import Update, deferred, live_number
 
 Moments: TypeAlias = dict[str, Tensor]
 
@@ -109,25 +108,14 @@ class PointwiseOptimizer(Optimizer, Sealed):
                 loss = closure()
         if (trace := active_trace.get()) is not None:
             trace.watch(self, except_for=_GUARDED_BY_HAND)
-        targets: list[Tensor] = []
-        values: list[Node] = []
+        update = Update()
         with rl.no_grad(), deferred():
             for index, group in enumerate(self.param_groups):
                 for device, positions in _with_gradients(group["params"]).items():
-                    self._record(index, device, positions, targets, values)
-            before = [target._node for target in targets]
-            overwrite(targets, values)
+                    self._record(index, device, positions, update)
+        update.finish()
         if trace is not None:
             self._guard_step(trace)
-        del values  # Or the plan would have to leave them readable.
-        try:
-            rl.materialize(*targets)
-        except MemoryError:
-            # Or the parameters would wait for ever on a batch that is too large.
-            if all(node.data is not None for node in before):
-                with rl.no_grad():
-                    overwrite(targets, before)
-            raise
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -189,10 +177,8 @@ class PointwiseOptimizer(Optimizer, Sealed):
 
         trace.guard(is_same_setup)
 
-    def _record(
-        self, index: int, device: str, positions: list[int], into: list[Tensor], out: list[Node]
-    ) -> None:
-        """Record the step of part of a group. It ends by writing `out` to the tensors `into`."""
+    def _record(self, index: int, device: str, positions: list[int], update: Update) -> None:
+        """Add the step of part of a group to `update`."""
         group = self.param_groups[index]
         form, counter = self._form(group), self._counter(index, device)
         written = [counter.vector] if form.counts_steps else []
@@ -211,15 +197,9 @@ class PointwiseOptimizer(Optimizer, Sealed):
                     )
         # With fresh state in memory too, the first step has the same plan as the others.
         rl.materialize(*written)
-        trace = active_trace.get()
-        numbers = [
-            scalar(self._number(group, name), rl.float64, device)
-            if trace is None
-            else trace.number(partial(self._current_number, index, name), rl.float64, device)
-            for name in form.numbers
-        ]
-        into += written
-        out += _step(form, tuple(positions), *map(wrap, numbers), *grads, *written)
+        getters = [partial(self._current_number, index, name) for name in form.numbers]
+        numbers = [live_number(getter, device) for getter in getters]
+        update.add(written, _step, form, tuple(positions), *numbers, *grads, *written)
 
     def _current_number(self, index: int, name: str) -> float:
         return self._number(self.param_groups[index], name)
@@ -298,7 +278,7 @@ def _with_gradients(params: list[Tensor]) -> dict[str, list[int]]:
     return found
 
 
-@fused_nodes
+@recorded_once
 def _step(form: _Form, positions: tuple[int, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
     """`(*numbers, *grads, *written) -> new written`.
 

@@ -1,1 +1,1 @@
-"""What to evaluate and when, the plan cache, and the devices."""
+"""Running programs: the devices, the program cache, and the one `execute`."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from rushlight.backends.cuda import presence
-from rushlight.backends.protocol import Backend
+from rushlight.compiler import Backend
 from rushlight.ir.errors import DeviceError
 
 

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
 from rushlight.compat.spellings import missing_function
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.errors import DTypeError, GradientError, ShapeError
 from rushlight.ir.modes import active_trace, grad_enabled, setting, sparing_modes
-from rushlight.ir.node import Buffer, Holder, Node
+from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import require_whole_gradient
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import broadcast
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import constant, stored
-from rushlight.ir.passes.autodiff import gradients
-from rushlight.lazy.backlog import deferred
+from rushlight.ir.passes.autodiff import gradients, history_of, run_hooks
+from rushlight.lazy.evaluation import deferred, evaluate
+from rushlight.lazy.histories import note_backward
+from rushlight.lazy.holders import holder_of
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.operands import common_device, wrap
 from rushlight.tensors.tensor import Tensor
@@ -151,9 +154,8 @@ def grad_tensor(cell: Cell) -> Tensor | None:
     """The gradient that `cell` has, without telling the trace."""
     grad = cell.grad
     if isinstance(grad, Buffer):
-        grad.holders[:] = [holder for holder in grad.holders if holder() is not cell]
         grad = cell.grad = wrap(node := stored(grad, cell.node.device))
-        node.serial = node.oldest = 0  # The value is older than any trace that is running.
+        node.serial = 0  # The value is older than any trace that is running.
     return grad
 
 
@@ -164,26 +166,13 @@ def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
 
 
 @sparing_modes
-def backward(output: Tensor, gradient: Tensor | None = None, *, create_graph: bool = False) -> None:
+def backward(output: Tensor, gradient: Tensor | None, *, retain: bool, create_graph: bool) -> None:
     queued: list[Callable[[], None]] = []
     with setting(grad_enabled, create_graph), deferred(), setting(_queued, queued):
-        found = _reverse(*_seeded([output], [gradient]))
-        waiting = {leaf: Holder(grad) for leaf, grad in found.items()}
-        totals = []
-        for leaf, held in waiting.items():
-            for cell in leaf.live_readers():
-                if isinstance(cell, Cell) and cell.is_variable:
-                    grad = held.node
-                    for hook in tuple(cell.grad_hooks or ()):
-                        grad = hook(grad)
-                    totals.append((cell, grad))
-        del waiting
-        for cell, grad in totals:
+        totals = _by_variable(_reverse(*_seeded([output], [gradient]), None, retain))
+        totals = {cell: run_hooks(cell.grad_hooks or (), grad) for cell, grad in totals.items()}
+        for cell, grad in totals.items():
             _add_to_grad(cell, grad)
-    # Gradients that pile up over many calls are pending work like any other.
-    for cell, _ in totals:
-        if isinstance(cell.grad, Tensor):
-            cell.grad._bound_pending_work()
     for callback in queued:
         callback()
 
@@ -198,11 +187,31 @@ def after_backward(callback: Callable[[], None]) -> None:
 
 
 def _reverse(
-    outputs: list[Node], seeds: list[Node], targets: set[Node] | None = None
+    outputs: list[Node], seeds: list[Node], targets: set[Node] | None, retain: bool
 ) -> dict[Node, Node]:
+    order = history_of(outputs, targets)
     if (trace := active_trace.get()) is not None:
         trace.before_reverse(outputs, targets or ())
-    return gradients(outputs, seeds, targets)
+    else:
+        if targets is None:
+            _compute_earlier_gradients(order)
+        note_backward(order, retain=retain or grad_enabled.get())
+    return gradients(outputs, seeds, targets, order)
+
+
+def _compute_earlier_gradients(history: list[Node]) -> None:
+    """Compute each `.grad` that is about to be added to, since it keeps its activations alive."""
+    cells = [holder_of(node) for node in history if node.op.starts_history]
+    evaluate([x.grad._cell.node for x in cells if x is not None and isinstance(x.grad, Tensor)])
+
+
+def _by_variable(found: dict[Node, Node]) -> dict[Cell, Node]:
+    """The gradients of leaves, added up for each cell that still wants them."""
+    totals: dict[Cell, Node] = {}
+    for leaf, grad in found.items():
+        if leaf.holder is not None and (cell := leaf.holder()) is not None and cell.is_variable:
+            totals[cell] = totals[cell] + grad if cell in totals else grad
+    return totals
 
 
 def _add_to_grad(cell: Cell, grad: Node) -> None:
@@ -244,21 +253,23 @@ def grad(
             "grad needs one of grad_outputs for each output",
             got={"outputs": len(outputs), "grad_outputs": len(weights)},
         )
-    targets = [x._node for x in inputs]
-    for position, target in enumerate(targets):
+    targets = [x._cell.leaves() if x.is_leaf and x.requires_grad else [x._node] for x in inputs]
+    for position, (target, *_) in enumerate(targets):
         if not target.tracked:
             raise GradientError(f"input {position} of grad does not require gradients")
         require_whole_gradient(target)
-    with setting(grad_enabled, create_graph):
-        nodes, seeds = _seeded(outputs, weights)
-        found = _reverse(nodes, seeds, set(targets))
-        for position, target in enumerate(targets):
-            if target not in found and not allow_unused:
+    with setting(grad_enabled, create_graph), setting(_queued, None):
+        found = _reverse(*_seeded(outputs, weights), set().union(*targets), bool(retain_graph))
+        results = []
+        for position, (x, nodes) in enumerate(zip(inputs, targets, strict=True)):
+            shares = [found[node] for node in nodes if node in found]
+            if not shares and not allow_unused:
                 raise GradientError(
                     f"the outputs do not depend on input {position} of grad",
                     hint="Pass allow_unused=True to get None for it.",
                 )
-        results = [found.get(target) for target in targets]
+            hooks = x._cell.grad_hooks if x.is_leaf else None
+            results.append(run_hooks(hooks or (), sum(shares[1:], shares[0])) if shares else None)
         with deferred():
             return tuple(g and wrap(g if create_graph else detached(g)) for g in results)
 
@@ -298,9 +309,9 @@ def _require_like(role: str, given: Tensor, x: Tensor) -> None:
 class HookHandle:
     """Lets a hook be removed."""
 
-    def __init__(self, hooks: list[Any], hook: object) -> None:
+    def __init__(self, hooks: list[Any], hook: object, before_last: bool = False) -> None:
         self._hooks, self._hook = hooks, hook
-        hooks.append(hook)
+        hooks.insert(len(hooks) - before_last, hook)
 
     def remove(self) -> None:
         if self._hook in self._hooks:
@@ -319,12 +330,14 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
         _require_like("a hook's result", replacement, shown)
         return cast(replacement._node, grad.dtype)
 
-    return HookHandle(_hooks_of(x), on_nodes)
+    # A retained gradient is the one that the other hooks leave.
+    hooks = _hooks_of(x)
+    return HookHandle(hooks, on_nodes, before_last=x._cell.retain in hooks)
 
 
 def retain_grad(x: Tensor) -> None:
     hooks = _hooks_of(x)
-    if x.is_leaf:
+    if x.is_leaf or x._cell.retain in hooks:
         return
     if not owns_grad(x):
         node = x._node
@@ -333,12 +346,12 @@ def retain_grad(x: Tensor) -> None:
     weak = ref(x._cell)
 
     def retain(grad: Node) -> Node:
-        if (cell := weak()) is not None:
+        if (cell := weak()) is not None and _queued.get() is not None:
             _add_to_grad(cell, grad)
         return grad
 
-    if not any(hook.__code__ is retain.__code__ for hook in hooks):
-        hooks.append(retain)
+    x._cell.retain = retain
+    hooks.append(retain)
 
 
 def _hooks_of(x: Tensor) -> list[Callable[[Node], Node]]:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, ref
 
-from rushlight.backends.protocol import uninterrupted
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.errors import user_line
 from rushlight.ir.modes import active_trace, grad_enabled, setting, sparing_modes
-from rushlight.ir.node import LIVE, Buffer, Holder, Node
+from rushlight.ir.node import LIVE, History, Node
 from rushlight.ir.ops.identities import copy, detach, detached, revalue, variable
 from rushlight.ir.passes.autodiff import release
+from rushlight.lazy.holders import Holder, current
+from rushlight.runtime.interrupts import uninterrupted
 from rushlight.tensors.views import View
 
 if TYPE_CHECKING:
@@ -25,16 +27,27 @@ class Cell(Holder):
     same values with another history, so it gets an *alias*: a cell that follows the same writes.
     """
 
-    __slots__ = ("aliases", "grad", "grad_hooks", "is_variable")
+    __slots__ = ("aliases", "grad", "grad_hooks", "is_variable", "retain", "thawed")
 
     def __init__(self, node: Node) -> None:
-        self.node = node
-        node.readers.append(ref(self))
+        # As in `hold`, which would cost every operation one more call.
+        self.node, node.holder = node, (weak := ref(self))
+        self.backlog = backlog = current.backlog
+        if node.data is None:
+            backlog.holders.append(weak)
         self.aliases: Aliases | None = None
         self.is_variable = False  # A leaf that requires gradients.
         # A replay leaves a bare buffer here, which becomes a tensor only if someone asks for it.
         self.grad: Tensor | Buffer | None = None
         self.grad_hooks: list[Callable[[Node], Node]] | None = None
+        # The hook that fills `grad` if this is no leaf, which follows the cell from write to write.
+        self.retain: Callable[[Node], Node] | None = None
+        # The nodes that this leaf had before tracking was last turned off and on again.
+        self.thawed: tuple[ref[Node], ...] = ()
+
+    def leaves(self) -> list[Node]:
+        """The nodes at which the gradients of this variable arrive."""
+        return [self.node, *filter(None, [weak() for weak in self.thawed])]
 
     def write(self, node: Node) -> None:
         """Give this cell and its aliases a new value."""
@@ -50,7 +63,7 @@ class Cell(Holder):
         if self.node.history is LIVE and not grad_enabled.get():
             with setting(grad_enabled, True):
                 return revalue(node, self.node)
-        return copy(node) if node.readers else node
+        return copy(node) if node.readers or node.holder else node
 
     def replace(self, node: Node) -> None:
         """Hold `node` instead, and leave the aliases alone."""
@@ -60,8 +73,13 @@ class Cell(Holder):
         if (trace := active_trace.get()) is not None:
             trace.before_write(self)
         elif self.is_variable and old.history is LIVE:
-            release(old, user_line())
-        old.superseded = True
+            ended = History(f"the write at {user_line()}")
+            for leaf in self.leaves() if self.thawed else (old,):
+                release(leaf, ended)
+        if self.retain is not None and node.history is LIVE:
+            old.hooks = [hook for hook in old.hooks or () if hook is not self.retain]
+            node.hooks = [self.retain]
+        old.is_overwritten = True
         self.hold(node)
 
     def alias(self, view: View) -> Cell:
@@ -81,6 +99,8 @@ class Cell(Holder):
         """Start a gradient history here, or drop the one that there is."""
         if (trace := active_trace.get()) is not None:
             trace.before_change(self)
+        if self.is_variable:
+            self.thawed = tuple([ref(x) for x in self.leaves() if x.history is LIVE])
         self.is_variable = flag
         self.hold(variable(self.node) if flag else detach(self.node))
 

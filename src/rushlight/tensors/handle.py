@@ -10,7 +10,7 @@ from rushlight.ir.modes import grad_enabled, setting, watcher
 from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import copy
 from rushlight.ir.shapes import Shape
-from rushlight.lazy.backlog import PENDING_LIMIT, relieve
+from rushlight.lazy.evaluation import flush
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.views import Step, View
 
@@ -28,13 +28,13 @@ class Handle:
     @classmethod
     def _of(cls, node: Node) -> Self:
         """A new tensor, with a cell of its own, whose value is `node`."""
-        if node.readers:
-            node = copy(node)  # No two cells hold one node.
+        if node.readers or node.holder:
+            node = copy(node)  # Each tensor has a node of its own, which its gradient arrives at.
         handle = object.__new__(cls)
-        handle._cell = Cell(node)
+        handle._cell = cell = Cell(node)
         handle._view = None
-        if node.serial - node.oldest > PENDING_LIMIT:
-            relieve(node)
+        if len((backlog := cell.backlog).holders) > backlog.due:
+            flush(backlog)
         if (watch := watcher.get()) is not None:
             watch(node)
         return handle
@@ -56,8 +56,15 @@ class Handle:
             return view.read(base)
         if self._tracked_view is None or self._tracked_view[0] is not base:
             with setting(grad_enabled, True):
-                self._tracked_view = base, view.read(base)
-        return self._tracked_view[1]
+                self._track(base, view.read(base))
+        return self._tracked_view[1]  # type: ignore[index]
+
+    def _track(self, base: Node, node: Node) -> None:
+        """Keep `node` for this view. Even one of the whole base has a gradient of its own."""
+        if node.holder and self._view is not None and self._view.steps:
+            node = copy(node)
+        node.holder = node.holder or base.holder
+        self._tracked_view = base, node
 
     @property
     def shape(self) -> Shape:
@@ -92,7 +99,7 @@ class Handle:
         base = source._cell.node
         if base.history is not None:
             if grad_enabled.get():
-                self._tracked_view = base, step.read(source._node)
+                self._track(base, step.read(source._node))
             else:
                 self._cell, self._view = source._detached_parts(view)
         return True
@@ -114,6 +121,5 @@ class Handle:
             watch(cell.node)
 
     def _bound_pending_work(self) -> None:
-        node = self._cell.node
-        if node.serial - node.oldest > PENDING_LIMIT:
-            relieve(node)
+        if len((backlog := self._cell.backlog).holders) > backlog.due:
+            flush(backlog)

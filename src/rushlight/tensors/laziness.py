@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.modes import active_trace, setting, watcher
 from rushlight.ir.node import Node, is_pending
-from rushlight.lazy.backlog import note_stored
 from rushlight.lazy.evaluation import evaluate
-from rushlight.lazy.exchange import read, read_item, shows_stored_data
+from rushlight.lazy.exchange import read, read_item, stored_base
 from rushlight.tensors.tensor import Tensor
 
 
@@ -32,24 +32,31 @@ def materialize(*tensors: Tensor) -> None:
     pending = list(filter(is_pending, map(stored_node, tensors)))
     if pending and active_trace.get() is None:
         evaluate(pending)
-        for node in pending:
-            note_stored(node)
 
 
 def is_materialized(x: Tensor) -> bool:
-    return shows_stored_data(x._cell.node)
+    node = x._cell.node
+    # The copy of a part has to be computed, or it would keep the whole alive.
+    return node.data is not None or bool(
+        (shown := stored_base(node)) and shown[0].size <= node.size
+    )
 
 
 def snapshot(x: Tensor) -> NDArray[Any]:
     """The values of `x` as a read-only array."""
     if not is_materialized(x):
         materialize(x)
-    return read(x._node)
+    array = read(x._node)
+    if not array.flags.c_contiguous and x._full_view().is_c_ordered:
+        # Plans choose layouts freely, which code that takes the array's address must not see.
+        array = np.ascontiguousarray(array)
+        array.flags.writeable = False
+    return array
 
 
 def only_element(x: Tensor) -> Any:
-    if x._cell.node.data is None and not is_materialized(x):
-        materialize(x)
+    if (node := x._cell.node).data is None and not is_materialized(x):
+        evaluate((node,))
     return read_item(x._node)
 
 

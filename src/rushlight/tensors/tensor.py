@@ -93,11 +93,11 @@ class Tensor(Handle):
 
     def cache(self) -> Self:
         """Store it whenever a plan passes through it, and return it."""
-        self._cell.node.keep = True
+        self._cell.node.is_cached = True
         return self
 
     def numpy(self) -> NDArray[Any]:
-        """The values as a read-only NumPy array. It is no copy, yet later writes spare it."""
+        """The values as a read-only NumPy array. Later writes spare it, yet it is rarely a copy."""
         return laziness.snapshot(self)
 
     def item(self) -> Any:
@@ -148,9 +148,9 @@ class Tensor(Handle):
         """Add its gradient to the `.grad` of every leaf that it depends on.
 
         `gradient` weighs its elements and defaults to ones. History is kept until a leaf is
-        overwritten, so `retain_graph` has nothing to do.
+        overwritten, or until later calls have left too much of it, which `retain_graph` prevents.
         """
-        autograd.backward(self, gradient, create_graph=create_graph)
+        autograd.backward(self, gradient, retain=bool(retain_graph), create_graph=create_graph)
 
     def detach(self) -> Tensor:
         """A tensor that shares these values, writes included, but not their history."""
@@ -418,30 +418,30 @@ for _name in spellings.METHODS:
     setattr(Tensor, _name, spellings.MissingMethod(_name))
 
 # The chapters need `Tensor`, so they come last.
-from rushlight.array import (
-    creation,  # noqa: E402
-    datatypes,  # noqa: E402
-    dlpack,  # noqa: E402
-    inspection,  # noqa: E402
+from rushlight.array import (  # noqa: E402
+    creation,
+    datatypes,
+    dlpack,
+    inspection,
 )
-from rushlight.array.analysis import (
-    searching,  # noqa: E402
-    sorting,  # noqa: E402
-    statistics,  # noqa: E402
+from rushlight.array.analysis import (  # noqa: E402
+    searching,
+    sorting,
+    statistics,
 )
-from rushlight.array.arithmetic import (
-    elementwise,  # noqa: E402
-    products,  # noqa: E402
+from rushlight.array.arithmetic import (  # noqa: E402
+    elementwise,
+    products,
 )
-from rushlight.array.arrangement import (
-    indexing,  # noqa: E402
-    manipulation,  # noqa: E402
-    repetition,  # noqa: E402
-    subscripts,  # noqa: E402
+from rushlight.array.arrangement import (  # noqa: E402
+    indexing,
+    manipulation,
+    repetition,
+    subscripts,
 )
-from rushlight.tensors import (
-    autograd,  # noqa: E402
-    interop,  # noqa: E402
-    laziness,  # noqa: E402
-    printing,  # noqa: E402
+from rushlight.tensors import (  # noqa: E402
+    autograd,
+    interop,
+    laziness,
+    printing,
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rushlight.ir.dtypes import int64
-from rushlight.ir.node import Holder, Node
+from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
 from rushlight.ir.ops.sources import scalar
 from rushlight.ir.shapes import Shape, Strides, dense_strides, inverse, reshaped_strides
@@ -17,15 +17,14 @@ class Selection:
     """Basic indexing and transposing of a value of shape `source`.
 
     Axis `i` has length `shape[i]` and walks source axis `axes[i]` in steps of `steps[i]`; `None`
-    is a new axis. Each source axis begins at its entry in `starts`, which must be in range. One
-    that a tensor gave is held, so that a later write to that tensor cannot reuse its memory.
+    is a new axis. Each source axis begins at its entry in `starts`, which must be in range.
     """
 
     source: Shape
     shape: Shape
     axes: tuple[int | None, ...]
     steps: tuple[int, ...]
-    starts: tuple[int | Holder, ...]
+    starts: tuple[int | Node, ...]
 
     @classmethod
     def of_axes(cls, source: Shape, axes: tuple[int | None, ...]) -> Selection:
@@ -46,7 +45,7 @@ class Selection:
 
     def _offsets(self, device: str) -> list[Node]:
         starts = [self.starts[axis] for axis in self._region.offset_axes]
-        return [at.node if isinstance(at, Holder) else scalar(at, int64, device) for at in starts]
+        return [at if isinstance(at, Node) else scalar(at, int64, device) for at in starts]
 
     def _order(self) -> tuple[int, ...] | None:
         """The permutation that this is, if it is no more than that."""
@@ -74,11 +73,11 @@ class Selection:
             return None
         starts = list(self.starts)
         for axis, step, at in zip(self.axes, self.steps, later.starts, strict=True):
-            if isinstance(at, Holder):
+            if isinstance(at, Node):
                 return None
             if axis is not None and at:
                 old, ahead = starts[axis], at * step
-                starts[axis] = Holder(old.node + ahead) if isinstance(old, Holder) else old + ahead
+                starts[axis] = old + ahead
         axes = tuple([None if axis is None else self.axes[axis] for axis in later.axes])
         walks = zip(later.axes, later.steps, later.shape, strict=True)
         steps = tuple([1 if a is None or n == 1 else self.steps[a] * step for a, step, n in walks])
@@ -138,6 +137,11 @@ class View:
     @classmethod
     def whole(cls, shape: Shape) -> View:
         return cls((), shape, dense_strides(shape))
+
+    @property
+    def is_c_ordered(self) -> bool:
+        walks = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(extent == 1 or stride == dense for extent, stride, dense in walks)
 
     def then(self, step: Step) -> View | None:
         """This view followed by `step`, or `None` if that needs a copy."""

@@ -1,6 +1,7 @@
 """Functions of functions: derivatives, batching, compilation, and ways to see inside."""
 
 from rushlight.transforms.compilation.compiled import RetraceWarning, compile
+from rushlight.transforms.compilation.fused import fused
 from rushlight.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from rushlight.transforms.inspection.anomaly import detect_anomaly
 from rushlight.transforms.inspection.explanation import explain
@@ -15,6 +16,7 @@ __all__ = [
     "custom_gradient",
     "detect_anomaly",
     "explain",
+    "fused",
     "grad",
     "hessian",
     "jacobian",

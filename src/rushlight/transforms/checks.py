@@ -19,7 +19,7 @@ def may_raise(op: Primitive) -> bool:
     graphs = [x for x in getattr(op, "__dict__", {}).values() if isinstance(x, Graph)]
     for graph in graphs:
         if graph not in _holds_checks:
-            _holds_checks[graph] = any(may_raise(node.op) for node in graph.nodes)
+            _holds_checks[graph] = any(map(may_raise, graph.ops))
     return any(_holds_checks[graph] for graph in graphs)
 
 
@@ -27,7 +27,7 @@ def checks_behind(nodes: Iterable[Node], start: int) -> list[Node]:
     """The values newer than `start`, among `nodes` and behind them, that can fail to compute."""
     found: dict[Node, Node] = {}
     for node in ancestors(nodes, lambda node: node.serial > start):
-        # One result of a bundle stands for it, since a bundle is no value.
+        # One result of a tuple stands for it, since a tuple is no value.
         source = node.inputs[0] if isinstance(node.op, GetItem) and node.inputs else node
         if not isinstance(node.op, MultiPrimitive) and may_raise(source.op):
             found.setdefault(source, node)

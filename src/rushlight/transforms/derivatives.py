@@ -8,12 +8,12 @@ from itertools import accumulate
 from typing import Any
 
 from rushlight.ir.errors import DTypeError, ShapeError
-from rushlight.ir.modes import Trace, active_trace, setting
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.movement import narrow, permute, reshape
 from rushlight.ir.ops.sources import constant, iota
 from rushlight.ir.passes.batching import batch_function
+from rushlight.ir.tracer import Trace
 from rushlight.transforms.linearization import Linearization, as_tree
 from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import nodes_like, unflatten
@@ -189,7 +189,7 @@ def _blocks(run: Linearization) -> list[list[Node]]:
     probed = inputs if is_forward else outputs
     starts = list(accumulate((x.size for x in probed), initial=0))
     basis = [_basis(x, start, starts[-1]) for x, start in zip(probed, starts, strict=False)]
-    with setting(active_trace, Trace("jacobian")):
+    with Trace("jacobian").running():
         product = run.push if is_forward else run.pull
         found = batch_function(lambda *vectors: product(vectors), *basis)
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from rushlight.ir.errors import DTypeError, GradientError
 from rushlight.ir.modes import grad_enabled, setting
-from rushlight.ir.node import LIVE, Holder, Node, ancestors, now
+from rushlight.ir.node import LIVE, Node, ancestors, now
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.identities import copy, detached, variable
 from rushlight.ir.ops.movement import zeros
 from rushlight.ir.passes.autodiff import gradients
 from rushlight.ir.primitive import Fusion, GetItem, MultiPrimitive
-from rushlight.lazy.backlog import deferred
+from rushlight.lazy.evaluation import deferred
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.modules import is_module
@@ -58,8 +58,6 @@ class Linearization:
             leaves, self.output_structure = flatten(result)
             self.returned_tensors = all(isinstance(y, Tensor) for y in leaves)
             self.outputs = tensor_nodes(f"the result of a function given to {operation}", leaves)
-        # The history has to outlast any plan that runs before the derivative is asked for.
-        self._holders = [Holder(y) for y in self.outputs]
         leaves, aux_structure = flatten(aux)
         self._outside = self._tracked_from_outside(
             [*self.outputs, *(x._node for x in leaves if isinstance(x, Tensor))]
@@ -130,19 +128,21 @@ def _require_linear(pushed: list[Node], probes: list[Node]) -> None:
         )
 
 
-def _reading(nodes: list[Node], found: set[Node]) -> set[Node]:
-    """`found`, and those of `nodes` that surely read them. A bundle may ignore an input."""
-    inside: dict[Node, set[Node]] = {}
+def _reading(nodes: Sequence[Node], found: set[Node]) -> set[Node]:
+    """`found`, and those of `nodes` that surely read them. A tuple may ignore an input."""
+    reading: dict[Node, list[bool]] = {}  # For each call, which of its results do.
     for node in nodes:
         op = node.op
-        if isinstance(op, GetItem) and node.inputs and isinstance(call := node.inputs[0].op, Call):
-            if call.graph.outputs[op.index] in inside.get(node.inputs[0], ()):
+        if isinstance(op, GetItem) and node.inputs and node.inputs[0] in reading:
+            if reading[node.inputs[0]][op.index]:
                 found.add(node)
         elif found.isdisjoint(node.inputs[:1] if op.fusion is Fusion.IDENTITY else node.inputs):
             continue
         elif isinstance(op, Call):
-            pairs = zip(op.graph.arguments, node.inputs, strict=True)
-            inside[node] = _reading(op.graph.nodes, {x for x, given in pairs if given in found})
+            arguments, body, outputs = op.graph.instance()
+            pairs = zip(arguments, node.inputs, strict=True)
+            inside = _reading(body, {x for x, given in pairs if given in found})
+            reading[node] = [y in inside for y in outputs]
         elif not isinstance(op, MultiPrimitive):
             found.add(node)
     return found

@@ -8,13 +8,14 @@ from typing import Any
 
 from rushlight.compat.spellings import spelled
 from rushlight.ir.errors import DTypeError, GradientError, ShapeError
-from rushlight.ir.modes import Trace, active_trace, grad_enabled, setting, watcher
+from rushlight.ir.modes import grad_enabled
 from rushlight.ir.node import Node, ancestors, now
 from rushlight.ir.ops.control.checkpoint import checkpointed
-from rushlight.ir.ops.control.custom_gradient import seeds_for, with_gradient
+from rushlight.ir.ops.control.custom_gradient import with_gradient
 from rushlight.ir.ops.identities import copy
 from rushlight.ir.ops.pointwise import cast, conjugate
-from rushlight.lazy.backlog import deferred
+from rushlight.ir.tracer import Trace, stand_ins_for
+from rushlight.lazy.evaluation import deferred
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.linearization import as_tree
@@ -103,8 +104,8 @@ def custom_gradient(function: Function) -> Function:
         if not (receivers and values):
             return result[0]
 
-        seeds, start = seeds_for(values), now()
-        with setting(active_trace, Trace(f"the backward of {name}")), setting(watcher, None):
+        seeds, start = stand_ins_for(values), now()
+        with Trace(f"the backward of {name}").running():
             grads = result[1](as_tree(value_structure, [conjugate(seed) for seed in seeds]))
             shares = _shares(name, grads, structure, receivers)
         chosen = [receivers[place] for place in shares]

@@ -9,15 +9,15 @@ from typing import Any
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import uint64
 from rushlight.ir.errors import DTypeError, ShapeError, TraceError, user_line
-from rushlight.ir.modes import Trace, active_trace, setting, watcher
-from rushlight.ir.node import Node, ancestors, now
+from rushlight.ir.modes import active_trace, setting, watcher
+from rushlight.ir.node import Node, ancestors
 from rushlight.ir.ops.movement import permute
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import iota
 from rushlight.ir.passes.batching import batch, stand_in
 from rushlight.ir.shapes import inverse, normalize_axis
-from rushlight.lazy.backlog import deferred
-from rushlight.lazy.evaluation import evaluate
+from rushlight.ir.tracer import Trace
+from rushlight.lazy.evaluation import deferred, evaluate
 from rushlight.tensors.operands import node_of, wrap
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.linearization import as_tree
@@ -54,7 +54,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
                 batched[one], leaves[position] = values, wrap(one)
         trace = _Mapping(size, batched)
         recorded: list[Node] = []
-        with setting(active_trace, trace), setting(watcher, recorded.append):
+        with trace.running(recorded.append):
             args, kwargs = unflatten(structure, leaves)
             leaves, structure = flatten(function(*args, **kwargs))
             outputs = tensor_nodes("the result of a function given to vmap", leaves)
@@ -78,7 +78,7 @@ class _Mapping(Trace):
 
     def __init__(self, size: int, batched: dict[Node, Node]) -> None:
         super().__init__("vmap")
-        self.start, self._size, self._batched = now(), size, batched
+        self._size, self._batched = size, batched
         self._older: set[Any] = set()
 
     def _is_older(self, cell: Any) -> bool:

@@ -10,7 +10,7 @@ from rushlight.backends.cuda import program
 from rushlight.backends.cuda.codegen.builder import GpuBuilder
 from rushlight.backends.cuda.codegen.ptx import compile_ir
 from rushlight.codegen.values import I32, I64
-from rushlight.lazy.evaluation import clear_plans
+from rushlight.runtime import cache
 from tests.backends.cuda.simulation.device import KernelFaultError
 
 
@@ -18,7 +18,7 @@ def test_arithmetic_is_rounded_as_written_and_memory_moves_in_vectors(simulation
     x, found = rl.ones(1 << 18).materialize(), []
     monkeypatch.setattr(simulation, "on_load", found.append)
     program._loaded.cache_clear()
-    clear_plans()
+    cache.clear()
     (rl.sqrt(x * x + x) / x).materialize()
     (ptx,) = (compile_ir(ir).decode() for ir in found)
     # The assembler contracts only those instructions that name no rounding.

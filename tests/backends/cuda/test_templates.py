@@ -8,8 +8,8 @@ import rushlight as rl
 from rushlight.backends.cpu.machine import host
 from rushlight.backends.cuda import program
 from rushlight.backends.cuda.templates import frame
-from rushlight.lazy.evaluation import clear_plans
 from rushlight.nn import functional as F
+from rushlight.runtime import cache
 from tests.backends.agreement import assert_agrees, results_on, with_gradients
 
 
@@ -60,9 +60,9 @@ def test_offsets_may_have_64_bits(compiled, monkeypatch, rng):
         return (x.mT[::-1] + 1).reshape(-1), x.sum(axis=(0, 2)), x[x[0, 0].astype(rl.int64)]
 
     monkeypatch.setattr(frame, "NARROW_BELOW", 0)
-    clear_plans()
+    cache.clear()
     assert_agrees(compiled, function, whole(rng, 6, 5, 35), atol=1e-30)
-    clear_plans()
+    cache.clear()
 
 
 def test_products_take_any_layout(compiled, rng):

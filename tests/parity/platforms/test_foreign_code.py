@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from rushlight.backends.cpu.program import TEMPLATES, Program
 
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
 from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.machine import NARROWER, Machine
 from rushlight.backends.cpu.objects import object_code
-from rushlight.backends.cpu.program import TEMPLATES, Program
 from rushlight.codegen.values import I64, POINTER
 from rushlight.compiler import plan
 from rushlight.ir import dtypes

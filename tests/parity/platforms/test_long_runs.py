@@ -11,7 +11,7 @@ from rushlight.backends.cpu import jit
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import I64
 from rushlight.lazy import backlog as pending
-from rushlight.lazy.evaluation import clear_plans
+from rushlight.runtime import cache
 from tests.robustness.processes import calling, memory_bytes, output_of
 from tests.robustness.workloads import Training
 
@@ -22,7 +22,7 @@ PATIENCE_SECONDS = 3600
 
 
 def objects_outside_bounded_caches():
-    clear_plans()
+    cache.clear()
     pending._recent.clear()
     for x in gc.get_objects():
         if type(x) is type(jit.function) and x.cache_info().maxsize:

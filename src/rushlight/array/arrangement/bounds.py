@@ -92,12 +92,12 @@ def known_range(indices: Node) -> tuple[int, int]:
     """The least and the greatest value that integers can have, from how they were made."""
     dtypes = [indices.dtype]
     node = indices
-    while node.inputs and not isinstance(node.op, InRange):
+    while (inputs := node.inputs) and not isinstance(node.op, InRange):
         if not isinstance(node.op, View | Identity | Gather | pw.Cast):
             break
-        if not node.inputs[0].dtype.is_integer:
+        if not inputs[0].dtype.is_integer:
             break
-        node = node.inputs[0]
+        node = inputs[0]
         dtypes.append(node.dtype)
     if isinstance(node.op, InRange | Iota):
         least, most = 0, (node.op.limit if isinstance(node.op, InRange) else node.op.length) - 1

@@ -12,7 +12,7 @@ from rushlight.array.creation import fill_node
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import bool_, int64
 from rushlight.ir.errors import DTypeError, IndexingError, ShapeError
-from rushlight.ir.node import Holder, Node
+from rushlight.ir.node import Node
 from rushlight.ir.ops.indexing import Gather, Scatter
 from rushlight.ir.ops.movement import Slice, SliceUpdate, broadcast, crop, reshape
 from rushlight.ir.ops.pointwise import cast
@@ -86,7 +86,7 @@ def dynamic_slice(x: Operand, start: Tensor | int, length: int, /, *, axis: int 
     if start.shape:
         raise ShapeError("dynamic_slice needs a start with no axes", got={"start": start.shape})
     offset = checked(index_node("dynamic_slice", start, x.device), 0, room + 1, subject)
-    return narrowed(x, axis, Holder(offset), length)
+    return narrowed(x, axis, offset, length)
 
 
 def _source(operation: str, source: Operand, x: Node) -> Node:

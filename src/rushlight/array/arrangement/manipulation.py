@@ -11,7 +11,7 @@ from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir import shapes as geometry
 from rushlight.ir.errors import AxisError, DTypeError, ShapeError
-from rushlight.ir.node import Holder, Node
+from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
 from rushlight.ir.shapes import Shape, normalize_axes, normalize_axis, with_extent
 from rushlight.tensors.operands import Operand, promoted, viewed, wrap
@@ -38,7 +38,7 @@ def selected(x: Tensor, step: Selection | Broadcasting) -> Tensor:
     return view
 
 
-def narrowed(x: Tensor, axis: int, start: int | Holder, length: int) -> Tensor:
+def narrowed(x: Tensor, axis: int, start: int | Node, length: int) -> Tensor:
     """The view of `length` elements from `start`, which must be in range."""
     shape = x.shape
     starts = tuple([start if each == axis and length else 0 for each in range(len(shape))])

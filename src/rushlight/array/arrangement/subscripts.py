@@ -21,7 +21,7 @@ from rushlight.ir.ops.indexing import Gather, Scatter
 from rushlight.ir.ops.movement import broadcast, permute, reshape
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, inverse
 from rushlight.lazy.evaluation import evaluate
-from rushlight.lazy.exchange import read, shows_stored_data, upload
+from rushlight.lazy.exchange import read, stored_base, upload
 from rushlight.runtime.devices import backend
 from rushlight.tensors.operands import common_device, wrap
 from rushlight.tensors.tensor import Tensor
@@ -201,7 +201,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 
 def _snapshot(element: Node) -> Node:
     """An element of stored data is copied now, so that it keeps no large buffer from reuse."""
-    if active_trace.get() is None and not element.tracked and shows_stored_data(element):
+    if active_trace.get() is None and not element.tracked and stored_base(element):
         if backend(element.device).is_host:
             return upload(read(element), element.device)
         evaluate([element])  # This only queues the copy, where a read would wait for the device.

@@ -14,12 +14,12 @@ from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
 from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.checks import CheckLabels
 from rushlight.ir.ops.composites import linear as affine
 from rushlight.ir.ops.composites import normalization
 from rushlight.ir.ops.composites.split import Split
 from rushlight.ir.ops.contractions import Convolution
 from rushlight.ir.ops.indexing import Gather
-from rushlight.ir.ops.labels import CheckLabels
 from rushlight.ir.ops.reductions import FirstMax
 from rushlight.ir.ops.windows import Fold, Windows
 from rushlight.ir.shapes import Axes, Shape, normalize_axes

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
+from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError, ShapeError
-from rushlight.ir.graph import Graph
 from rushlight.ir.modes import grad_enabled
-from rushlight.ir.node import LIVE, Node
 from rushlight.ir.ops.control.recurrence import Recurrence
-from rushlight.ir.passes.retention import RECIPE_COST, own_cost
-from rushlight.ir.primitive import MultiPrimitive
+from rushlight.ir.passes.retention import with_residuals
 from rushlight.ir.shapes import Shape
 from rushlight.tensors.operands import common_device, node_of, wrap
 from rushlight.tensors.recording import record
@@ -25,6 +22,7 @@ Step = Callable[[Tensors, Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Te
 Types = tuple[tuple[Shape, DType, str], ...]
 
 
+@checked
 def scan(
     step: Step,
     carries: Sequence[Tensor],
@@ -35,8 +33,8 @@ def scan(
 ) -> tuple[Tensors, Tensors]:
     """Loop over axis 0 of `sequences`, giving the final carries and the stacked outputs.
 
-    `step(carries, slices, constants)` returns `(carries, outputs)`. It is recorded once for each
-    signature, so it must be pure, as for `fused`, and get every tensor through its arguments.
+    `step(carries, slices, constants)` returns `(carries, outputs)`. It runs once, on stand-ins,
+    so it must be pure, as for `fused`, and get every tensor through its arguments.
     With `reverse`, the loop starts at the end; outputs keep the places of their slices.
 
     >>> def running_sum(carries, slices, constants):
@@ -66,7 +64,6 @@ def scan(
     )
 
 
-@lru_cache(128)
 def _loop(
     step: Step, types: Types, carries: int, sequences: int, reverse: bool, is_tracked: bool
 ) -> tuple[Recurrence, list[int]]:
@@ -87,22 +84,8 @@ def _loop(
         raise DTypeError("scan does not take complex tensors", hint="Pass their parts.")
     graph = record("scan", flat, types)
     wanted = graph.outputs[carries:]
-    others = (*wanted, *(_worth_keeping(graph) if is_tracked else ()))
-    results = graph.outputs[:carries]
-    results += tuple(y for y in dict.fromkeys(others) if y not in results)
-    op = Recurrence(Graph(graph.arguments, results), carries, sequences, reverse)
+    graph = with_residuals(graph) if is_tracked else graph
+    results = [*graph.outputs[:carries]]
+    results += [y for y in dict.fromkeys(graph.outputs[carries:]) if y not in results]
+    op = Recurrence(graph._replace(outputs=results).freeze(), carries, sequences, reverse)
     return op, [results.index(y) for y in wanted]
-
-
-def _worth_keeping(step: Graph) -> list[Node]:
-    """The costly values that the step's pullback reads, which become outputs of the loop."""
-    saved = {x for node in step.nodes if node.history is LIVE for x in node.op.saved(node)}
-    cost: dict[Node, int] = {}
-    kept = []
-    for node in step.nodes:
-        total = own_cost(node) + sum(cost.get(x, 0) for x in node.inputs)
-        if node in saved and total > RECIPE_COST and not isinstance(node.op, MultiPrimitive):
-            kept.append(node)
-        elif node not in step.outputs:
-            cost[node] = min(total, RECIPE_COST + 1)
-    return kept

@@ -2,173 +2,131 @@
 
 from __future__ import annotations
 
-import struct
+import ctypes
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rushlight.backends.cpu import runner
-from rushlight.backends.cpu.machine import host
-from rushlight.backends.cpu.packing import WithPackedWeights
-from rushlight.backends.cpu.program import SLICE_CYCLES, Program
+from rushlight.backends import host
+from rushlight.backends.arenas import Arena, Arenas
+from rushlight.backends.cpu import machine, runner
+from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
+from rushlight.backends.cpu.table import Table
 from rushlight.backends.cpu.threads import get_num_threads, pool
-from rushlight.backends.host import HostBackend, HostBuffer, allocate, reserves
-from rushlight.backends.protocol import Commit, Executable, kernel_timer, uninterrupted
 from rushlight.backends.reference.primitives import evaluate
-from rushlight.compiler import Job, Plan, Target, plan
-from rushlight.compiler.ir.kernels import HostKernel, Kernel
+from rushlight.compiler import Code, Frame, Plan
+from rushlight.compiler.ir.kernels import HostKernel
+from rushlight.compiler.passes.link import bases_format
+from rushlight.compiler.program import Timer
+from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
-from rushlight.ir.node import Buffer
-from rushlight.ir.primitive import MultiPrimitive
+from rushlight.ir.primitive import types_of
 
-# An arena above this size is given up after so many runs in a row have needed less than half of it.
-_LARGE_ARENA, _PATIENCE = 1 << 26, 64
-# Linking takes a step for each slice of work, so above this size it first asks for the memory.
-_DOUBTFUL_BYTES = 1 << 38
-# Each run fills in the words from this byte on: the next step, the scratch memory and the bases.
-_FILLED = 8 * runner.NEXT
+# Each run fills in the words from this byte on: the end of the header, and the bases.
+_FILLED = 8 * NEXT
+
+_arenas = Arenas(lambda nbytes: host.allocate(nbytes))
+host.reserves.append(_arenas.idle.clear)
 
 
-class CpuBackend(HostBackend):
-    @property
-    def target(self) -> Target:
-        return host().target
+class CpuBackend(host.HostBackend):
+    def __init__(self) -> None:
+        self.target = machine.host().target
 
-    def prepare(self, job: Job) -> Executable:
-        compiled = _compile(job)
-        return WithPackedWeights(job, compiled, _compile) if compiled.plan.packable else compiled
+    def load(self, plan: Plan) -> Code:
+        return _Code(plan)
 
 
-def _compile(job: Job) -> _Compiled:
-    return _Compiled(plan(job, host().target))
+class _Code(Code):
+    """A plan's table of steps, and the frames that are waiting to run it again."""
 
-
-class _Arena:
-    """The memory for temporaries and scratch, which all plans share."""
-
-    __slots__ = ("address", "memory", "size", "underused")
-    # The arena is taken from here for each run, in case a signal handler starts another.
-    idle: list[_Arena] = []  # noqa: RUF012
-
-    def __init__(self, size: int) -> None:
-        self.memory, self.address = allocate(size)
-        self.size, self.underused = size, 0
-
-    @classmethod
-    def take(cls, size: int) -> _Arena:
-        if cls.idle:
-            arena = cls.idle.pop()
-            is_roomy = arena.size > _LARGE_ARENA and arena.size > 2 * size
-            arena.underused = arena.underused + 1 if is_roomy else 0
-            if arena.size >= size and arena.underused < _PATIENCE:
-                return arena
-            del arena
-        return cls(size)
-
-
-reserves.append(_Arena.idle.clear)
-
-
-class _Compiled(Executable):
     def __init__(self, plan: Plan) -> None:
-        self.plan: Plan = plan
-        largest = max([plan.memory.arena_bytes, *(result.block.nbytes for result in plan.results)])
-        if largest > _DOUBTFUL_BYTES:
-            allocate(largest)
-        self._run, self._runner = runner.runner()
-        program = self._program = Program(plan, host(), get_num_threads())
-        formats = (x.word_format for x in plan.arguments)
-        self._fill = struct.Struct(f"QQ{''.join(formats)}{len(program.new_results) + 1}Q").pack_into
-        layouts = {plan.memory.home(result.block): result.layout for result in plan.results}
-        self._new_layouts = [layouts[block] for block in program.new_results]
-        # Each output is an argument, a new result, or a result that took over an argument.
-        places = {block: at for at, block in enumerate((*plan.arguments, *program.new_results))}
-        homes = {result: plan.memory.home(result.block) for result in plan.results}
-        self._outputs = [places[homes[result]] for result in plan.results]
-        self._takeovers = [
-            (places[home], result.layout)
-            for result, home in homes.items()
-            if home.kind == "argument" and home is not result.block
-        ]
+        self._plan, self._fill = plan, bases_format(plan, "Q" * (runner.BASES - NEXT)).pack_into
+        self._table = Table(plan, machine.host(), get_num_threads())
+        self._idle: list[_Frame] = []
 
-    def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
-        program, threads = self._program, pool.wanted or 1
-        if program.threads != threads:
-            program = self._program = Program(self.plan, host(), threads)
-        workers = pool.staff(threads) if program.is_parallel else 1
-        given: list[Any] = [*arguments, *map(HostBuffer.empty, self._new_layouts)]
-        temporaries = self.plan.memory.arena_bytes
-        arena = _Arena.take(temporaries + workers * program.scratch_bytes)
-        bases = [x.address if type(x) is HostBuffer else x for x in given]
-        self._fill(program.words, _FILLED, 0, arena.address + temporaries, *bases, arena.address)
-        for counter in program.counters:
-            program.words[counter] = 0
-        for at, layout in self._takeovers:
-            given[at] = given[at].taken_over(layout)
-        outputs = list(map(given.__getitem__, self._outputs))
+    def start(self, given: Sequence[Buffer | Number]) -> Frame:
+        table, threads = self._table, pool.wanted or 1
+        if table.threads != threads:
+            table = self._table = Table(self._plan, machine.host(), threads)
         try:
-            self._finish(program, commit, outputs)
-        except BaseException:
-            # There is no way back once an argument is overwritten, or `commit` has begun.
-            at = program.words[runner.NEXT]
-            if at > program.reversible_steps or at == program.step_count:
-                uninterrupted(partial(self._finish, program, commit, outputs))
-            raise
-        finally:
-            _Arena.idle[:] = (arena,)
-
-    def _finish(self, program: Program, commit: Commit, outputs: list[Buffer]) -> None:
-        """Run the program from where it stands to its end."""
-        if (timer := kernel_timer.get()) is not None:
-            self._advance_timed(program, timer)
-        while program.words[runner.NEXT] < program.step_count:
-            self._step(program, SLICE_CYCLES)
-        commit(outputs)
-
-    def _step(self, program: Program, budget: int) -> None:
-        words = program.words
-        self._run(program.address, pool.address, budget)
-        if words[runner.IS_WAITING]:
-            kernel, first = program.kernels[words[runner.NEXT]]
-            assert isinstance(kernel, HostKernel)
-            _call_library(kernel, words[first : first + len(kernel.inputs) + len(kernel.outputs)])
-            words[runner.NEXT] += 1
-
-    def _advance_timed(
-        self, program: Program, timer: Callable[[Kernel, float, float], None]
-    ) -> None:
-        while (at := program.words[runner.NEXT]) < program.step_count:
-            kernel, start = program.kernels[at][0], time.perf_counter()
-            while (
-                program.step_count > (at := program.words[runner.NEXT])
-                and program.kernels[at][0] is kernel
-            ):
-                self._step(program, 0)
-            timer(kernel, start, time.perf_counter() - start)
-
-
-def _call_library(kernel: HostKernel, addresses: Sequence[int]) -> None:
-    node = kernel.node
-    is_bundle = isinstance(node.op, MultiPrimitive)
-    declared = (
-        node.op.result_types(*node.inputs)
-        if isinstance(node.op, MultiPrimitive)
-        else [(node.shape, node.dtype)]
-    )
-    types = [*((x.shape, x.dtype) for x in node.inputs), *declared]
-    buffers = [
-        HostBuffer((shape, dtype, access.strides), None, address)
-        for (shape, dtype), access, address in zip(
-            types, (*kernel.inputs, *kernel.outputs), addresses, strict=True
+            frame = self._idle.pop()
+        except IndexError:
+            frame = _Frame(table)
+        if frame.table is not table:
+            frame = _Frame(table)
+        workers = pool.staff(threads) if table.is_parallel else 1
+        temporaries = self._plan.memory.arena_bytes
+        frame.home, frame.arena = (
+            self._idle,
+            _arenas.take(temporaries + workers * table.scratch_bytes),
         )
+        arena = frame.arena.address
+        bases = [x.address if type(x) is Buffer else x for x in given]
+        self._fill(frame.words, _FILLED, 0, workers, arena + temporaries, 0, arena, *bases)
+        return frame
+
+
+class _Frame(Frame):
+    """A copy of a table, in which the runner keeps its place and works out addresses."""
+
+    __slots__ = ("address", "arena", "home", "native", "table", "words")
+    arena: Arena
+    home: list[_Frame]
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.native = table, runner.runner()
+        self.words = (ctypes.c_int64 * (len(table.words) // 8)).from_buffer_copy(table.words)
+        self.address = self.words[runner.ORIGIN] = ctypes.addressof(self.words)
+
+    @property
+    def is_irreversible(self) -> bool:
+        at, reversible = self.words[NEXT], self.table.reversible_steps
+        return bool(
+            at > reversible
+            or at == self.words[COUNT]
+            or (at == reversible and self.words[NEXT_TASK])
+        )
+
+    def run(self, timer: Timer | None) -> None:
+        words, steps = self.words, self.table.steps
+        while (at := words[NEXT]) < len(steps):
+            if timer is None:
+                self._advance(SLICE_CYCLES)
+                continue
+            start = time.perf_counter()
+            while words[NEXT] < len(steps) and steps[words[NEXT]][0] is steps[at][0]:
+                self._advance(0)
+            timer(steps[at][0], start, time.perf_counter() - start)
+
+    def _advance(self, budget: int) -> None:
+        words = self.words
+        self.native(self.address, pool.address, budget)
+        if words[IS_WAITING]:
+            kernel, first = self.table.steps[words[NEXT]]
+            assert isinstance(kernel, HostKernel)
+            _call_host(kernel, words[first : first + len(kernel.inputs) + len(kernel.outputs)])
+            words[NEXT] += 1
+
+    def close(self) -> None:
+        arena, home = self.arena, self.home
+        del self.arena, self.home
+        _arenas.idle.append(arena)
+        home.append(self)
+
+
+def _call_host(kernel: HostKernel, addresses: Sequence[int]) -> None:
+    node, count = kernel.node, len(kernel.inputs)
+    types = [*((x.shape, x.dtype) for x in node.inputs), *types_of(node)]
+    accesses = (*kernel.inputs, *kernel.outputs)
+    buffers = [
+        Buffer(Layout(shape, dtype, access.strides), None, address)
+        for (shape, dtype), access, address in zip(types, accesses, addresses, strict=True)
     ]
-    count = len(kernel.inputs)
     with np.errstate(all="ignore"):
-        results = evaluate(node, [buffer.array() for buffer in buffers[:count]])
-        for buffer, result in zip(
-            buffers[count:], results if is_bundle else [results], strict=True
-        ):
-            buffer.array(writable=True)[...] = result
+        found: Any = evaluate(node, [host.as_array(buffer) for buffer in buffers[:count]])
+        results = found if isinstance(found, list) else [found]
+        for buffer, result in zip(buffers[count:], results, strict=True):
+            host.as_array(buffer, writable=True)[...] = result

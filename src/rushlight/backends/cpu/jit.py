@@ -8,6 +8,8 @@ mapping. JITLink always does that. Windows has only the older linker, which maps
 from __future__ import annotations
 
 import ctypes
+import os
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from itertools import count
@@ -28,6 +30,14 @@ MAX_LOADED = 2048
 _FUNCTIONS_PER_LINKER = 128
 
 _library_numbers = count()
+# LLVM's target machine and linker serve one thread at a time, and a fork must not find them in use.
+_llvm = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_llvm.acquire,
+        after_in_parent=_llvm.release,
+        after_in_child=_llvm._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 class Function:
@@ -49,7 +59,9 @@ class Function:
 
     def callable(self, arguments: int) -> Callable[..., None]:
         """The function for Python to call, on 64-bit integers. It runs without the GIL."""
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address)
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address)
+        call.function = self  # type: ignore[attr-defined]  # It keeps the code loaded.
+        return call
 
 
 def _unload(loaded: Any, linker: Any) -> None:
@@ -75,4 +87,6 @@ def ir_for(
 @lru_cache(MAX_LOADED)
 def function(emit: Callable[..., None], types: tuple[Type, ...], *options: Hashable) -> Function:
     """The function of arguments of `types` that `emit(k, *options)` writes."""
-    return Function(ir_for(host(), emit, types, *options))
+    ir = ir_for(host(), emit, types, *options)
+    with _llvm:
+        return Function(ir)

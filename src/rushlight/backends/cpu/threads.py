@@ -5,7 +5,8 @@ the others'. The caller is thread 0 and waits only for tasks that have been clai
 that is asleep, descheduled or lost in a fork costs time and never a hang. Neighbouring kernels give
 a thread the same share, so it finds its data in its own cache.
 
-Workers are native threads that never touch Python. They spin briefly, then sleep on a lock.
+Workers are native threads that never touch Python. They spin briefly, then sleep on a lock. The
+pool serves one kernel at a time, and a caller that finds it busy runs its own kernel alone.
 """
 
 from __future__ import annotations
@@ -14,8 +15,11 @@ import ctypes
 import math
 import operator
 import os
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rushlight.backends.cpu import jit
 from rushlight.backends.host import allocate
@@ -29,7 +33,8 @@ _SPINS = 120_000
 
 # The pool's shared state is int64 words. Those that different threads write are 128 bytes apart.
 _LINE = 16
-THREADS, SCRATCH, SCRATCH_STEP, _FUNCTION, _PARAMETERS, _ACQUIRE, _RELEASE = range(7)
+_FUNCTION, _PARAMETERS, _THREADS, _SCRATCH, _SCRATCH_STEP, _ACQUIRE, _RELEASE = range(7)
+_IS_BUSY, _STARTED = 8, 9
 _UNFINISHED = _LINE
 # Each thread's own line: its tasks as `end << 32 | next`, and how it is woken.
 _FIRST_THREAD = 2 * _LINE
@@ -53,14 +58,14 @@ def _pause(k: KernelBuilder) -> None:
 
 def _work(k: KernelBuilder, state: Pointer, me: Value) -> None:
     """Run tasks until none is left to claim."""
-    threads, finished = (state + THREADS).load_acquire(), k.variable(0)
+    threads, finished = (state + _THREADS).load_acquire(), k.variable(0)
     with k.loop(threads) as turn, k.repeat() as leave_if:
         tasks = _line_of(state, (me + turn) % threads) + _TASKS
         leave_if(~_has_task(tasks.load_acquire()))
         claimed = tasks.atomically("add", 1)
         leave_if(~_has_task(claimed))
         # Only now is it certain which job this is, and that the job waits for us.
-        scratch = Pointer(state[SCRATCH], U8) + me * state[SCRATCH_STEP]
+        scratch = Pointer(state[_SCRATCH], U8) + me * state[_SCRATCH_STEP]
         parameters = state[_PARAMETERS].to(POINTER)
         k.run(state[_FUNCTION].to(POINTER), parameters, claimed & 0xFFFF_FFFF, scratch.address)
         finished.set(finished.get() + 1)
@@ -85,12 +90,33 @@ def _emit_worker(k: KernelBuilder) -> None:
         _work(k, state, me)
 
 
+class Job(NamedTuple):
+    """The pool's first words."""
+
+    function: Value
+    parameters: Value
+    threads: Value
+    scratch: Value
+    scratch_step: Value
+
+
+@contextmanager
+def if_free(k: KernelBuilder, state: Pointer, workers: Value) -> Iterator[None]:
+    """Code that has the pool to itself, for a caller with scratch memory for so many `workers`."""
+    with k.when((state + _IS_BUSY).atomically("xchg", 1).equals(0)):
+        # Any worker that has ever run a task may stray into a later job.
+        with k.when((state + _STARTED).load_acquire() <= workers):
+            yield
+        (state + _IS_BUSY).store_release(0)
+
+
 def emit_parallel_call(
-    k: KernelBuilder, state: Pointer, function: Value, parameters: Value, first: Value, count: Value
+    k: KernelBuilder, state: Pointer, job: Job, first: Value, count: Value
 ) -> None:
     """Run tasks `first` to `first + count` of a kernel on the pool, and wait for them."""
-    threads = state[THREADS]
-    state[_FUNCTION], state[_PARAMETERS] = function, parameters
+    threads = job.threads
+    for word, value in enumerate(job):
+        state[word] = value
     (state + _UNFINISHED).store_release(count)
     with k.loop(threads) as thread:
         begin, end = (first + (count * n + threads - 1) // threads for n in (thread, thread + 1))
@@ -126,16 +152,18 @@ class Pool:
             (_RELEASE, "PyThread_release_lock"),
         ):
             self.state[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        self._started = self.state[THREADS] = 1
+        self.started = self.state[_STARTED] = 1
+        self._starting = threading.RLock()
 
     def staff(self, threads: int) -> int:
-        """Use `threads` threads from now on. Gives how many might ever touch scratch memory."""
-        while self._started < threads:
-            # Counted first: after Ctrl-C, two workers with one number would share scratch memory.
-            self._started += 1
-            self._start(self._started - 1)
-        self.state[THREADS] = threads
-        return self._started
+        """Have at least `threads` threads. Gives how many might touch scratch memory."""
+        while self.started < threads:
+            with self._starting:
+                if (number := self.started) < threads:
+                    # Counted first: after Ctrl-C, two with one number would share scratch memory.
+                    self.started = self.state[_STARTED] = number + 1
+                    self._start(number)
+        return self.started
 
     def _start(self, number: int) -> None:
         pointer = ctypes.c_void_p

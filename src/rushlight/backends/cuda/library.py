@@ -9,8 +9,9 @@ import numpy as np
 
 from rushlight.backends.cuda import routines
 from rushlight.backends.cuda.gpu import Gpu
-from rushlight.backends.cuda.places import Array, Operand, Place
+from rushlight.backends.cuda.places import Array, Operand
 from rushlight.backends.reference.primitives import evaluate
+from rushlight.compiler.passes.link import Place
 from rushlight.ir.node import Node
 from rushlight.ir.primitive import MultiPrimitive
 from rushlight.ir.shapes import Shape

@@ -9,30 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rushlight.compiler.passes.link import Place
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import DType
 from rushlight.ir.shapes import Shape, Strides
 
 # The widest load. Every base that is an address is a multiple of it.
 VECTOR_BYTES = 16
-# The first base is always zero. Positions count from it.
-ZERO = 0
+# Integers and booleans up to this size keep a copy on the host once they have had one. They are
+# often indices, which can then be checked without waiting for the GPU.
+_REMEMBERED_BYTES = 1 << 20
 
 
-class Place(NamedTuple):
-    """`bases[slot] + offset` bytes, plus `scale` times the int64 at each of the `shifts`."""
+def is_worth_remembering(dtype: DType, nbytes: int) -> bool:
+    return not dtype.is_inexact and nbytes <= _REMEMBERED_BYTES
 
-    slot: int
-    offset: int = 0
-    shifts: tuple[tuple[Place, int], ...] = ()
-    # Whether the base is no address but a Python number itself, in its 8-byte form.
-    is_number: bool = False
 
-    def moved(self, nbytes: int) -> Place:
-        return self._replace(offset=self.offset + nbytes)
-
-    @property
-    def alignment(self) -> int:
-        return gcd(VECTOR_BYTES, self.offset, *(scale for _, scale in self.shifts))
+def alignment(place: Place) -> int:
+    return gcd(VECTOR_BYTES, place.offset, *(scale for _, scale in place.shifts))
 
 
 class Operand(NamedTuple):
@@ -50,6 +44,10 @@ class Array(NamedTuple):
     shape: Shape
     dtype: DType
     strides: Strides
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Array:
+        return cls(buffer.address, *buffer.layout[:3])
 
     @property
     def span(self) -> tuple[int, int]:

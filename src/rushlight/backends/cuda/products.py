@@ -10,9 +10,10 @@ from math import inf, prod
 from typing import NamedTuple
 
 from rushlight.backends.cuda.loops import Loops, copying
-from rushlight.backends.cuda.places import Operand, Place
+from rushlight.backends.cuda.places import Operand
 from rushlight.compiler.ir.blocks import Access, coalesce
 from rushlight.compiler.ir.kernels import ContractionKernel
+from rushlight.compiler.passes.link import Place
 from rushlight.ir.dtypes import DType
 from rushlight.ir.shapes import Shape, Strides, dense_strides
 

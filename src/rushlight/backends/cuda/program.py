@@ -24,6 +24,7 @@ from rushlight.backends.cuda.library import HostStep
 from rushlight.backends.cuda.linking import Action, Linked
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.cuda.templates.frame import Form, Launch
+from rushlight.compiler.passes.link import ARENA
 
 # So many kernels stay loaded, besides those that cached plans use.
 MAX_LOADED = 2048
@@ -79,7 +80,7 @@ def _launches_in(actions: Iterable[Action]) -> list[Launch]:
     return [action for action in actions if isinstance(action, Launch)]
 
 
-class Program:
+class Commands:
     def __init__(self, gpu: Gpu, linked: Linked) -> None:
         self._gpu, self._staging = gpu, linked.staging
         self._actions = [step.action for step in linked.steps]
@@ -92,7 +93,7 @@ class Program:
         self._in_graphs: list[_Kernels] = []
         # The slots whose addresses graphs would hold, and those addresses in the last run.
         gemms = (x for x in self._actions if isinstance(x, Gemm))
-        self._pinned = sorted({Linked.ARENA, *(x.slot for gemm in gemms for x in gemm.places)})
+        self._pinned = sorted({ARENA, *(x.slot for gemm in gemms for x in gemm.places)})
         self._addresses: list[int] | None = None
         self._moves: Counter[int] = Counter()
 
@@ -120,9 +121,7 @@ class Program:
         self._recorded = None
         pairs = zip(self._pinned, addresses, self._addresses or addresses, strict=True)
         # The arena moves only when it grows, which soon ends.
-        self._moves.update(
-            slot for slot, now, then in pairs if now != then and slot != Linked.ARENA
-        )
+        self._moves.update(slot for slot, now, then in pairs if now != then and slot != ARENA)
         pinned = [slot for slot in self._pinned if self._moves[slot] < _RESTLESS]
         self._pinned, self._addresses = pinned, [bases[slot] for slot in pinned]
         return True

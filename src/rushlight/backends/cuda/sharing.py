@@ -6,19 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.backends.cuda.backend import CudaBackend
-from rushlight.backends.cuda.buffers import GpuBuffer
-from rushlight.backends.cuda.places import VECTOR_BYTES
-from rushlight.backends.protocol import Backend
+from rushlight.backends.cuda.places import VECTOR_BYTES, Array
+from rushlight.compiler import Backend
+from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import as_dtype, bfloat16
-from rushlight.ir.node import Buffer
 from rushlight.ir.shapes import dense_strides
-
-
-class _Loan:
-    """Keeps memory alive, and as one of a buffer's holders, keeps plans from overwriting it."""
-
-    def __init__(self, memory: object) -> None:
-        self.memory = memory
 
 
 class Sharing:
@@ -32,35 +24,32 @@ class Sharing:
 
     def exported(self, buffer: Buffer, copy: bool, options: dict[str, Any]) -> Any:
         """A capsule of a copy in C order, or of the buffer's own memory."""
-        assert isinstance(buffer, GpuBuffer)
-        loan = _Loan(buffer.owner)
         if not copy:
-            buffer.hold(loan)
             buffer.mark_volatile()
         with self._gpu.array_library():
-            array = self._gpu.shown(buffer.array, loan)
+            array = self._gpu.shown(Array.of(buffer), buffer)
             return (array.copy(order="C") if copy else array).__dlpack__(**options)
 
-    def imported(self, source: Any, copy: bool, was_bfloat: Callable[[], bool]) -> GpuBuffer:
+    def imported(self, source: Any, copy: bool, was_bfloat: Callable[[], bool]) -> Buffer:
         """A buffer with the values of `source`, or with its very memory."""
         if (found := tuple(source.__dlpack_device__())) != self.dlpack_device:
             raise BufferError(f"the array is on GPU {found[1]}, not on {self.dlpack_device[1]}")
         with self._gpu.array_library() as xp:
             array = xp.from_dlpack(source)
             dtype = bfloat16 if was_bfloat() else as_dtype(array.dtype)
-            layout = array.shape, dtype, dense_strides(array.shape)
+            layout = Layout(array.shape, dtype, dense_strides(array.shape))
             if copy:
                 buffer = self._backend.empty(layout)
-                self._gpu.shown(buffer.array)[...] = array
+                self._gpu.shown(Array.of(buffer))[...] = array
                 # Wait, since the owner may write to its memory from any stream once this returns.
-                self._gpu.read(buffer.address, min(buffer.nbytes, 1))
+                self._gpu.read(buffer.address, min(layout.nbytes, 1))
                 return buffer
         address = self._gpu.address_of(array)
         if not array.flags.c_contiguous or address % VECTOR_BYTES:
             raise BufferError(
                 f"copy=False needs GPU memory in C order, {VECTOR_BYTES}-byte aligned"
             )
-        buffer = GpuBuffer(layout, _Loan(array), address)
-        buffer.hold(buffer.owner)
+        buffer = Buffer(layout, array, address)
+        buffer.is_foreign = True
         buffer.mark_volatile()
         return buffer

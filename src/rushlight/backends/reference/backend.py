@@ -3,34 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rushlight.backends.host import HostBackend, HostBuffer
-from rushlight.backends.protocol import Commit, Executable, uninterrupted
+from rushlight.backends.host import HostBackend, as_array
 from rushlight.backends.reference.primitives import interpret, number_as_array
-from rushlight.compiler.signature import Job
+from rushlight.compiler import Code, Frame
+from rushlight.compiler.program import Timer
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import Number
-from rushlight.ir.graph import Graph
-from rushlight.ir.node import Buffer
+from rushlight.ir.graph import Subgraph
 
 
 class ReferenceBackend(HostBackend):
-    def prepare(self, job: Job) -> Executable:
-        return _Interpreter(self, job.graph)
+    def interpret(self, graph: Subgraph) -> Code:
+        return _Interpreter(graph)
 
 
-class _Interpreter(Executable):
-    def __init__(self, backend: ReferenceBackend, graph: Graph) -> None:
-        self._backend, self._graph = backend, graph
+@dataclass
+class _Interpreter(Code):
+    graph: Subgraph
 
-    def run(self, arguments: Sequence[Buffer | Number], commit: Commit) -> None:
+    def start(self, given: Sequence[Buffer | Number]) -> Frame:
+        return _Run(self.graph, given)
+
+
+@dataclass
+class _Run(Frame):
+    graph: Subgraph
+    given: Sequence[Any]
+    has_ended: bool = False
+
+    @property
+    def is_irreversible(self) -> bool:
+        return self.has_ended
+
+    def run(self, timer: Timer | None) -> None:
+        if self.has_ended:
+            return
         with np.errstate(all="ignore"):
             arrays = [
-                given.array()
-                if isinstance(given, HostBuffer)
-                else number_as_array(given, node.dtype)
-                for given, node in zip(arguments, self._graph.arguments, strict=True)
+                as_array(x) if isinstance(x, Buffer) else number_as_array(x, node.dtype)
+                for x, node in zip(self.given, self.graph.arguments, strict=False)
             ]
-            results = [self._backend.upload(array) for array in interpret(self._graph, arrays)]
-        uninterrupted(lambda: commit(results))
+            results = interpret(self.graph, arrays)
+        for buffer, result in zip(self.given[len(arrays) :], results, strict=True):
+            as_array(buffer, writable=True)[...] = result
+        self.has_ended = True

@@ -11,17 +11,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rushlight.backends.reference.pointwise import Array, apply, convert
 from rushlight.ir.dtypes import DType, as_dtype
-from rushlight.ir.graph import Composite, Graph
+from rushlight.ir.graph import Subgraph, type_of
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement, pointwise, reductions
 from rushlight.ir.ops.contractions import Contract, Convolution, Matmul
 from rushlight.ir.ops.control.recurrence import Recurrence
 from rushlight.ir.ops.identities import Identity
 from rushlight.ir.ops.indexing import Gather, Scatter
-from rushlight.ir.ops.sources import Constant, Iota, Scalar, argument
+from rushlight.ir.ops.sources import Constant, Iota, Scalar
 from rushlight.ir.ops.windows import Fold, Windows
-from rushlight.ir.primitive import GetItem, HostCall, MultiPrimitive, Primitive
+from rushlight.ir.primitive import Composite, GetItem, HostCall, MultiPrimitive, Primitive
 from rushlight.ir.shapes import with_extent
+from rushlight.ir.tracer import Trace, traced
 
 _UFUNCS: dict[Primitive, np.ufunc] = {
     pointwise.add: np.add,
@@ -31,7 +32,7 @@ _UFUNCS: dict[Primitive, np.ufunc] = {
 }
 
 
-def interpret(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+def interpret(graph: Subgraph, arguments: Sequence[Array]) -> list[Array]:
     """The graph's outputs. Each value is dropped after its last use."""
     values: dict[Node, Any] = dict(zip(graph.arguments, arguments, strict=True))
     last_use = {source: node for node in graph.nodes for source in node.inputs}
@@ -45,7 +46,7 @@ def interpret(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
 
 
 def evaluate(node: Node, inputs: Sequence[Any]) -> Any:
-    """The value of `node` given those of its inputs: an array, or for a bundle a list of them."""
+    """The value of `node` given those of its inputs: an array, or for a tuple a list of them."""
     result = compute(node.op, node, *inputs)
     if isinstance(node.op, MultiPrimitive):
         types = node.op.result_types(*node.inputs)
@@ -94,7 +95,7 @@ def _scalar(op: Scalar, node: Node) -> Array:
 
 @compute.register
 def _constant(op: Constant, node: Node) -> Array:
-    return number_as_array(op.value(node.dtype), node.dtype)
+    return number_as_array(op.value, node.dtype)
 
 
 @compute.register
@@ -119,11 +120,10 @@ def _library(op: HostCall, node: Node, *inputs: Array) -> Any:
 
 @compute.register
 def _composite(op: Composite, node: Node, *inputs: Array) -> Any:
-    arguments = tuple(argument(x.shape, x.dtype, x.device) for x in node.inputs)
-    expanded = op.expand(*arguments)
-    if isinstance(expanded, Node):
-        return interpret(Graph(arguments, (expanded,)), inputs)[0]
-    return interpret(Graph(arguments, tuple(expanded)), inputs)
+    results = interpret(
+        traced(Trace(op.name), op.definition, list(map(type_of, node.inputs))), inputs
+    )
+    return results if isinstance(op, MultiPrimitive) else results[0]
 
 
 @compute.register
@@ -285,12 +285,12 @@ def _convolution(op: Convolution, node: Node, x: Array, w: Array) -> Any:
 def _recurrence(op: Recurrence, node: Node, *inputs: Array) -> list[Array]:
     carries, sequences, constants = op.split(inputs)
     results = [np.empty(shape, dtype.numpy) for shape, dtype in op.result_types(*node.inputs)]
-    steps = range(len(sequences[0]))
+    step, steps = op.step.instance(), range(len(sequences[0]))
     for states, initial in zip(results, carries, strict=False):
         states[-op.reverse] = initial
     for t in reversed(steps) if op.reverse else steps:
         before = [states[t + op.reverse, ...] for states in results[: op.carries]]
-        values = interpret(op.step, [*before, *(x[t, ...] for x in sequences), *constants])
+        values = interpret(step, [*before, *(x[t, ...] for x in sequences), *constants])
         for at, (result, value) in enumerate(zip(results, values, strict=True)):
             result[t + (at < op.carries and not op.reverse)] = value
     return results

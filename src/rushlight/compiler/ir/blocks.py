@@ -10,8 +10,6 @@ from typing import Literal
 from rushlight.ir.dtypes import DType, int64
 from rushlight.ir.shapes import Axes, Shape, Strides
 
-_NUMBER_FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
-
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -24,17 +22,12 @@ class Block:
     kind: Literal["argument", "number", "computed", "positions"]
     dtype: DType
     size: int
-    # Which of the job's arguments it is.
+    # Which of the graph's arguments it is.
     index: int = -1
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
-
-    @property
-    def word_format(self) -> str:
-        """How `struct` packs what a run passes for it: a number itself, or an address."""
-        return _NUMBER_FORMATS[self.dtype.name] if self.kind == "number" else "Q"
 
 
 POSITIONS = Block("positions", int64, 0)

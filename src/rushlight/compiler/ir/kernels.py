@@ -12,7 +12,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.shapes import Shape, Strides
 
 if TYPE_CHECKING:
-    from rushlight.compiler.pipeline import Plan
+    from rushlight.compiler.ir.plan import Plan
 
 
 class Instruction(NamedTuple):
@@ -31,7 +31,7 @@ class Instruction(NamedTuple):
     | `accumulate`      | value, index   | operand        | a scatter that adds                   |
 
     Indices count from the end when negative, and are then clamped. A `cast` whose `detail` is
-    `FOR_TOTAL` is the planner's own, so a few terms may be combined before it.
+    `FOR_TOTAL` is the compiler's own, so a few terms may be combined before it.
     """
 
     op: str
@@ -58,8 +58,8 @@ FOR_TOTAL = "for total"
 class Kernel:
     kind: ClassVar[str]
 
-    # The nodes of the job's graph that it works on, and the primitives that it holds.
-    nodes: tuple[Node, ...] = ()
+    # The number of the graph's operation that it is known by, and the primitives that it holds.
+    origin: int | None = None
     operations: tuple[str, ...] = ()
     # Why its consumers are not part of it.
     reason: str = ""

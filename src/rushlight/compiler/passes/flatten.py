@@ -29,7 +29,7 @@ from rushlight.ir.shapes import Shape, Strides
 Loops = list[Loop]
 
 
-def assemble(
+def flatten(
     group: Group,
     order: Callable[[Stage], int],
     is_needed: Callable[[Block, Group], bool],
@@ -50,10 +50,8 @@ def assemble(
         else:
             kernel = _loop_kernel(group, body, target)
             kernel.is_copy = isinstance(stages[0], Map) and stages[0].is_copy
-    kernel.nodes = tuple(dict.fromkeys(node for stage in stages for node in stage.nodes))
-    kernel.operations = tuple(node.op.name for node in kernel.nodes if _does_work(node)) or (
-        "copy",
-    )
+    nodes = dict.fromkeys(node for stage in stages for node in stage.nodes)
+    kernel.operations = tuple(node.op.name for node in nodes if _does_work(node)) or ("copy",)
     kernel.reason = group.reason or "it is a result"
     return kernel
 

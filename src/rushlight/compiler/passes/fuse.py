@@ -13,7 +13,7 @@ from math import prod
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
-from rushlight.compiler.passes.lower.lowering import blocks_needed
+from rushlight.compiler.passes.lower import blocks_needed
 from rushlight.compiler.target import Target
 from rushlight.ir.shapes import Shape, Strides, dense_strides
 

@@ -4,27 +4,13 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from rushlight.compiler.ir.blocks import Block
 from rushlight.compiler.ir.kernels import Kernel, LoopKernel
+from rushlight.compiler.ir.plan import Memory
 
 # Blocks in the arena start on a cache line.
 ALIGNMENT = 64
-
-
-@dataclass
-class Memory:
-    """Each computed block has a `home`: a donated argument, a result or part of the arena."""
-
-    homes: dict[Block, Block] = field(default_factory=dict)
-    arena_offsets: dict[Block, int] = field(default_factory=dict)
-    arena_bytes: int = 0
-    # How many kernels run before the first that overwrites an argument.
-    reversible: int = 0
-
-    def home(self, block: Block) -> Block:
-        return self.homes.get(block, block)
 
 
 def _blocks_used(kernel: Kernel) -> Iterator[Block]:

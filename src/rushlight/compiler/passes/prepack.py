@@ -1,11 +1,11 @@
-"""Copies of steady weights in the order that a contraction reads them."""
+"""Copies of constant weights in the order that a contraction reads them."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from rushlight.ir.dtypes import DType
-from rushlight.ir.graph import Graph
+from rushlight.ir.graph import Subgraph, cut
 from rushlight.ir.ops.movement import pad, permute, reshape
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.shapes import Shape, Strides
@@ -27,8 +27,8 @@ class Packing(NamedTuple):
     def packed_shape(self) -> Shape:
         return -(-self.shape[-1] // self.panel), *self.shape[:-1], self.panel
 
-    def graph(self, dtype: DType, device: str) -> Graph:
+    def graph(self, dtype: DType, device: str) -> Subgraph:
         """From the view to the copy."""
         x, (panels, *lead, panel) = argument(self.shape, dtype, device), self.packed_shape
         filled = reshape(pad(x, [(0, -self.shape[-1] % panel)]), (*lead, panels, panel))
-        return Graph((x,), (permute(filled, (len(lead), *range(len(lead)), len(lead) + 1)),))
+        return cut([permute(filled, (len(lead), *range(len(lead)), len(lead) + 1))], [x])

@@ -1,4 +1,4 @@
-"""A check on values that has to wait until the values are known."""
+"""Checks on values that have to wait until the values are known."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from rushlight.ir.dtypes import int64
 from rushlight.ir.node import Node
+from rushlight.ir.ops.indexing import CheckRange
+from rushlight.ir.ops.pointwise import cast, not_equal
 from rushlight.ir.primitive import Check, primitive
 
 
@@ -23,3 +26,20 @@ class Require(Check):
         if not holds.all():
             raise ValueError(self.rule)
         return holds
+
+
+@primitive
+class CheckLabels(CheckRange):
+    """`CheckRange` that lets one more value through.
+
+    Replacing that value first would cost every training step a plan of its own.
+    """
+
+    ignored: int
+
+    def violations(self, indices: Node) -> Node:
+        return super().violations(indices) & not_equal(cast(indices, int64), self.ignored)
+
+    def compute(self, indices: NDArray[Any]) -> NDArray[Any]:
+        super().compute(indices[indices != self.ignored])
+        return indices

@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import prod
 
 from rushlight.ir.errors import ShapeError
-from rushlight.ir.graph import Composite
 from rushlight.ir.node import Node
 from rushlight.ir.ops.movement import (
     broadcast,
@@ -18,7 +17,15 @@ from rushlight.ir.ops.movement import (
     transpose,
 )
 from rushlight.ir.ops.windows import Windows
-from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
+from rushlight.ir.primitive import (
+    Composite,
+    Fusion,
+    Gradients,
+    Primitive,
+    ResultType,
+    Saves,
+    primitive,
+)
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.modes import active_trace
-from rushlight.ir.node import LIVE, Buffer, Node
+from rushlight.ir.node import LIVE, Node
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 
 
 class Identity(Primitive):
     fusion = Fusion.IDENTITY
     saves = Saves.NOTHING
+    cost = 0
 
     def __call__(self, *inputs: Node) -> Node:
         x = inputs[0]
@@ -17,8 +19,9 @@ class Identity(Primitive):
         if self.starts_history:
             node.history = LIVE
         # A trace must see which tensor a value came from, so there the link stays.
-        if isinstance(x.data, Buffer) and active_trace.get() is None:
-            node.store(x.data)
+        can_share = isinstance(data := x.data, Buffer) and active_trace.get() is None
+        if can_share and (data.claim is None or not data.claim.locked()):
+            node.store(data)
         return node
 
     def result_type(self, x: Node, *others: Node) -> ResultType:
@@ -48,6 +51,7 @@ class Variable(Identity):
     """The value of a leaf that requires gradients. History starts here."""
 
     starts_history = True
+    cost = Primitive.cost  # Each step reads a leaf again, so it is never left as a recipe.
 
     def pullback(self, grad: Node, result: Node, *inputs: Node) -> Gradients:
         return [None] * len(inputs)

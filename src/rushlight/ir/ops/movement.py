@@ -28,6 +28,7 @@ class View(Primitive):
 
     fusion = Fusion.VIEW
     saves = Saves.NOTHING
+    cost = 0
 
     def strides(self, shape: Shape, strides: Strides) -> Strides | None:
         """The result's strides given the input's, or `None` if no strides can show it."""

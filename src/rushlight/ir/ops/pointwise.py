@@ -13,7 +13,7 @@ from typing import Any
 
 from rushlight.ir.dtypes import DType, Number, bool_, complex_of, real_of
 from rushlight.ir.errors import DTypeError
-from rushlight.ir.node import Node
+from rushlight.ir.node import POINTWISE, Node
 from rushlight.ir.ops.sources import constant
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.ir.shapes import broadcast_shapes
@@ -31,14 +31,13 @@ BITS = INTEGER | {"bool"}
 ORDERED = REAL | {"bool"}
 ANY = NUMERIC | {"bool"}
 
-TABLE: dict[str, Pointwise] = {}
+TABLE: dict[str, Pointwise] = POINTWISE
 
 
 class Elementwise(Primitive):
     """Each element of the result depends on the same element of each input."""
 
     fusion = Fusion.POINTWISE
-    # Roughly, in machine instructions; it decides between recomputing and storing.
     cost = 1
 
     def batched(self, *inputs: Node) -> Node:

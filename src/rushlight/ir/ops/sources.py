@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import DType, Number, int64
-from rushlight.ir.node import Buffer, Node
+from rushlight.ir.node import History, Node
 from rushlight.ir.primitive import Fusion, Primitive, primitive
 from rushlight.ir.shapes import Shape
 
 
 class Source(Primitive):
     fusion = Fusion.SOURCE
+    cost = 0
 
 
 @primitive
@@ -28,13 +31,14 @@ class Scalar(Source):
 class Constant(Source):
     """A number of a formula, which is compiled into kernels."""
 
-    # Text tells 0.0 from -0.0 and makes NaN equal to itself.
-    text: str
+    value: Number
+    dtype: DType
+    device: str
+    # Part of what makes two constants the same, since 0.0 equals -0.0.
+    is_negative: bool = False
 
-    def value(self, dtype: DType) -> Number:
-        if dtype.is_inexact:
-            return float(self.text) if dtype.is_float else complex(self.text)
-        return int(self.text)
+    def __call__(self, *inputs: Node) -> Node:
+        return Node(self, (), (), self.dtype, self.device)
 
 
 @primitive
@@ -42,6 +46,10 @@ class Iota(Source):
     """The int64 vector 0, 1, 2, ..."""
 
     length: int
+    device: str
+
+    def __call__(self, *inputs: Node) -> Node:
+        return Node(self, (), (self.length,), int64, self.device)
 
 
 @primitive
@@ -52,10 +60,9 @@ class Argument(Source):
 DATA, SCALAR, ARGUMENT = Data(), Scalar(), Argument()
 
 
-def stored(buffer: Buffer, device: str) -> Node:
-    shape, dtype, _ = buffer.layout
-    node = Node(DATA, (), shape, dtype, device)
-    node.store(buffer)
+def stored(buffer: Buffer, device: str, history: History | None = None) -> Node:
+    node = Node(DATA, (), buffer.layout.shape, buffer.layout.dtype, device, buffer)
+    node.history = history
     return node
 
 
@@ -65,12 +72,27 @@ def scalar(value: Number, dtype: DType, device: str) -> Node:
 
 
 def constant(value: Any, dtype: DType, device: str) -> Node:
-    return Node(Constant(repr(value if dtype.is_inexact else int(value))), (), (), dtype, device)
+    if not dtype.is_inexact:
+        return Constant(int(value), dtype, device)()
+    if dtype.is_complex:
+        return Constant(complex(value), dtype, device)()
+    # NaN equals nothing, so only the very same one finds its primitive again.
+    value = float(value) if value == value else math.nan
+    return Constant(value, dtype, device, math.copysign(1, value) < 0)()
 
 
 def iota(length: int, device: str) -> Node:
-    return Node(Iota(length), (), (length,), int64, device)
+    return Iota(length, device)()
 
 
-def argument(shape: Shape, dtype: DType, device: str) -> Node:
-    return Node(ARGUMENT, (), shape, dtype, device)
+def argument(shape: Shape, dtype: DType, device: str, history: History | None = None) -> Node:
+    node = Node(ARGUMENT, (), shape, dtype, device)
+    node.history = history
+    return node
+
+
+def known_number(node: Node) -> Any:
+    """The value of `node` if it is a number or a constant, and otherwise `None`."""
+    if isinstance(node.op, Constant):
+        return node.op.value
+    return node.data if node.op is SCALAR else None

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate
 from typing import Any
 
 from rushlight.ir.errors import GradientError
-from rushlight.ir.node import LIVE, Holder, Node, ancestors
+from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.movement import Broadcast, Concat, Slice, SliceUpdate, reshape
 from rushlight.ir.ops.pointwise import cast, conjugate
 from rushlight.ir.ops.reductions import sum_to
-from rushlight.ir.ops.sources import Constant
+from rushlight.ir.ops.sources import Constant, known_number
 from rushlight.ir.primitive import GetItem, Gradients, MultiPrimitive, untuple
 from rushlight.ir.shapes import with_extent
 
 
 def gradients(
-    outputs: Sequence[Node], seeds: Sequence[Node], targets: Collection[Node] | None = None
+    outputs: Sequence[Node],
+    seeds: Sequence[Node],
+    targets: Collection[Node] | None = None,
+    order: Sequence[Node] = (),
 ) -> dict[Node, Node]:
     """The gradient of each of `targets` that `outputs` depend on; by default, of every variable.
 
     The new nodes are tracked, and so can be differentiated in turn, if gradients are enabled.
-    A complex gradient is `dL/dx + i dL/dy`, as in PyTorch.
+    A complex gradient is `dL/dx + i dL/dy`, as in PyTorch. `order` is `history_of(outputs,
+    targets)`, if the caller has it.
     """
-    order = _history(outputs, targets)
+    order = order or history_of(outputs, targets)
     wanted = set(order)
-    # What each node has received: its gradient, or for a bundle a list with one for each result.
+    # What each node has received: its gradient, or for a tuple a list with one for each result.
     received: dict[Node, Any] = {}
     for output, seed in zip(outputs, seeds, strict=True):
         received[output] = _accumulate(received.get(output), conjugate(seed))
@@ -41,7 +45,7 @@ def gradients(
         if grad is None:
             continue
         if node.hooks:
-            grad = _run_hooks(node, grad, [*received.values(), *pieces.values()])
+            grad = conjugate(run_hooks(node.hooks, conjugate(grad)))
         if node.op.starts_history if targets is None else node in targets:
             _require_floating(node)
             found[node] = conjugate(grad)
@@ -66,7 +70,7 @@ def gradients(
     return found
 
 
-def _history(outputs: Sequence[Node], targets: Collection[Node] | None) -> list[Node]:
+def history_of(outputs: Sequence[Node], targets: Collection[Node] | None) -> list[Node]:
     """The tracked nodes between `targets` and `outputs`, oldest first."""
     if targets is None:
         return ancestors(outputs, lambda node: node.history is not None)
@@ -115,14 +119,18 @@ def _joined(pieces: list[Node]) -> Node | None:
             return None
         region, (_, update, start) = piece.op.region, piece.inputs
         walked = [axis for axis in region.axes if axis is not None]
-        if not isinstance(start.data, int) or walked != sorted(walked) or set(region.steps) - {1}:
+        if (
+            (first := known_number(start)) is None
+            or walked != sorted(walked)
+            or set(region.steps) - {1}
+        ):
             return None
         (axis,) = region.offset_axes
         length = region.shape[region.axes.index(axis)] if axis in walked else 1
         if update.size * whole[axis] != length * piece.size:
             return None
         axes.add(axis)
-        parts[start.data] = update, with_extent(whole, axis, length)
+        parts[first] = update, with_extent(whole, axis, length)
     starts = sorted(parts)
     ends = list(accumulate((parts[start][1][axis] for start in starts), initial=0))
     if len(axes) > 1 or len(parts) < len(pieces) or ends != [*starts, whole[axis]]:
@@ -134,20 +142,13 @@ def _is_zeros(node: Node) -> bool:
     if not (isinstance(node.op, Broadcast) and node.inputs):
         return False
     fill = node.inputs[0].op
-    return isinstance(fill, Constant) and fill.value(node.dtype) == 0
+    return isinstance(fill, Constant) and fill.value == 0
 
 
-def _run_hooks(node: Node, grad: Node, others: list[Any]) -> Node:
-    # A hook may run a plan, which must know that these values will be read again.
-    for other in others:
-        if not isinstance(other, Node):
-            others += other.values() if isinstance(other, dict) else other
-    waiting = [Holder(other) for other in others if isinstance(other, Node)]
-    grad = conjugate(grad)
-    for hook in tuple(node.hooks or ()):
+def run_hooks(hooks: Sequence[Callable[[Node], Node]], grad: Node) -> Node:
+    for hook in tuple(hooks):  # A hook may remove itself.
         grad = hook(grad)
-    del waiting
-    return conjugate(grad)
+    return grad
 
 
 def _require_floating(node: Node) -> None:
@@ -159,21 +160,27 @@ def _require_floating(node: Node) -> None:
 
 
 def _released(node: Node) -> GradientError:
+    assert node.history is not None
     return GradientError(
-        f"backward needs history that was released by the write at {node.history}",
-        hint="Call backward before that write or optimizer step, or compute the value again.",
+        f"backward needs history that was released by {node.history.ended_by}",
+        hint="Call backward before that, or compute the value again.",
     )
 
 
-def release(variable: Node, write: str) -> None:
-    """End the history of everything downstream of `variable`, because of the `write` named."""
-    variable.history = write
-    reached = [variable]
+def end_history(node: Node, ended: History) -> None:
+    """Let no more gradients through `node`, and free what it kept for them."""
+    node.history = ended
+    if node.data is not None:
+        node.inputs = ()
+
+
+def release(leaf: Node, ended: History, newer_than: int = 0) -> None:
+    """End the history of `leaf` and of all that is downstream, or of the newer nodes alone."""
+    reached, seen = [leaf], {leaf}
     for node in reached:
         for weak in node.readers:
-            reader = weak()
-            if type(reader) is Node and reader.history is LIVE:
-                reader.history = write
+            if (reader := weak()) is not None and reader.history is LIVE and reader not in seen:
+                seen.add(reader)
                 reached.append(reader)
-        if node.data is not None:
-            node.inputs = ()
+        if node.serial > newer_than:
+            end_history(node, ended)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from rushlight.ir.modes import Trace, active_trace, grad_enabled, setting
+from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import Node, ancestors, now
 from rushlight.ir.ops.contractions import Contract, Matmul
 from rushlight.ir.ops.identities import copy
@@ -15,6 +15,7 @@ from rushlight.ir.ops.pointwise import Elementwise
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.primitive import GetItem, MultiPrimitive, Primitive
 from rushlight.ir.shapes import inverse
+from rushlight.ir.tracer import Trace
 
 Function = Callable[..., Sequence[Node]]
 
@@ -57,7 +58,7 @@ def batch(outputs: Iterable[Node], batched: dict[Node, Node], size: int) -> list
                 result = results[0]
             else:
                 if any(x in shared for x in node.inputs):
-                    shared[node] = node.with_inputs(inputs)
+                    shared[node] = node.op(*inputs)
                     shared[node].hooks = node.hooks
                 continue
             if node.hooks:
@@ -89,9 +90,7 @@ def batch_function(
 
 def stand_in(values: Node) -> Node:
     """A node that stands for any one of `values`."""
-    node = argument(values.shape[1:], values.dtype, values.device)
-    node.history = values.history
-    return node
+    return argument(values.shape[1:], values.dtype, values.device, values.history)
 
 
 def _repeated(x: Node, size: int) -> Node:
@@ -100,7 +99,7 @@ def _repeated(x: Node, size: int) -> Node:
 
 def _run_hook(hook: Callable[[Node], Node], grads: Node) -> Node:
     """A hook sees the gradient of one example, as it would in a loop."""
-    with setting(active_trace, Trace("a hook under vmap")):
+    with Trace("a hook under vmap").running():
         return batch_function(lambda grad: [hook(grad)], grads)[0]
 
 

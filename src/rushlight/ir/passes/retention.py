@@ -1,68 +1,59 @@
-"""Which values a plan stores besides those that were asked for."""
+"""Whether a value that will be read later is stored for that, or computed again."""
 
 from __future__ import annotations
 
-from rushlight.compiler.signature import Job
-from rushlight.ir.errors import TraceError, user_line
-from rushlight.ir.graph import Graph
-from rushlight.ir.node import Buffer, Node
-from rushlight.ir.ops.pointwise import Elementwise
-from rushlight.ir.ops.sources import ARGUMENT, argument
-from rushlight.ir.primitive import Fusion, MultiPrimitive, untuple
-from rushlight.lazy.capture import Capture
+from collections.abc import Collection, Sequence
+
+from rushlight.ir.graph import Subgraph
+from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.ops.movement import View
+from rushlight.ir.primitive import MultiPrimitive, untuple
 
 # A value that takes no more instructions than this to compute again stays a recipe. The limit also
 # keeps a loop that updates a tensor and reads something else from growing a longer plan each turn.
 RECIPE_COST = 8
 
-_FREE = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW)
 
+def worth_storing(
+    nodes: Sequence[Node],
+    required: Collection[Node],
+    wanted: set[Node],
+    lost: Collection[Node] = (),
+) -> list[Node]:
+    """Those of `nodes` that are `required`, or `wanted` later and costly to compute again.
 
-def own_cost(node: Node) -> int:
-    """Roughly the instructions for each element of `node`, given its inputs."""
-    if isinstance(node.op, Elementwise):
-        return node.op.cost
-    return 0 if node.op.fusion in _FREE and not node.op.starts_history else RECIPE_COST + 1
-
-
-def worth_storing(capture: Capture) -> list[int]:
-    """The positions in `capture.nodes` of the roots, and of held values that are costly or
-    that read memory which the plan may overwrite."""
-    held = set(capture.held)
-    for node in reversed(capture.nodes):
+    Inputs that are `lost` cannot be read again at any cost. `wanted` is changed.
+    """
+    for node in reversed(nodes):
         # Storing what a view shows makes the view free.
-        if node in held and node not in capture.roots and node.op.fusion is Fusion.VIEW:
-            held.add(node.inputs[0])
+        if node in wanted and isinstance(node.op, View) and node not in required:
+            wanted.add(node.inputs[0])
 
     too_costly = RECIPE_COST + 1
-    cost = dict.fromkeys(capture.donated, too_costly)
+    costs = dict.fromkeys(lost, too_costly)
     stored = []
-    for position, node in enumerate(capture.nodes):
-        total = own_cost(node) + sum(cost.get(source, 0) for source in node.inputs)
-        if node in capture.roots or (node in held and total > RECIPE_COST):
-            stored.append(position)
-        else:
-            cost[node] = min(total, too_costly)
+    for node in nodes:
+        cost = node.op.cost
+        for source in node.inputs:
+            if source in costs:
+                cost += costs[source]
+        if node in required or (cost > RECIPE_COST and node in wanted):
+            stored.append(node)
+        elif cost:
+            costs[node] = min(cost, too_costly)
     return stored
 
 
-def make_job(capture: Capture, stored: list[int]) -> Job:
-    """A copy of the captured work that keeps none of its values alive."""
-    arguments = tuple(argument(x.shape, x.dtype, x.device) for x in capture.inputs)
-    copies = dict(zip(capture.inputs, arguments, strict=True))
-    for node in capture.nodes:
-        if node.op is ARGUMENT:
-            raise TraceError(
-                f"the value read at {user_line()} comes from inside a transformed function",
-                hint="Return it from the function instead of keeping it somewhere else.",
-            )
-        copies[node] = node.with_inputs([copies[source] for source in node.inputs])
-    outputs: list[Node] = []
-    for position in stored:
-        copy = copies[capture.nodes[position]]
-        outputs += untuple(copy) if isinstance(copy.op, MultiPrimitive) else (copy,)
-    return Job(
-        Graph(arguments, tuple(outputs)),
-        tuple(x.data.layout[2] if isinstance(x.data, Buffer) else None for x in capture.inputs),
-        frozenset(index for index, x in enumerate(capture.inputs) if x in capture.donated),
-    )
+def with_residuals(function: Subgraph) -> Subgraph:
+    """`function` with more outputs: what is worth storing of the values that its pullbacks read."""
+    given, required = set(function.arguments), set(function.outputs)
+    tracked = ancestors(function.outputs, lambda x: x.history is LIVE and x not in given)
+    saved = {x for node in tracked for x in node.op.saved(node)}
+    nodes, outputs = [*function.nodes], [*function.outputs]
+    for node in worth_storing(function.nodes, required, saved):
+        if isinstance(node.op, MultiPrimitive):
+            nodes += (items := untuple(node))
+            outputs += items
+        elif node not in required:
+            outputs.append(node)
+    return Subgraph(function.arguments, nodes, outputs)

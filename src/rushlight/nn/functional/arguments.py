@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from rushlight.array import api as rl
 from rushlight.array.arguments import as_integers
 from rushlight.array.arrangement.subscripts import refuse_snapshot
 from rushlight.compat.options import option_checker
@@ -18,6 +17,7 @@ from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.tensors.operands import common_device
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -106,7 +106,7 @@ def formula(function: Function) -> Function:
     name, signature = function.__name__.strip("_"), inspect.signature(function)
     check = option_checker(function)
 
-    @rl.fused
+    @recorded_once
     @wraps(function)
     def recorded(*args: Any, **options: Any) -> Any:
         check(args, options)

@@ -20,6 +20,7 @@ from rushlight.nn.functional.arguments import (
     require_shape,
     require_tensor,
 )
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 # PyTorch's name for each way of padding, and NumPy's.
@@ -67,7 +68,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     return _frozen_where(rows, indices, padding)
 
 
-@rl.fused
+@recorded_once
 def _frozen_where(rows: Tensor, indices: Tensor, padding: int) -> Tensor:
     return rl.where((indices == padding)[..., None], rows.detach(), rows)
 

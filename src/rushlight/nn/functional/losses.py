@@ -21,6 +21,7 @@ from rushlight.nn.functional.arguments import (
     require_tensor,
 )
 from rushlight.nn.functional.ledger import open_ledger
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -98,7 +99,7 @@ def _total_weight(labels: Tensor, weight: Tensor | None, ignore_index: int) -> T
     return rl.where(counted, shares, 0).sum()
 
 
-@rl.fused
+@recorded_once
 def count_labels(labels: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     """What the mean over `labels` divides by, in a precision that no order of the sum disturbs."""
     exact = None if weight is None else weight.detach().astype(rl.float64)

@@ -12,6 +12,7 @@ from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import Axes, Shape, as_integer
 from rushlight.nn.functional.arguments import PerAxis, formula, require_floats, require_shape
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import Update
 
 
 def as_shape(normalized_shape: PerAxis) -> Shape:
@@ -213,9 +214,7 @@ def normalize_channels(
         buffers = running_mean, running_var, batches
         with rl.no_grad():
             values = _running_statistics(input, *buffers, momentum, across_batch)
-            for buffer, value in zip(buffers, values, strict=False):
-                if buffer is not None:
-                    buffer[...] = value
+        Update([x for x in buffers if x is not None], values).write(with_step=True)
     return result
 
 

@@ -10,6 +10,7 @@ from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType, as_dtype, float32, widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn.functional.arguments import require_floats
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 
@@ -72,7 +73,7 @@ def rotary_positions(
     return _turned(input, rl.cos(angles), rl.sin(angles), interleaved)
 
 
-@rl.fused
+@recorded_once
 def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     half, axis = x.shape[-1] // 2, -1 if interleaved else -2
     pairs = x.reshape((*x.shape[:-1], *((half, 2) if interleaved else (2, half))))

@@ -19,6 +19,7 @@ from rushlight.nn import init
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 State = tuple[Tensor, ...]
@@ -65,7 +66,7 @@ def elman_rule(nonlinearity: str) -> Rule:
     return _ELMAN_RULES[nonlinearity]
 
 
-@rl.fused
+@recorded_once
 def _updated(rule: Rule, from_input: Tensor, from_hidden: Tensor, *state: Tensor) -> State:
     """The update as one node, for a loop in Python. A native loop does better seeing inside."""
     return rule.update(from_input, from_hidden, *state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from functools import partial, update_wrapper
@@ -12,14 +13,15 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 from rushlight.ir.dtypes import Number
 from rushlight.ir.errors import TraceError
 from rushlight.ir.modes import active_trace, setting, sparing_modes, watcher
-from rushlight.lazy.evaluation import evaluate, guard
+from rushlight.lazy import claims
+from rushlight.lazy.evaluation import evaluate
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference
 from rushlight.transforms.compilation.guards.checks import Guard
 from rushlight.transforms.compilation.guards.observer import Observer
-from rushlight.transforms.compilation.recording import NotReplayable, Recording, record
+from rushlight.transforms.compilation.recording import Recording, record
 from rushlight.transforms.compilation.replay import Replay
-from rushlight.transforms.compilation.tracing import Recorder
+from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
 from rushlight.transforms.inspection.lines import LineRecorder
 from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
 
@@ -48,6 +50,8 @@ class Compiled(Generic[P, R]):
         self.traces: list[str] = []
         self._replays: dict[Key, list[Replay]] = {}
         self._calls = self._misses = 0
+        # Calls that trace or write take turns. Those that only compute run side by side.
+        self._turn = threading.RLock()
         # The key of the latest trace, and what kept that from being replayed.
         self._latest: tuple[Key, str | None] | None = None
 
@@ -65,15 +69,21 @@ class Compiled(Generic[P, R]):
             # Another transform, or a debugging mode, wants to see each operation.
             return self._function(*args, **kwargs)
         arguments = Arguments(args, kwargs)
-        with guard.lock:
-            self._calls += 1
-            replays, mismatch = self._replays.get(arguments.key, ()), None
+        self._calls += 1
+        for replay in self._replays.get(arguments.key, ()):
+            if replay.has_effects:
+                break
+            if type(cells := replay.match(arguments)) is list:
+                replay.last_used, self._misses = self._calls, 0
+                return cast(R, replay.run(cells, arguments.views, None))
+        with self._turn:
+            replays, mismatch = self._replays.get(arguments.key, []), None
             for replay in replays:
                 cells = replay.match(arguments)
                 if type(cells) is list:
                     replay.last_used, self._misses = self._calls, 0
                     if mismatch is not None:
-                        self._replays[arguments.key].sort(key=lambda x: -x.last_used)
+                        self._replays[arguments.key] = sorted(replays, key=lambda x: -x.last_used)
                     return cast(R, replay.run(cells, arguments.views, None))
                 mismatch = mismatch or cells
             self._report(arguments.key, mismatch)
@@ -107,21 +117,29 @@ class Compiled(Generic[P, R]):
         given = arguments.for_tracing()
         observer = Observer()
         trace = Recorder(observer)
-        try:
-            with setting(active_trace, trace), setting(watcher, trace.see):
-                result = observer.run(self._function, given.args, given.kwargs, given.objects())
-            trace.reserve_draws()
-            recorded = self._record(trace, arguments, given, result)
-        except BaseException:
-            trace.undo()
-            observer.restore()
-            raise
+        # A thread that needs what the function has written waits until that is taken back or final.
+        with (claim := threading.Lock()):
+            claims.stake(claim, trace)
+            try:
+                with trace.running(trace.see):
+                    result = observer.run(self._function, given.args, given.kwargs, given.objects())
+                trace.reserve_draws()
+                recorded = self._record(trace, arguments, given, result)
+            except BaseException:
+                trace.undo()
+                observer.restore()
+                raise
+            else:
+                if recorded is None:
+                    written = trace.let_stand()
+                else:
+                    trace.undo()
+            finally:
+                claims.withdraw(claim)
         if recorded is None:
-            written = trace.let_stand()
             del trace, given  # They hold old values, which the plan may now overwrite.
             evaluate(written)
             return result
-        trace.undo()
         del trace, given, result
         replay = Replay(recorded[0])
         cells = replay.match(arguments)

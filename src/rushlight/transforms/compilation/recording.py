@@ -9,31 +9,28 @@ from typing import Any
 
 from rushlight.array.arrangement.bounds import known_range
 from rushlight.ir.dtypes import INTEGER_RANGES, Number
-from rushlight.ir.graph import Graph
-from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.graph import Subgraph, cut
+from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import View
 from rushlight.ir.ops.sources import ARGUMENT, DATA, Source, stored
-from rushlight.ir.outline import cut
+from rushlight.ir.passes.retention import with_residuals
+from rushlight.lazy.holders import holder_of
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.arguments import Arguments, Given
 from rushlight.transforms.compilation.guards.checks import PLAIN, GuardSet
-from rushlight.transforms.compilation.residuals import with_residuals
-from rushlight.transforms.compilation.tracing import Recorder, holder_of
-from rushlight.transforms.inspection.lines import source_lines, spread
+from rushlight.transforms.compilation.results import Returned, described
+from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
+from rushlight.transforms.inspection.lines import spread
 from rushlight.transforms.trees import Structure, flatten
 
 # All that a trace can learn about a cell.
 traits = attrgetter(
     "is_variable", "node.history", "node.shape", "node.dtype", "node.device", "grad_hooks"
 )
-
-
-class NotReplayable(Exception):  # noqa: N818
-    """The trace is right for the call that made it, but not for another. The text says why."""
 
 
 @dataclass
@@ -48,6 +45,8 @@ class Recording:
     """
 
     call: Call
+    # The line that each of its operations came from.
+    lines: list[str]
     guards: GuardSet
     captured: dict[Cell, int]
     labels: list[str]
@@ -68,9 +67,10 @@ class Recording:
     grads_set: list[int]
     grads_cleared: list[int]
     flags: list[tuple[int, bool]]
-    # The result's nesting, and its leaves with `None` for each tensor.
+    # The result's nesting, and its leaves with a `Returned` for each tensor.
     structure: Structure
     leaves: list[Any]
+    result_count: int
     may_raise: bool
     # Objects that guards know only by their ids.
     pinned: list[Any]
@@ -120,7 +120,9 @@ def record(
     }
     new_grads = {cell: grad for cell, grad in changed.items() if isinstance(grad, Tensor)}
     outputs = [detached(cell.node) if cell.is_variable else cell.node for cell in written]
-    outputs += [x._node for x in (*new_grads.values(), *leaves) if isinstance(x, Tensor)]
+    leaves, values = described(leaves, trace, given.view_nodes)
+    shown = [x.at for x in leaves if isinstance(x, Returned) and x.source == "cells"]
+    outputs += [*(grad._node for grad in new_grads.values()), *values]
     checks = checks_behind([*trace.lines, *outputs], trace.start)
     needed = set(ancestors(outputs, lambda node: node.serial > trace.start))
     outputs += [detached(check) for check in checks if check not in needed]
@@ -132,7 +134,7 @@ def record(
         raise NotReplayable("a .grad that it reads is a view")
     grad_cells = [grad._cell for grad in found if grad is not None]
     dynamic = {*arguments.cells, *grad_cells}
-    touched = (*read, *trace.grads_before, *_switched(trace))
+    touched = (*read, *shown, *trace.grads_before, *_switched(trace))
     captured = list(
         dict.fromkeys([*trace.observer.cells, *(x for x in touched if x not in dynamic)])
     )
@@ -141,12 +143,16 @@ def record(
     if overlaps(written, list(dynamic), arguments.views, cells):
         raise NotReplayable("it writes to values that one of its arguments is a view of")
 
+    for node, ended in _unreachable_histories(trace, outputs).items():
+        node.history = ended
     is_differentiable = any(y.history is LIVE for y in graph.outputs)
     if is_differentiable and not new_grads:
         graph = with_residuals(graph)
+    lines = spread(trace.lines, trace.start)
     positions = {cell: place[cell] for cell in captured}
     recording = Recording(
-        call=Call(graph, name, reuses_results=is_differentiable and not new_grads),
+        call=Call(graph.freeze(), name, is_differentiable and not new_grads),
+        lines=[lines.get(node, "") for node in graph.nodes],
         guards=guards,
         captured=positions,
         labels=[trace.observer.cells.get(cell, "a tensor that it uses") for cell in cells],
@@ -163,7 +169,11 @@ def record(
         grads_cleared=[place[cell] for cell, grad in changed.items() if grad is None],
         flags=[(place[cell], cell.is_variable) for cell in _switched(trace)],
         structure=structure,
-        leaves=[None if isinstance(leaf, Tensor) else leaf for leaf in leaves],
+        leaves=[
+            x._replace(at=place[x.at]) if isinstance(x, Returned) and x.source == "cells" else x
+            for x in leaves
+        ],
+        result_count=len(values),
         may_raise=bool(checks),
         pinned=list(trace.observer.objects.values()),
     )
@@ -214,8 +224,8 @@ def _graph(
     written: list[Cell],
     views: list[Node],
     numbers: list[Node],
-) -> tuple[Graph, list[Cell], list[Node]]:
-    """A copy of the trace, the cells that it reads, and the data that it brought in itself."""
+) -> tuple[Subgraph, list[Cell], list[Node]]:
+    """What the trace computes, the cells that it reads, and the data that it brought in itself."""
     holders = {before.node: cell for cell, before in trace.before.items()}
     hidden = {x.aliases.whole for x in trace.before.values() if x.aliases is not None}
     known = {*views, *numbers}
@@ -233,7 +243,7 @@ def _graph(
         return (is_view or isinstance(node.op, Source)) and cell_of(node) is None
 
     read, fixed = dict.fromkeys(written), []
-    for node in cut(outputs, is_inside)[1]:
+    for node in cut(outputs, (), is_inside).arguments:
         if node.serial > trace.start and node.op is DATA:
             fixed.append(node)
         elif node not in known:
@@ -241,38 +251,29 @@ def _graph(
                 raise NotReplayable("it reads a value that no tensor holds")
             read[cell] = None
     first = [*(_node_before(trace, cell) for cell in read), *views, *fixed, *numbers]
-    original = Graph(tuple(first), tuple(outputs))
+    graph = cut(outputs, first, is_inside)
     for cell in written:
         old, new = trace.before[cell].node, cell.node
         if (old.shape, old.dtype, old.device) != (new.shape, new.dtype, new.device):
             raise NotReplayable("it converts a tensor in place")
-    if len({node.device for node in (*first, *original.nodes)}) > 1:
+    if len({node.device for node in (*first, *graph.nodes)}) > 1:
         raise NotReplayable("it uses more than one device")
-
-    graph = cut(outputs, is_inside, first)[0].build()
-    copies = dict(zip(original.nodes, graph.nodes, strict=True))
-    for node, line in spread(trace.lines, trace.start).items():
-        if node in copies:
-            source_lines[copies[node]] = line
-    _end_unreachable_histories(trace, original, copies)
     # A tensor may yet hold one of these nodes, and a write to it would use up its buffer.
     return graph, list(read), [stored(x.data, x.device) for x in fixed]
 
 
-def _end_unreachable_histories(trace: Recorder, original: Graph, copies: dict[Node, Node]) -> None:
+def _unreachable_histories(trace: Recorder, outputs: list[Node]) -> dict[Node, History]:
     """A replay is one node, so gradients can flow from its results only to its inputs."""
-    start = trace.start
-    ended: dict[Node, str | None] = {}
-    for node in ancestors(original.outputs, lambda x: x.history is LIVE and x.serial > start):
+    ended: dict[Node, History] = {}
+    for node in ancestors(outputs, lambda x: x.history is LIVE and x.serial > trace.start):
         if node.hooks:
             raise NotReplayable("it leaves a hook for a later backward")
-        copy, cell = copies[node], holder_of(node) if node.op.starts_history else None
+        cell = holder_of(node) if node.op.starts_history else None
         if cell in trace.written:
-            copy.history = trace.written[cell]
+            ended[node] = trace.written[cell]
         elif cell in trace.before:
             raise NotReplayable("it returns a history that starts at a flag which it turned on")
-        if copy.history is not LIVE:
-            ended[node] = copy.history
         for source in node.inputs:
             if source in ended:
-                ended[node] = copy.history = ended[source]
+                ended[node] = ended[source]
+    return ended

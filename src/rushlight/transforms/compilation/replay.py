@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from itertools import repeat
+from itertools import compress, repeat
+from threading import Lock
 from typing import Any
-from weakref import ref
 
 from rushlight.array.arrangement.bounds import known_range
-from rushlight.backends.protocol import Executable, uninterrupted
-from rushlight.compiler.signature import Job
+from rushlight.compiler import Program, Signature
+from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import Number
-from rushlight.ir.graph import Graph
 from rushlight.ir.modes import grad_enabled, setting
-from rushlight.ir.node import LIVE, Buffer, Node
+from rushlight.ir.node import LIVE, Node
 from rushlight.ir.ops.identities import detached, variable
 from rushlight.ir.ops.sources import DATA, scalar, stored
-from rushlight.lazy.backlog import deferred, note_stored
-from rushlight.lazy.capture import held_dependents
-from rushlight.lazy.evaluation import counters, evaluate
-from rushlight.runtime.devices import backend
+from rushlight.lazy import claims
+from rushlight.lazy.evaluation import deferred, evaluate, note_stored
+from rushlight.lazy.holders import held_dependents
+from rushlight.runtime import cache
+from rushlight.runtime.execution import execute
+from rushlight.runtime.interrupts import uninterrupted
 from rushlight.tensors.autograd import grad_tensor
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.operands import wrap
@@ -28,40 +28,41 @@ from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.arguments import Arguments
 from rushlight.transforms.compilation.guards.checks import Guard
 from rushlight.transforms.compilation.recording import Recording, overlaps, sharing, traits
+from rushlight.transforms.compilation.results import Returned
 from rushlight.transforms.trees import unflatten
 
-# Plans of one recording, which differ in their inputs' layouts and in what they may overwrite.
-_VARIANTS = 8
+# A written node that is referred to by its cell, by two lists and by the counting is private.
+_PRIVATE = 4
 
 
 class Replay:
-    """A recording, and the executables that have been made for it."""
+    """A recording, and the program that it ran last."""
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self.last_used = recording, 0
         self._captured = list(recording.captured)
         self._graph = graph = recording.call.graph
-        self._device = next((x.device for x in (*graph.arguments, *graph.outputs)), "")
-        self._histories = [y.history for y in graph.outputs]
-        self._first_result = recording.write_count + len(recording.grads_set)
-        self._has_effects = bool(self._first_result or recording.may_raise)
-        # A function that only computes can wait. Otherwise a plan is run straight on the buffers,
-        # unless gradients must be able to find their way back through it.
-        self._is_differentiable = LIVE in self._histories
-        self._is_node = bool(graph.arguments) and (self._is_differentiable or not self._has_effects)
-        self._results = range(
-            self._first_result, self._first_result + sum(x is None for x in recording.leaves)
-        )
+        self._device = next((x.device for x in (*graph.arguments, *graph.results)), "")
+        self._histories = [y.history if graph.arguments else None for y in graph.results]
         count = recording.write_count
+        first = count + len(recording.grads_set)
+        self._results = slice(first, first + recording.result_count)
+        self.has_effects = bool(first or recording.grads_cleared or recording.flags)
+        self._runs_at_once = bool(first or recording.may_raise)
+        # A function that only computes can wait. Otherwise a program is run straight on the
+        # buffers, unless gradients must be able to find their way back through it.
+        self._is_differentiable = any(y.history is LIVE for y in graph.results)
+        self._is_node = bool(graph.arguments) and (
+            self._is_differentiable or not self._runs_at_once
+        )
         self._keeps_histories = all(
             old.history == new.history or (old.history is LIVE and recording.traits[place][0])
             for place, old, new in zip(
-                recording.inputs[:count], graph.arguments, graph.outputs, strict=False
+                recording.inputs[:count], graph.arguments, graph.results, strict=False
             )
         )
-        self._all_written = tuple(range(recording.write_count))
-        self._last: tuple[Any, Any, Executable] | None = None
-        self._prepare = lru_cache(_VARIANTS)(partial(_prepare, graph, self._device))
+        self._all_private = [_PRIVATE] * count
+        self._last: tuple[Any, Any, Any] = None, None, None
 
     def match(self, arguments: Arguments) -> list[Cell] | Guard | str:
         """The cells of this call, or else why the recording does not fit it."""
@@ -106,14 +107,17 @@ class Replay:
             for generator, count in recording.draws:
                 numbers += generator._advance(count)
         inputs = [cells[place] for place in recording.inputs]
+        results = []
         if self._graph.outputs:
             run = self._as_node if self._is_node else self._directly
-            results = iter(run(cells, inputs, views, numbers))
+            results = list(map(wrap, run(cells, inputs, views, numbers)))
         for place in recording.grads_cleared:
             cells[place].grad = None
         for place, flag in recording.flags:
             cells[place].set_variable(flag)
-        leaves = [wrap(next(results)) if leaf is None else leaf for leaf in recording.leaves]
+        leaves = [
+            x.rebuilt(results, cells, views) if type(x) is Returned else x for x in recording.leaves
+        ]
         return leaves[0] if recording.structure is None else unflatten(recording.structure, leaves)
 
     def _as_node(
@@ -131,7 +135,7 @@ class Replay:
             nodes.append(scalar(number, x.dtype, x.device))
         with setting(grad_enabled, self._is_differentiable):
             results = recording.call.results(*nodes)
-        if self._has_effects:
+        if self._runs_at_once:
             evaluate(results[0].inputs)
 
         def commit() -> None:
@@ -141,98 +145,87 @@ class Replay:
                 for place, grad in zip(recording.grads_set, results[count:], strict=False):
                     cells[place].grad = wrap(grad)
 
-        if self._first_result:
+        if self._results.start:
             uninterrupted(commit)
-        return results[self._first_result :]
+        return results[self._results]
 
     def _directly(
         self, cells: list[Cell], inputs: list[Cell], views: list[Tensor], numbers: list[Number]
     ) -> Sequence[Node]:
         recording, count = self.recording, self.recording.write_count
-        nodes = [cell.node for cell in inputs]
-        if views or recording.fixed:
-            nodes += [x._node for x in views] + recording.fixed
-        data = [node.data for node in nodes]
-        if None in data:
-            evaluate(nodes)
-            data = [node.data for node in nodes]
-        layouts = list(map(getattr, data, repeat("layout"), repeat(None)))
-
-        # A node that only its cell can see may as well take the new value, which saves making one.
-        written = inputs[:count]
-        donated, is_private = self._all_written, _are_private(written)
-        if not is_private:
-            donated = _spare(written)
-            is_private = _are_private(written)
-        is_private = is_private and self._keeps_histories
-        last = self._last
-        if last is None or last[0] != layouts or last[1] != donated:
-            last = self._last = layouts, donated, self._prepare(tuple(layouts), donated)
+        extras = [x._node for x in views] + recording.fixed
         results: list[Node] = []
 
-        def commit(buffers: Sequence[Buffer]) -> None:
-            if not is_private:
-                self._write(written, buffers)
-            elif buffers[:count] != data[:count]:
-                for old in data[:count]:
-                    old.holders.clear()
-                for node, buffer in zip(nodes[:count], buffers, strict=False):
-                    node.store(buffer)
+        def commit(buffers: tuple[Buffer, ...]) -> None:
+            with claims.lock:
+                self._write(inputs, nodes[:count], donated, buffers)
             for place, buffer in zip(recording.grads_set, buffers[count:], strict=False):
-                cell = cells[place]
-                buffer.holders.append(ref(cell))
-                cell.grad = buffer
-            results.clear()
-            for position in self._results:
-                node = stored(buffers[position], self._device)
-                node.history = self._histories[position] if self._graph.arguments else None
-                results.append(node)
+                cells[place].grad = buffer
+            found = zip(buffers[self._results], self._histories[self._results], strict=True)
+            results[:] = [stored(buffer, self._device, history) for buffer, history in found]
 
-        counters.plans_run += 1
-        last[2].run(data + numbers, commit)
-        for node in results:
-            note_stored(node)
+        has_looked = is_contended = False
+        while True:
+            with (claim := Lock()):
+                with claims.lock:
+                    nodes = [cell.node for cell in inputs] + extras
+                    waiting = [node for node in nodes if node.data is None]
+                    rival = claims.rival([x.data for x in nodes]) if claims.active else None
+                    counts = claims.references(nodes[:count])
+                    is_ready = (
+                        not waiting and not rival and (has_looked or counts == self._all_private)
+                    )
+                    if is_ready:
+                        donated = (
+                            [False] * count if is_contended else _donate(inputs, counts, claim)
+                        )
+                        data = [node.data for node in nodes] + numbers
+                        claims.stake(claim)
+                if is_ready:
+                    layouts = list(map(getattr, data, repeat("layout"), repeat(None)))
+                    last_layouts, last_donated, program = self._last
+                    if layouts == last_layouts and donated == last_donated:
+                        execute(program, data, commit, origins=recording.lines)
+                        claims.withdraw(claim)
+                        break
+            if is_ready:
+                # Other threads may read the old values while this one compiles.
+                del data
+                self._last = layouts, donated, self._program(layouts, donated)
+            elif rival:
+                claims.wait_for(rival)
+            elif waiting:
+                evaluate(waiting)
+            else:
+                # Left pending, each of these would keep an old value alive.
+                waiting, is_contended = held_dependents(nodes[:count])
+                evaluate(waiting)
+                has_looked = True
+            nodes = waiting = []
+        note_stored(program.new_bytes)
         return results
 
-    def _write(self, written: list[Cell], buffers: Sequence[Buffer]) -> None:
-        with setting(grad_enabled, True):
-            for cell, buffer, history in zip(written, buffers, self._histories, strict=False):
-                node = stored(buffer, self._device)
-                node.history = history
-                cell.write(node)
+    def _program(self, layouts: list[Any], donated: list[bool]) -> Program:
+        signature = Signature(tuple(layouts), frozenset(compress(range(len(donated)), donated)))
+        key = self._graph, signature
+        return cache.find(key) or cache.add(key, self._graph, signature, self._device)
+
+    def _write(
+        self, cells: list[Cell], nodes: list[Node], donated: list[bool], buffers: Sequence[Buffer]
+    ) -> None:
+        for at, node in enumerate(nodes):
+            if donated[at]:
+                # Only its cell can see the node, so it may as well take the new value, unless its
+                # primitive states a fact about the old one, such as its range.
+                node.data = buffers[at]
+                if self._keeps_histories and (node.op is variable or node.op is DATA):
+                    continue
+            with setting(grad_enabled, True):
+                cells[at].write(stored(buffers[at], self._device, self._histories[at]))
 
 
-def _are_private(written: list[Cell]) -> bool:
-    """A quick test, which takes a reference that has died for a reader."""
-    for cell in written:
-        node = cell.node
-        # Other primitives may state a fact about the old value, such as its range.
-        if node.op is not variable and node.op is not DATA:
-            return False
-        if len(node.readers) != 1 or len(node.data.holders) != 1 or cell.aliases is not None:
-            return False
-    return True
-
-
-def _spare(written: list[Cell]) -> tuple[int, ...]:
-    """The positions of the cells whose buffers nothing else can read."""
-    # Left pending, each of these would keep an old value alive.
-    evaluate(held_dependents([cell.node for cell in written]))
-    spare = []
-    for position, cell in enumerate(written):
-        node = cell.node
-        node._forget_dead_readers()
-        if isinstance(node.data, Buffer) and node.data.is_private_to(node):
-            node.data.holders[:] = [ref(node)]
-            if len(node.readers) == 1 and cell.aliases is None:
-                spare.append(position)
-    return tuple(spare)
-
-
-def _prepare(
-    graph: Graph, device: str, layouts: tuple[Any, ...], donated: tuple[int, ...]
-) -> Executable:
-    strides = [layout and layout[2] for layout in layouts]
-    strides += [None] * (len(graph.arguments) - len(strides))
-    counters.plans_made += 1
-    return backend(device).prepare(Job(graph, tuple(strides), frozenset(donated)))
+def _donate(cells: list[Cell], counts: list[int], claim: Lock) -> list[bool]:
+    """Claim the buffers of those written `cells` that nothing else can read, and say which."""
+    own = [n == _PRIVATE and cell.aliases is None for cell, n in zip(cells, counts, strict=False)]
+    given = claims.donate([cell.node for cell in compress(cells, own)], claim)
+    return given if len(given) == len(own) else [x and given.pop(0) for x in own]

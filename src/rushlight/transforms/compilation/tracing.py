@@ -11,15 +11,20 @@ from typing import Any, NamedTuple
 
 from rushlight.ir.dtypes import DType, Number, uint64
 from rushlight.ir.errors import TraceError, user_line
-from rushlight.ir.modes import Trace
-from rushlight.ir.node import LIVE, Node, ancestors, now
+from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.movement import View
 from rushlight.ir.ops.sources import scalar
 from rushlight.ir.passes.autodiff import release
+from rushlight.ir.tracer import Trace
+from rushlight.lazy.holders import holder_of
 from rushlight.tensors.autograd import grad_tensor
 from rushlight.tensors.cell import Aliases, Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.observer import Observer
+
+
+class NotReplayable(Exception):  # noqa: N818
+    """The trace is right for the call that made it, but not for another. The text says why."""
 
 
 class Before(NamedTuple):
@@ -45,14 +50,14 @@ class Recorder(Trace):
 
     def __init__(self, observer: Observer) -> None:
         super().__init__("compile")
-        self.observer, self.start = observer, now()
+        self.observer = observer
         # Each node that became a tensor's value, and the line that made it.
         self.lines: dict[Node, str] = {}
         self.before: dict[Cell, Before] = {}
-        # The cells that the function wrote, and the line of the last write to each.
-        self.written: dict[Cell, str] = {}
+        # The cells that the function wrote, and the last write to each.
+        self.written: dict[Cell, History] = {}
         self._used_directly: set[Cell] = set()
-        self._overwritten_leaves: dict[Node, str] = {}
+        self._overwritten_leaves: dict[Node, History] = {}
         self.grads_before: dict[Cell, Tensor | None] = {}
         self.grads_read: list[Cell] = []  # Before they were assigned.
         self.numbers: dict[Node, Callable[[], Number]] = {}
@@ -76,23 +81,17 @@ class Recorder(Trace):
 
     def before_write(self, cell: Cell) -> None:
         self._remember(cell)
-        line = user_line()
+        ended = History(f"the write at {user_line()}")
         if cell in self.before:
-            self.written[cell] = line
+            self.written[cell] = ended
         if cell.is_variable and cell.node.history is LIVE:
-            self._release(cell.node, line)
+            # For now the history ends only within the trace.
+            self._overwritten_leaves[cell.node] = ended
+            release(cell.node, ended, newer_than=self.start)
 
-    def _release(self, leaf: Node, line: str) -> None:
-        """End the history downstream of `leaf`, but for now only within the trace."""
-        self._overwritten_leaves[leaf] = line
-        reached, seen = [leaf], {leaf}
-        for node in reached:
-            if node.serial > self.start:
-                node.history = line
-            for reader in node.live_readers():
-                if isinstance(reader, Node) and reader.history is LIVE and reader not in seen:
-                    seen.add(reader)
-                    reached.append(reader)
+    def __contains__(self, node: Any) -> bool:
+        """Whether `node` may be one that the trace has written to a tensor from outside."""
+        return node.serial > self.start and node.holder is not None and node.holder() in self.before
 
     def before_grad(self, cell: Cell, *, writing: bool) -> None:
         if cell not in self.grads_before and self.is_older(cell):
@@ -170,19 +169,13 @@ class Recorder(Trace):
         """Give every tensor its value, tracking and gradient from before the trace."""
         for cell, (node, is_variable, aliases) in self.before.items():
             if cell.node is not node:
-                node.readers[:] = [weak for weak in node.readers if weak() is not cell]
                 cell.hold(node)
-            node.superseded, cell.is_variable, cell.aliases = False, is_variable, aliases
+            node.is_overwritten, cell.is_variable, cell.aliases = False, is_variable, aliases
         for cell, grad in self.grads_before.items():
             cell.grad = grad
 
     def let_stand(self) -> list[Node]:
         """Make the writes final, and give the values written."""
-        for leaf, line in self._overwritten_leaves.items():
-            release(leaf, line)
+        for leaf, ended in self._overwritten_leaves.items():
+            release(leaf, ended)
         return [cell.node for cell in self.written]
-
-
-def holder_of(node: Node) -> Cell | None:
-    """The cell that holds `node` now. There is at most one."""
-    return next((x for x in node.live_readers() if isinstance(x, Cell)), None)

@@ -89,7 +89,7 @@ def _check_pullback(weak: ref[Node], line: str, grad: Node) -> Node:
 def _pulled_back(node: Node, grad: Node) -> tuple[Sequence[Node], Gradients]:
     if not isinstance(node.op, GetItem):
         return node.inputs, node.op.pullback(grad, node, *node.inputs)
-    (bundle,) = node.inputs
-    results = untuple(bundle)
+    (whole,) = node.inputs
+    results = untuple(whole)
     grads = [grad if index == node.op.index else None for index in range(len(results))]
-    return bundle.inputs, bundle.op.pullback(grads, results, *bundle.inputs)
+    return whole.inputs, whole.op.pullback(grads, results, *whole.inputs)

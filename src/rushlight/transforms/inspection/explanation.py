@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from html import escape
+from threading import Lock
 
 from rushlight.backends.host import format_bytes
-from rushlight.compiler import Job, Plan, plan
+from rushlight.compiler import Plan, plan
 from rushlight.compiler.ir.kernels import Kernel
+from rushlight.ir.buffer import Layout
 from rushlight.ir.errors import DeviceError
-from rushlight.ir.node import Node
+from rushlight.ir.graph import Graph, Type
 from rushlight.ir.ops.movement import Transfer
-from rushlight.ir.passes.retention import make_job, worth_storing
-from rushlight.ir.primitive import MultiPrimitive
+from rushlight.lazy import claims
 from rushlight.lazy.capture import Capture
-from rushlight.lazy.evaluation import guard, refuse_in_trace
+from rushlight.lazy.evaluation import refuse_in_trace
 from rushlight.runtime.devices import backend
 from rushlight.tensors.laziness import stored_node
 from rushlight.tensors.operands import common_device
@@ -34,11 +35,11 @@ class Explanation:
     `arena_bytes` holds the temporaries, and `peak_bytes` adds the new results to that.
     """
 
-    def __init__(self, planned: tuple[Job, Plan] | None, names: Mapping[int, str]) -> None:
-        self._planned, self._names = planned, names
-        self.kernels: list[Kernel] = planned[1].kernels if planned else []
-        self.arena_bytes: int = planned[1].arena_bytes if planned else 0
-        self.peak_bytes: int = planned[1].peak_bytes if planned else 0
+    def __init__(self, planned: Plan | None, graph: Graph | None, names: Mapping[int, str]) -> None:
+        self._planned, self._graph, self._names = planned, graph, names
+        self.kernels: list[Kernel] = planned.kernels if planned else []
+        self.arena_bytes: int = planned.arena_bytes if planned else 0
+        self.peak_bytes: int = planned.peak_bytes if planned else 0
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [
@@ -64,12 +65,11 @@ class Explanation:
 
     def svg(self) -> str:
         """A drawing of the kernels, the stored values that they read and those that they store."""
-        if self._planned is None:
+        if (planned := self._planned) is None or self._graph is None:
             return draw([])
-        job, planned = self._planned
         makers = {
             block: [Box([_type(node)], _VALUE_COLOUR, "a stored value")]
-            for block, node in zip(planned.arguments, job.graph.arguments, strict=True)
+            for block, node in zip(planned.arguments, self._graph.arguments, strict=False)
             if block.kind != "number"
         }
         boxes = [box for (box,) in makers.values()]
@@ -80,15 +80,15 @@ class Explanation:
             boxes.append(Box(lines, colour, kernel.reason, list(sources)))
             for write in kernel.writes:
                 makers.setdefault(write.block, []).append(boxes[-1])
-        for position, node in enumerate(job.graph.outputs):
-            sources = dict.fromkeys(makers.get(planned.results[position].block, ()))
-            lines = [self._names.get(position, "also stored"), _type(node)]
+        for position, (block, layout) in enumerate(planned.results):
+            sources = dict.fromkeys(makers.get(block, ()))
+            lines = [self._names.get(position, "also stored"), _type(layout)]
             boxes.append(Box(lines, _VALUE_COLOUR, "a result", list(sources)))
         used = {source for box in boxes for source in box.sources}
         return draw([box for box in boxes if box.sources or box in used])
 
 
-def _type(node: Node) -> str:
+def _type(node: Type | Layout) -> str:
     return f"{node.dtype}{list(node.shape)}"
 
 
@@ -106,25 +106,21 @@ def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
     labels += [name if name.isprintable() else repr(name) for name in named]  # XML has no "\0".
     roots = dict(zip(map(stored_node, (*tensors, *named.values())), labels, strict=True))
     device = common_device("explain", *roots)
-    with guard.lock:
+    with claims.lock:
         pending = [node for node in roots if node.data is None]
         if not pending:
-            return Explanation(None, {})
-        capture = Capture(pending)
-        if any(isinstance(node.op, Transfer) for node in capture.nodes):
-            raise DeviceError(
-                "explain shows one plan, but this work is on several devices",
-                hint="Materialize the tensor that was moved, and explain what follows.",
-            )
-        stored = worth_storing(capture)
-        job = make_job(capture, stored)
-        names, position = {}, 0
-        for node in (capture.nodes[at] for at in stored):
-            if node in roots:
-                names[position] = roots[node]
-            op = node.op
-            position += len(op.result_types(*node.inputs)) if isinstance(op, MultiPrimitive) else 1
+            return Explanation(None, None, {})
+        capture = Capture(pending, Lock())
+    if any(isinstance(node.op, Transfer) for node in capture.nodes):
+        raise DeviceError(
+            "explain shows one plan, but this work is on several devices",
+            hint="Materialize the tensor that was moved, and explain what follows.",
+        )
     # A back end that does not plan is explained as the CPU would run it.
     target = backend(device).target or backend("cpu").target
     assert target is not None
-    return Explanation((job, plan(job, target)), names)
+    graph, signature, _ = capture.frozen()
+    planned = plan(graph, signature, target)
+    stored = zip(planned.nesting, capture.stored, strict=True)
+    names = {at: roots[node] for at, node in stored if node in roots and isinstance(at, int)}
+    return Explanation(planned, graph, names)

@@ -5,20 +5,17 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from rushlight.backends.protocol import kernel_timer
-from rushlight.compiler import Job
 from rushlight.compiler.ir.kernels import Kernel
 from rushlight.ir.modes import setting, watcher
 from rushlight.ir.node import Node
-from rushlight.ir.primitive import Fusion
 from rushlight.ir.shapes import Shape
-from rushlight.lazy.evaluation import plan_watcher
+from rushlight.runtime.execution import kernel_timer
 from rushlight.transforms.inspection.lines import LineRecorder, source_lines
 from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
 
@@ -26,8 +23,9 @@ _HEADER = ("ms", "%", "calls", "GFLOP/s", "GB/s", "kind", "loops", "operations",
 _NUMERIC = _HEADER[:5]
 # The slowest few dozen are all that anyone reads. `Profile.kernels` has the rest.
 _ROWS_SHOWN = 40
-# A kernel goes under the line of its last operation that does arithmetic on whole rows, if any.
-_MINOR = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW, Fusion.POINTWISE)
+
+# For each operation of a program: its node, or the line that it came from.
+Origins = Sequence[Node | str]
 
 
 @dataclass
@@ -74,10 +72,9 @@ class Profile:
         """The time in kernels."""
         return sum(entry.seconds for entry in self._times.values())
 
-    def _add(self, kernel: Kernel, start: float, seconds: float) -> None:
-        known = [node for node in kernel.nodes if node in source_lines]
-        main = max(known, key=lambda x: (x.op.fusion not in _MINOR, x.serial), default=None)
-        source = "" if main is None else source_lines[main]
+    def _add(self, origins: Origins, kernel: Kernel, start: float, seconds: float) -> None:
+        origin = origins[kernel.origin] if origins and kernel.origin is not None else ""
+        source = origin if isinstance(origin, str) else source_lines.get(origin, "")
         entry = self._times.get((kernel, source))
         if entry is None:
             entry = self._times[kernel, source] = KernelTime(
@@ -146,10 +143,10 @@ def profile() -> Iterator[Profile]:
     """
     result, outer = Profile(), kernel_timer.get()
 
-    def timer(kernel: Kernel, start: float, seconds: float) -> None:
-        result._add(kernel, start, seconds)
+    def timer(origins: Origins, kernel: Kernel, start: float, seconds: float) -> None:
+        result._add(origins, kernel, start, seconds)
         if outer is not None:
-            outer(kernel, start, seconds)
+            outer(origins, kernel, start, seconds)
 
     watch = watcher.get()
     # A debugging mode stays in charge, so that compiled functions still show it their operations.
@@ -158,7 +155,6 @@ def profile() -> Iterator[Profile]:
         with (
             setting(kernel_timer, timer),
             setting(watcher, recorder),
-            setting(plan_watcher, _copy_lines),
         ):
             yield result
     finally:
@@ -173,12 +169,3 @@ def _both(watch: Callable[[Node], None]) -> Callable[[Node], None]:
         watch(node)
 
     return both
-
-
-def _copy_lines(nodes: list[Node], job: Job) -> None:
-    """A cached plan serves many lines of a program, so its graph is labelled anew for each run."""
-    for node, copy in zip(nodes, job.graph.nodes, strict=False):
-        if (line := source_lines.get(node)) is not None:
-            source_lines[copy] = line
-        else:
-            source_lines.pop(copy, None)

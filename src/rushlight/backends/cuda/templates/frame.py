@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from rushlight.backends.cuda.codegen.builder import GpuBuilder
 from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.places import VECTOR_BYTES, ZERO, Operand, Place, reach
+from rushlight.backends.cuda.places import VECTOR_BYTES, Operand, alignment, reach
 from rushlight.codegen.values import I32, I64, U32, U64, Int, Type, Value
 from rushlight.compiler.ir.kernels import Body
+from rushlight.compiler.passes.link import ZERO, Place
 from rushlight.ir.dtypes import DType
 from rushlight.ir.shapes import Shape
 
@@ -108,7 +109,7 @@ def is_vector(x: Operand, lanes: int) -> bool:
         return False
     nbytes = min(lanes * x.dtype.itemsize, VECTOR_BYTES)
     steps = (stride * x.dtype.itemsize for stride in x.strides[:-1])
-    return all(step % nbytes == 0 for step in (x.place.alignment, *steps))
+    return all(step % nbytes == 0 for step in (alignment(x.place), *steps))
 
 
 class Frame:

@@ -1,6 +1,6 @@
-"""How each kind of primitive becomes recipes and stages. Importing a module registers its rules."""
+"""From nodes to stages. Each module but `lowering` registers the rules for a kind of primitive."""
 
-from rushlight.compiler.passes.lower import contraction, elements, opaque, reduction
-from rushlight.compiler.passes.lower import pieces as assembly
+from rushlight.compiler.passes.lower import contraction, elements, opaque, pieces, reduction
+from rushlight.compiler.passes.lower.lowering import Lowering, blocks_needed
 
-__all__ = ["assembly", "contraction", "elements", "opaque", "reduction"]
+__all__ = ["Lowering", "blocks_needed", "contraction", "elements", "opaque", "pieces", "reduction"]

@@ -130,7 +130,7 @@ def _as_matrix(
 def _in_panels(
     lowering: Lowering, right: Access, shape: Shape, roles: tuple[Axes, Axes, list[int]]
 ) -> tuple[Access, bool]:
-    """Steady weights, packed once as the tile reads them."""
+    """Constant weights, packed once as the tile reads them."""
     others, depth, columns = roles
     width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
     lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize

@@ -20,7 +20,7 @@ from rushlight.ir.shapes import Axes, reshape_groups, with_extent
 
 @rule(Constant)
 def _constant(lowering: Lowering, op: Constant, node: Node) -> Expression:
-    return Literal(op.value(node.dtype), node.dtype)
+    return Literal(op.value, node.dtype)
 
 
 @rule(Iota)
@@ -30,7 +30,7 @@ def _iota(lowering: Lowering, op: Iota, node: Node) -> Expression:
 
 @rule(GetItem)
 def _pick(lowering: Lowering, op: GetItem, node: Node) -> Expression:
-    return lowering.bundles[node.inputs[0]][op.index]
+    return lowering.tuples[node.inputs[0]][op.index]
 
 
 @rule(Barrier)

@@ -18,14 +18,14 @@ from rushlight.compiler.ir.expressions import (
     restrided,
 )
 from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
+from rushlight.compiler.ir.plan import Plan, Signature
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.vectorize import is_worth_copying
-from rushlight.compiler.signature import Job
 from rushlight.compiler.target import Target
 from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType
-from rushlight.ir.graph import Graph
+from rushlight.ir.graph import Graph, Subgraph
 from rushlight.ir.node import Node
 from rushlight.ir.ops.contractions import Contract
 from rushlight.ir.ops.identities import copy
@@ -33,7 +33,7 @@ from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate, View
 from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.ops.sources import argument
-from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive
+from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive, types_of
 from rushlight.ir.shapes import Axes, Shape, dense_strides
 
 # A recipe of no more instructions than this is repeated by each of its readers rather than stored.
@@ -64,35 +64,44 @@ def number_form(dtype: DType) -> DType:
 
 
 class Lowering:
-    """Walks a simplified graph, keeping a recipe for each node and emitting stages."""
+    """Walks an inlined graph, keeping a recipe for each node and emitting stages."""
 
-    def __init__(self, job: Job, graph: Graph, target: Target) -> None:
-        self.target = target
+    def __init__(
+        self,
+        graph: Subgraph,
+        signature: Signature,
+        target: Target,
+        plan: Callable[[Graph, Signature, Target], Plan],
+    ) -> None:
+        # A recurrence asks `plan` for its step.
+        self.target, self.plan = target, plan
         self.stages: list[Stage] = []
         self.arguments: list[Block] = []
         self.recipes: dict[Node, Expression] = {}
-        self.bundles: dict[Node, list[Expression]] = {}
+        self.tuples: dict[Node, list[Expression]] = {}
         self.writers: dict[Block, list[Stage]] = {}
         self.packings: dict[Packing, Access] = {}
-        # The arguments that contractions have to rearrange in each run, unless they are steady.
+        # The arguments that contractions have to rearrange in each run, unless they are constant.
         self.packable: set[int] = set()
-        self._donated, self._steady = job.donated, job.steady
+        self._donated = signature.donated
+        self._constant = {at for at, x in enumerate(signature.layouts) if x and x.is_constant}
         # The nodes whose work each recipe holds, and those behind the next stage.
         self._work: dict[Node, tuple[Node, ...]] = {}
         self._current: tuple[Node, ...] = ()
-        for index, (node, strides) in enumerate(zip(graph.arguments, job.strides, strict=True)):
-            if strides is None:
+        for index, (node, layout) in enumerate(
+            zip(graph.arguments, signature.layouts, strict=True)
+        ):
+            strides = () if layout is None else layout.strides
+            if layout is None:
                 block = Block("number", number_form(node.dtype), 1, index)
             else:
                 block = Block("argument", node.dtype, node.size, index)
             self.arguments.append(block)
-            walk = (
-                0 if n == 1 else step for n, step in zip(node.shape, strides or (), strict=True)
-            )
+            walk = (0 if n == 1 else step for n, step in zip(node.shape, strides, strict=True))
             self.recipes[node] = converted(Load(Access(block, tuple(walk))), node.dtype)
         self._lower(graph)
 
-    def _lower(self, graph: Graph) -> None:
+    def _lower(self, graph: Subgraph) -> None:
         uses = Counter(source for node in graph.nodes for source in set(node.inputs))
         uses.update(graph.outputs)
         in_memory = _wanted_in_memory(graph, uses)
@@ -102,7 +111,7 @@ class Lowering:
             self.begin((*dict.fromkeys(held), node))
             result = self._rule_for(node)(self, node.op, node)
             if isinstance(result, list):
-                self.bundles[node] = result
+                self.tuples[node] = result
                 continue
             self.recipes[node] = result
             if not isinstance(result, Load) or result.args:
@@ -240,10 +249,10 @@ class Lowering:
         return access
 
     def is_constant(self, access: Access) -> bool:
-        return access.block.index in self._steady and not (access.shifts or access.after)
+        return access.block.index in self._constant and not (access.shifts or access.after)
 
     def packed(self, access: Access, shape: Shape, panel: int) -> Access:
-        """A copy of steady `access`, in panels, that is made once and outside the plan."""
+        """A copy of constant `access`, in panels, that is made once and outside the plan."""
         packing = Packing(access.block.index, shape, access.strides, access.offset, panel)
         if packing not in self.packings:
             copy = self.allocate(packing.packed_shape, access.block.dtype)
@@ -252,7 +261,7 @@ class Lowering:
             self.packings[packing] = Access(block, copy.strides)
         return self.packings[packing]
 
-    def computed(self, graph: Graph, access: Access) -> Access:
+    def computed(self, graph: Subgraph, access: Access) -> Access:
         """The result of a graph of one argument, which `access` shows, in a C-ordered block."""
         (result,) = graph.outputs
         self.recipes[graph.arguments[0]] = Load(access)
@@ -277,9 +286,7 @@ class Lowering:
 
     def results_of(self, node: Node) -> list[Access]:
         """New C-ordered blocks for the results of `node`."""
-        if isinstance(node.op, MultiPrimitive):
-            return [self.allocate(*declared) for declared in node.op.result_types(*node.inputs)]
-        return [self.allocate(node.shape, node.dtype)]
+        return [self.allocate(*declared) for declared in types_of(node)]
 
     def emit_whole(self, kernel: NodeKernel) -> Expression | list[Expression]:
         """Emit a kernel that computes all of one node, and give that node's recipe."""
@@ -310,7 +317,7 @@ def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
     return x.cost <= CHEAP and sum(count == size for count in read) <= 1
 
 
-def _wanted_in_memory(graph: Graph, uses: Counter[Node]) -> set[Node]:
+def _wanted_in_memory(graph: Subgraph, uses: Counter[Node]) -> set[Node]:
     """The values that will have to be stored, so that their other readers need not compute them."""
     wanted = set(graph.outputs)
     for node in reversed(graph.nodes):

@@ -7,10 +7,11 @@ from dataclasses import replace
 from rushlight.compiler.ir.blocks import Access, memory_order
 from rushlight.compiler.ir.expressions import Expression, Load
 from rushlight.compiler.ir.kernels import AttentionKernel, HostKernel, Moving, RecurrenceKernel
+from rushlight.compiler.ir.plan import Signature
 from rushlight.compiler.ir.stages import Ready
-from rushlight.compiler.passes.inline import Guard
+from rushlight.compiler.passes.inline import FlaggedCheck
 from rushlight.compiler.passes.lower.lowering import Lowering, host_call, rule
-from rushlight.compiler.signature import Job
+from rushlight.ir.buffer import Layout
 from rushlight.ir.dtypes import uint8
 from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, extras_of
@@ -46,8 +47,8 @@ def _attention(lowering: Lowering, op: FlashAttention, node: Node) -> Expression
     return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
 
 
-@rule(Guard)
-def _guard(lowering: Lowering, op: Guard, node: Node) -> Expression:
+@rule(FlaggedCheck)
+def _check(lowering: Lowering, op: FlaggedCheck, node: Node) -> Expression:
     x, flag = map(lowering.stored, node.inputs)
     (unused,) = lowering.results_of(node)
     lowering.emit(Ready(HostKernel(node, (x, flag), (unused,), is_conditional=True)))
@@ -55,14 +56,12 @@ def _guard(lowering: Lowering, op: Guard, node: Node) -> Expression:
 
 
 @rule(HostCall)
-def _library(lowering: Lowering, op: HostCall, node: Node) -> Expression | list[Expression]:
+def _host_call(lowering: Lowering, op: HostCall, node: Node) -> Expression | list[Expression]:
     return host_call(lowering, op, node)
 
 
 @rule(Recurrence)
 def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expression]:
-    from rushlight.compiler.pipeline import plan
-
     initial, sequences, constants = op.split(node.inputs)
     length, results = sequences[0].shape[0], lowering.results_of(node)
     states = results[: op.carries]
@@ -84,9 +83,11 @@ def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expressi
             *(slices(lowering.stored(x)) for x in sequences),
             *(Moving(lowering.stored(x), 0) for x in constants),
         )
-        strides = tuple(x.access.strides for x in arguments)
-        steady = frozenset(range(len(arguments) - len(constants), len(arguments)))
-        body = plan(Job(op.step, strides, fresh_outputs=True, steady=steady), lowering.target)
+        layouts = tuple(
+            Layout(x.shape, x.dtype, given.access.strides, at >= len(arguments) - len(constants))
+            for at, (x, given) in enumerate(zip(op.step.arguments, arguments, strict=True))
+        )
+        body = lowering.plan(op.step, Signature(layouts, fresh_outputs=True), lowering.target)
         for packing in body.packings:
             view = arguments[packing.argument].access.with_strides(packing.strides, packing.offset)
             copy = lowering.computed(packing.graph(view.block.dtype, node.device), view)

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from rushlight.ir.dtypes import DType, bool_, uint64
-from rushlight.ir.graph import Composite, Graph
-from rushlight.ir.modes import Trace, active_trace, grad_enabled, setting
-from rushlight.ir.node import LIVE, Node
+from rushlight.ir.dtypes import bool_, uint64
+from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.contractions import matmul
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import broadcast, positions, reshape, transpose
 from rushlight.ir.ops.reductions import Max, Sum
-from rushlight.ir.ops.sources import argument, iota
+from rushlight.ir.ops.sources import iota
 from rushlight.ir.passes.batching import PartlyBatched, batch_function
-from rushlight.ir.primitive import Fusion, Gradients, MultiPrimitive, ResultType, primitive
-from rushlight.ir.shapes import Shape
+from rushlight.ir.primitive import (
+    Composite,
+    Fusion,
+    Gradients,
+    MultiPrimitive,
+    ResultType,
+    primitive,
+)
+from rushlight.ir.tracer import Trace, traced, tracked_type
 
 T = TypeVar("T")
 
@@ -88,8 +92,9 @@ class FlashAttention(Composite, MultiPrimitive, PartlyBatched):
     def _pullback_of_expansion(
         self, grads: Sequence[Node | None], results: Sequence[Node], inputs: Sequence[Node]
     ) -> Gradients:
-        call = _expansion(self, tuple((x.shape, x.dtype, x.device) for x in inputs))
-        return call.pullback(grads, results, *inputs)
+        types = [tracked_type(x.shape, x.dtype, x.device) for x in inputs]
+        expansion = traced(Trace(self.name), self.expand, types)
+        return Call(expansion.freeze(), self.name).pullback(grads, results, *inputs)
 
     def _softmax(self, q: Node, k: Node, extras: Extras[Node]) -> tuple[Node, Node, Node]:
         """The weights, each row's largest score, and the reciprocal of its sum of exponentials."""
@@ -114,15 +119,6 @@ class FlashAttention(Composite, MultiPrimitive, PartlyBatched):
         numbers = pw.cast(reshape(iota(x.size, x.device), x.shape), uint64)
         bits = pw.random_bits(extras.key, numbers + extras.counter)
         return pw.where(pw.less(bits, self.settings.drop_below), 0, x * self.settings.boost)
-
-
-@lru_cache(64)
-def _expansion(op: FlashAttention, types: tuple[tuple[Shape, DType, str], ...]) -> Call:
-    arguments = tuple(argument(*declared) for declared in types)
-    for x in arguments:
-        x.history = LIVE if x.dtype.is_float else None
-    with setting(grad_enabled, True), setting(active_trace, Trace(op.name)):
-        return Call(Graph(arguments, tuple(op.expand(*arguments))), op.name)
 
 
 class Attention(FlashAttention):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from rushlight.ir.graph import Composite
 from rushlight.ir.node import Node
 from rushlight.ir.ops.contractions import matmul
 from rushlight.ir.ops.movement import reshape, transpose
 from rushlight.ir.passes.batching import batch_function
-from rushlight.ir.primitive import Gradients, ResultType, primitive
+from rushlight.ir.primitive import Composite, Gradients, ResultType, primitive
 
 
 @primitive

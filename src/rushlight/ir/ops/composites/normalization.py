@@ -10,12 +10,11 @@ from dataclasses import replace
 from math import prod
 
 from rushlight.ir.dtypes import widened
-from rushlight.ir.graph import Composite
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Max, Sum
-from rushlight.ir.primitive import Gradients, ResultType, Saves, primitive
+from rushlight.ir.primitive import Composite, Gradients, ResultType, Saves, primitive
 from rushlight.ir.shapes import Axes
 
 

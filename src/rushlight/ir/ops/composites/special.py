@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 from rushlight.ir.dtypes import float64
-from rushlight.ir.graph import Composite
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.primitive import Gradients, ResultType, Saves, primitive
+from rushlight.ir.primitive import Composite, Gradients, ResultType, Saves, primitive
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 # With this parameter, Winitzki's closed form is within 0.2% of the inverse everywhere.

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.ir.graph import Composite
 from rushlight.ir.node import Node
 from rushlight.ir.ops.movement import Concat, narrow, zeros
-from rushlight.ir.primitive import Gradients, MultiPrimitive, ResultType, Saves, primitive
+from rushlight.ir.primitive import (
+    Composite,
+    Gradients,
+    MultiPrimitive,
+    ResultType,
+    Saves,
+    primitive,
+)
 from rushlight.ir.shapes import with_extent
 
 

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from rushlight.ir.dtypes import int64
 from rushlight.ir.errors import DeviceError
+from rushlight.ir.graph import cut, recorded_since
 from rushlight.ir.node import LIVE, Node, now
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.identities import Identity
 from rushlight.ir.ops.movement import broadcast
-from rushlight.ir.outline import Outline, cut, recorded_since
 from rushlight.ir.passes.batching import PartlyBatched
 from rushlight.ir.primitive import Gradients, primitive
-
-# Room for every distinct block of a large model, at several batch sizes.
-_OUTLINES = 128
 
 
 @primitive
 class Barrier(Identity, PartlyBatched):
-    """`(x, *after)`: the value of `x`, which the planner treats as new, and as known only once
+    """`(x, *after)`: the value of `x`, which the compiler treats as new, and as known only once
     all of `after` are."""
 
     def __call__(self, *inputs: Node) -> Node:
@@ -67,13 +63,9 @@ def checkpointed(outputs: Sequence[Node], start: int) -> list[Node]:
     wanted = [y for y in dict.fromkeys(outputs) if y.history is LIVE and is_inside(y)]
     if not wanted:
         return list(outputs)
-    outline, inputs = cut(wanted, is_inside)
-    if len({row[4] for row in outline.rows}) > 1:
+    block = cut(wanted, (), is_inside)
+    if len({x.device for x in (*block.arguments, *block.nodes)}) > 1:
         raise DeviceError("checkpoint needs a function that stays on one device")
-    results = dict(zip(wanted, _checkpoint(outline).results(*inputs), strict=True))
+    found = Checkpoint(block.freeze(), "checkpoint").results(*block.arguments)
+    results = dict(zip(wanted, found, strict=True))
     return [results.get(y, y) for y in outputs]
-
-
-@lru_cache(_OUTLINES)
-def _checkpoint(outline: Outline) -> Checkpoint:
-    return Checkpoint(outline.build(), "checkpoint")

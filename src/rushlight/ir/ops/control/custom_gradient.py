@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from rushlight.ir.graph import Composite, Graph
+from rushlight.ir.graph import Graph, cut, recorded_since
 from rushlight.ir.modes import grad_enabled, setting
-from rushlight.ir.node import LIVE, Node, now
-from rushlight.ir.ops.control.calls import Uninterned
+from rushlight.ir.node import Node, now
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import broadcast, zeros
 from rushlight.ir.ops.reductions import sum_to
-from rushlight.ir.ops.sources import argument
-from rushlight.ir.outline import Outline, cut, recorded_since
 from rushlight.ir.passes.batching import PartlyBatched, batch_function
-from rushlight.ir.primitive import Gradients, MultiPrimitive, ResultType
-
-# Room for each shape that each custom rule of a large model sees.
-_OUTLINES = 256
+from rushlight.ir.primitive import Composite, Gradients, MultiPrimitive, ResultType, WeaklyInterned
+from rushlight.ir.tracer import stand_ins_for
 
 
-class CustomGradient(Composite, MultiPrimitive, PartlyBatched, metaclass=Uninterned):
+class CustomGradient(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
     """`(*values, *receivers, *residuals) -> values`, where the gradients of the receivers are
     `backward(*grads, *residuals)`."""
 
@@ -49,20 +43,12 @@ class CustomGradient(Composite, MultiPrimitive, PartlyBatched, metaclass=Uninter
         size, split = inputs[list(varies).index(True)].shape[0], self._first_residual
         pairs = zip(inputs[: self.count], varies, strict=False)
         values = [x if own else broadcast(x, (size, *x.shape)) for x, own in pairs]
-        receivers, seeds, start = inputs[self.count : split], seeds_for(values), now()
+        receivers, seeds, start = inputs[self.count : split], stand_ins_for(values), now()
         with setting(grad_enabled, True):
             mapped = [*[True] * self.count, *varies[split:]]
             shares = batch_function(self.backward, *seeds, *inputs[split:], varies=mapped)
             shares = [sum_to(share, x.shape) for share, x in zip(shares, receivers, strict=True)]
         return with_gradient(values, receivers, seeds, shares, start)
-
-
-def seeds_for(values: Sequence[Node]) -> list[Node]:
-    """Stand-ins for the gradients of `values`."""
-    seeds = [argument(y.shape, y.dtype, y.device) for y in values]
-    for seed in seeds:
-        seed.history = LIVE if seed.dtype.is_inexact else None
-    return seeds
 
 
 def with_gradient(
@@ -73,11 +59,6 @@ def with_gradient(
     start: int,
 ) -> Sequence[Node]:
     """`values`, whose gradients `seeds` send `shares`, recorded since `start`, to `receivers`."""
-    outline, read = cut(shares, recorded_since(start), first=seeds)
-    op = _custom_gradient(outline, len(values))
-    return op.results(*map(detached, values), *receivers, *read[len(seeds) :])
-
-
-@lru_cache(_OUTLINES)
-def _custom_gradient(outline: Outline, count: int) -> CustomGradient:
-    return CustomGradient(outline.build(), count)
+    backward = cut(shares, seeds, recorded_since(start))
+    op = CustomGradient(backward.freeze(), len(values))
+    return op.results(*map(detached, values), *receivers, *backward.arguments[len(seeds) :])

@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from rushlight.ir.graph import Graph
-from rushlight.ir.modes import Trace, active_trace, grad_enabled, setting
-from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.graph import Graph, cut
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import Node, ancestors
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.ops.control.calls import Uninterned
 from rushlight.ir.ops.movement import Permute, Reshape, broadcast, narrow, permute, reshape, zeros
 from rushlight.ir.ops.reductions import Sum
-from rushlight.ir.ops.sources import argument
 from rushlight.ir.passes.autodiff import gradients
 from rushlight.ir.passes.batching import PartlyBatched, batch_function
-from rushlight.ir.primitive import Fusion, Gradients, MultiPrimitive, ResultType
+from rushlight.ir.primitive import Fusion, Gradients, MultiPrimitive, ResultType, WeaklyInterned
+from rushlight.ir.tracer import Trace, stand_ins_for, traced, tracked_type
 
 T = TypeVar("T")
 
 
-class Recurrence(MultiPrimitive, PartlyBatched, metaclass=Uninterned):
+class Recurrence(MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
     """`(*initial, *sequences, *constants) -> (*states, *outputs)`, over axis 0 of the sequences.
 
     `step` takes `(*carries, *slices, *constants)` to `(*carries, *outputs)`, and its float
@@ -35,7 +34,6 @@ class Recurrence(MultiPrimitive, PartlyBatched, metaclass=Uninterned):
     def __init__(self, step: Graph, carries: int, sequences: int, reverse: bool) -> None:
         self.step, self.carries, self.sequences, self.reverse = step, carries, sequences, reverse
         self._reversals: dict[tuple[bool, ...], _Reversal] = {}
-        self._batched: dict[tuple[int, ...], Recurrence] = {}
 
     def split(self, items: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
         """Inputs, or arguments of the step, as carries, sequences and constants."""
@@ -46,7 +44,7 @@ class Recurrence(MultiPrimitive, PartlyBatched, metaclass=Uninterned):
         length = inputs[self.carries].shape[0]
         return [
             ((length + (at < self.carries), *y.shape), y.dtype)
-            for at, y in enumerate(self.step.outputs)
+            for at, y in enumerate(self.step.results)
         ]
 
     def before(self, states: Node) -> Node:
@@ -67,7 +65,7 @@ class Recurrence(MultiPrimitive, PartlyBatched, metaclass=Uninterned):
     ) -> Gradients:
         pattern = (*[grad is not None for grad in grads], *[x.tracked for x in inputs])
         if pattern not in self._reversals:
-            with setting(grad_enabled, True), setting(active_trace, Trace(self.name)):
+            with Trace(self.name).running(), setting(grad_enabled, True):
                 self._reversals[pattern] = _reversal(self, pattern)
         reversal, count = self._reversals[pattern], self.carries
         _, sequences, constants = self.split(inputs)
@@ -107,17 +105,13 @@ class Recurrence(MultiPrimitive, PartlyBatched, metaclass=Uninterned):
                 given[at] = broadcast(x, (size, *x.shape))
             elif at >= self.carries and varies[at]:
                 given[at] = _swapped(x)
-        if (key := (size, *batched)) not in self._batched:
-            shapes = [
-                (size, *x.shape) if own else x.shape
-                for x, own in zip(self.step.arguments, batched, strict=True)
-            ]
-            arguments = [
-                _stand_in(x, shape) for x, shape in zip(self.step.arguments, shapes, strict=True)
-            ]
-            step = _recorded(partial(batch_function, self.step, varies=batched), arguments)
-            self._batched[key] = Recurrence(step, self.carries, self.sequences, self.reverse)
-        return [_swapped(y) for y in self._batched[key].results(*given)]
+        types = [
+            tracked_type((size, *x.shape) if own else x.shape, x.dtype, x.device)
+            for x, own in zip(self.step.arguments, batched, strict=True)
+        ]
+        step = traced(Trace(self.name), partial(batch_function, self.step, varies=batched), types)
+        op = Recurrence(step.freeze(), self.carries, self.sequences, self.reverse)
+        return [_swapped(y) for y in op.results(*given)]
 
 
 def _swapped(x: Node) -> Node:
@@ -125,7 +119,7 @@ def _swapped(x: Node) -> Node:
 
 
 def _total(per_step: Node) -> Node:
-    """The sum over the steps, taken next to any matmul so that the planner makes the two one."""
+    """The sum over the steps, taken next to any matmul so that the compiler makes the two one."""
     if per_step.inputs and per_step.inputs[0].shape[:1] == per_step.shape[:1]:
         op, x = per_step.op, per_step.inputs[0]
         if isinstance(op, Permute) and op.order[0] == 0:
@@ -135,22 +129,6 @@ def _total(per_step: Node) -> Node:
         if op is pw.add and x.shape == per_step.inputs[1].shape:
             return _total(x) + _total(per_step.inputs[1])
     return reshape(Sum((0,))(per_step), per_step.shape[1:])
-
-
-def _stand_in(like: Node, shape: tuple[int, ...] | None = None) -> Node:
-    x = argument(like.shape if shape is None else shape, like.dtype, like.device)
-    x.history = LIVE if like.dtype.is_inexact else None
-    return x
-
-
-def _recorded(function: partial[list[Node]] | Graph, arguments: Sequence[Node]) -> Graph:
-    with setting(grad_enabled, True), setting(active_trace, Trace("recurrence")):
-        return Graph(tuple(arguments), tuple(function(*arguments)))
-
-
-def _closed(arguments: Sequence[Node], outputs: Sequence[Node]) -> Graph:
-    """The graph from `arguments`, which may be any nodes, on stand-ins of its own."""
-    return _recorded(Graph(tuple(arguments), tuple(outputs)), [_stand_in(x) for x in arguments])
 
 
 @dataclass(frozen=True)
@@ -170,13 +148,13 @@ class _Reversal:
 
 
 def _reversal(forward: Recurrence, pattern: tuple[bool, ...]) -> _Reversal:
-    step, count = forward.step, forward.carries
+    step, count = forward.step.instance(), forward.carries
     has_grad, tracked = pattern[: len(step.outputs)], pattern[len(step.outputs) :]
     carries, slices, constants = forward.split(step.arguments)
     floats = [at for at, x in enumerate(carries) if x.dtype.is_float]
     seeded = [*floats, *(at for at in range(count, len(step.outputs)) if has_grad[at])]
-    seeds = [_stand_in(step.outputs[at]) for at in seeded]
-    direct = [_stand_in(carries[at]) for at in floats]
+    seeds = stand_ins_for([step.outputs[at] for at in seeded])
+    direct = stand_ins_for([carries[at] for at in floats])
     wanted = [at for at in range(count, len(step.arguments)) if tracked[at]]
     targets = {step.arguments[at] for at in (*floats, *wanted)}
     found = gradients([step.outputs[at] for at in seeded], seeds, targets)
@@ -190,7 +168,7 @@ def _reversal(forward: Recurrence, pattern: tuple[bool, ...]) -> _Reversal:
     incoming = seeds[: len(floats)]
     known = [*carries, *slices, *step.outputs, *seeds[len(floats) :], *direct]
     if not floats:
-        return _Reversal(None, [], _closed([*known, *constants], shares), receivers)
+        return _Reversal(None, [], cut(shares, [*known, *constants]).freeze(), receivers)
 
     # The loop exports what it computes from its carries and the rest needs too.
     given = {*known, *incoming, *constants}
@@ -206,8 +184,7 @@ def _reversal(forward: Recurrence, pattern: tuple[bool, ...]) -> _Reversal:
 
     used = {*handed_on, *(x for node in inside for x in node.inputs)}
     reads = [at for at, x in enumerate(known) if x in used]
-    body = _closed([*incoming, *(known[at] for at in reads), *constants], [*handed_on, *exported])
-    loop = Recurrence(body, len(floats), len(reads), not forward.reverse)
-    return _Reversal(
-        loop, reads, _closed([*known, *incoming, *exported, *constants], shares), receivers
-    )
+    body = cut([*handed_on, *exported], [*incoming, *(known[at] for at in reads), *constants])
+    loop = Recurrence(body.freeze(), len(floats), len(reads), not forward.reverse)
+    rest = cut(shares, [*known, *incoming, *exported, *constants])
+    return _Reversal(loop, reads, rest.freeze(), receivers)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FrameType, MethodDescriptorType
 from typing import Any
 
-from rushlight.backends.protocol import uninterrupted
+from rushlight.runtime.interrupts import uninterrupted
 from rushlight.transforms.compilation.guards.purity import is_trusted_module
 
 # Told of a frame that starts, with `None`, and of each built-in function that a frame calls.

@@ -1,0 +1,107 @@
+"""`Program`, and what a back end provides so that there can be one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rushlight.compiler.ir.kernels import Kernel
+from rushlight.compiler.ir.plan import Plan
+from rushlight.compiler.passes.prepack import Packing
+from rushlight.compiler.target import Target
+from rushlight.ir.buffer import Buffer, Layout
+from rushlight.ir.dtypes import Number
+from rushlight.ir.graph import Subgraph
+
+# Is told `(kernel, start, seconds)` for each kernel that runs.
+Timer = Callable[[Kernel, float, float], None]
+
+
+class Frame(ABC):
+    """All the state of one run, so that one program can run in many threads at once."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def run(self, timer: Timer | None) -> None:
+        """Go on from where the run stands to its end."""
+
+    @property
+    @abstractmethod
+    def is_irreversible(self) -> bool:
+        """Whether the run has ended, or may have overwritten an argument."""
+
+    def close(self) -> None:  # noqa: B027
+        """Offer its memory to later runs."""
+
+
+class Code(ABC):
+    """A back end's form of a program."""
+
+    @abstractmethod
+    def start(self, given: Sequence[Buffer | Number]) -> Frame:
+        """A run on the arguments, which are followed by the buffers for the new results."""
+
+
+class Backend(ABC):
+    """A device: its memory, and a way to run plans."""
+
+    # Whether `download` shows the buffer's own memory, at no cost.
+    is_host: bool
+    # What it is planned for. With none, it interprets graphs as they were recorded.
+    target: Target | None = None
+
+    def load(self, plan: Plan) -> Code:
+        raise NotImplementedError
+
+    def interpret(self, graph: Subgraph) -> Code:
+        raise NotImplementedError
+
+    @abstractmethod
+    def could_hold(self, nbytes: int) -> bool:
+        """Whether a buffer of this size is possible at all. Nothing stays allocated."""
+
+    @abstractmethod
+    def empty(self, layout: Layout) -> Buffer:
+        """A new buffer. The strides must be dense."""
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any], *, share: bool = False) -> Buffer:
+        """A buffer with the array's values. With `share`, it may be the array's own memory."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        """The buffer's values as a read-only array, which no later write changes."""
+
+    def item(self, buffer: Buffer) -> Any:
+        """The buffer's only element, as a Python number."""
+        return self.download(buffer).item()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Program:
+    """A graph that is ready to run.
+
+    A run is *given* its arguments, a copy from each of `packers`, and new buffers of `new_layouts`.
+    """
+
+    backend: Backend
+    code: Code
+    # What `code` does, if its back end plans.
+    plan: Plan | None
+    new_layouts: tuple[Layout, ...]
+    # The position of each result among what is given, and which results each output is.
+    results: tuple[int, ...]
+    nesting: tuple[int | slice, ...]
+    # The donated arguments that results take over, and the layouts that they then have.
+    takeovers: tuple[tuple[int, Layout], ...] = ()
+    packers: tuple[tuple[Packing, Program], ...] = ()
+    packable: tuple[int, ...] = ()
+    new_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "new_bytes", sum([x.nbytes for x in self.new_layouts]))
