@@ -166,7 +166,7 @@ class MultiPrimitive(Primitive):
     """
 
     # The results that do not inherit the tuple's history, and what they have instead.
-    own_histories: Mapping[int, History | None] = MappingProxyType({})
+    own_histories: Mapping[int, History | None] = MappingProxyType({})  # noqa: RUF012
 
     def result_types(self, *inputs: Any, **_: Any) -> Sequence[ResultType]:
         raise NotImplementedError

@@ -96,7 +96,7 @@ class Capture:
         device, layouts, donated, *structure = self.key
         types = tuple([Type(x.shape, x.dtype, device) for x in self.inputs])
         buffers = tuple([x if isinstance(x, tuple) else None for x in layouts])
-        return Graph(types, *structure), Signature(buffers, donated), device  # type: ignore[arg-type]
+        return Graph(types, *structure), Signature(buffers, donated), device
 
     def commit(self, nesting: Sequence[int | slice], results: tuple[Buffer, ...]) -> None:
         """Store the results. Another thread may have computed some of them meanwhile."""

@@ -16,7 +16,7 @@ from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
 
 
 class Returned(NamedTuple):
-    """How to make a result from the one `at` a place among a call's `source`: its results, cells or views.
+    """How to make a result from the one `at` a place in a call's results, cells or views.
 
     A start in `steps` that is negative stands for the computed result `~start`.
     """
