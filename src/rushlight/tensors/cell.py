@@ -14,7 +14,7 @@ from rushlight.ir.ops.identities import copy, detach, detached, revalue, variabl
 from rushlight.ir.passes.autodiff import release
 from rushlight.lazy.holders import Holder, current
 from rushlight.runtime.interrupts import uninterrupted
-from rushlight.tensors.views import View
+from rushlight.tensors.views import ViewChain
 
 if TYPE_CHECKING:
     from rushlight.tensors.tensor import Tensor
@@ -82,7 +82,7 @@ class Cell(Holder):
         old.is_overwritten = True
         self.hold(node)
 
-    def alias(self, view: View) -> Cell:
+    def alias(self, view: ViewChain) -> Cell:
         """A new cell without history that shows `view` of this one."""
         if (trace := active_trace.get()) is not None:
             trace.before_change(self)
@@ -92,7 +92,7 @@ class Cell(Holder):
             cell = Cell(detach(view.read(self.node)))
         cell.aliases = self.aliases
         steps = self.aliases.regions[self].steps + view.steps
-        self.aliases.regions[cell] = View(steps, view.shape, view.strides)
+        self.aliases.regions[cell] = ViewChain(steps, view.shape, view.strides)
         return cell
 
     def set_variable(self, flag: bool) -> None:
@@ -112,8 +112,8 @@ class Aliases:
 
     def __init__(self, first: Cell) -> None:
         self.whole = Cell(detach(first.node))
-        self.regions: WeakKeyDictionary[Cell, View] = WeakKeyDictionary()
-        self.regions[first] = View.whole(first.node.shape)
+        self.regions: WeakKeyDictionary[Cell, ViewChain] = WeakKeyDictionary()
+        self.regions[first] = ViewChain.whole(first.node.shape)
 
     @sparing_modes
     def write(self, target: Cell, node: Node) -> None:

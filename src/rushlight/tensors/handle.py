@@ -12,7 +12,7 @@ from rushlight.ir.ops.identities import copy
 from rushlight.ir.shapes import Shape
 from rushlight.lazy.evaluation import flush
 from rushlight.tensors.cell import Cell
-from rushlight.tensors.views import Step, View
+from rushlight.tensors.views import Step, ViewChain
 
 
 class Handle:
@@ -21,7 +21,7 @@ class Handle:
     __slots__ = ("__weakref__", "_cell", "_tracked_view", "_view")
 
     _cell: Cell
-    _view: View | None
+    _view: ViewChain | None
     # The cell's node and this view's, kept so that gradients can name the view.
     _tracked_view: tuple[Node, Node] | None
 
@@ -40,7 +40,7 @@ class Handle:
         return handle
 
     @classmethod
-    def _on(cls, cell: Cell, view: View | None) -> Self:
+    def _on(cls, cell: Cell, view: ViewChain | None) -> Self:
         handle = object.__new__(cls)
         handle._cell, handle._view, handle._tracked_view = cell, view, None
         return handle
@@ -81,14 +81,14 @@ class Handle:
         """Where the elements are kept and computed."""
         return self._cell.node.device
 
-    def _full_view(self) -> View:
-        return self._view or View.whole(self._cell.node.shape)
+    def _full_view(self) -> ViewChain:
+        return self._view or ViewChain.whole(self._cell.node.shape)
 
-    def _detached_parts(self, view: View | None) -> tuple[Cell, View | None]:
+    def _detached_parts(self, view: ViewChain | None) -> tuple[Cell, ViewChain | None]:
         """An alias that shows `view` of the cell, and the view that keeps its strides."""
         if view is None:
             return self._cell.alias(self._full_view()), None
-        return self._cell.alias(view), View((), view.shape, view.strides)
+        return self._cell.alias(view), ViewChain((), view.shape, view.strides)
 
     def _show(self, source: Handle, step: Step) -> bool:
         """Become `step` of `source`, sharing its cell, unless that needs a copy."""

@@ -123,7 +123,7 @@ class Broadcasting:
 Step = Selection | Reshaping | Broadcasting
 
 
-class View:
+class ViewChain:
     """The steps from a cell's value to a handle's.
 
     `strides` are the ones NumPy would report. They alone decide between a view and a copy.
@@ -135,7 +135,7 @@ class View:
         self.steps, self.shape, self.strides = steps, shape, strides
 
     @classmethod
-    def whole(cls, shape: Shape) -> View:
+    def whole(cls, shape: Shape) -> ViewChain:
         return cls((), shape, dense_strides(shape))
 
     @property
@@ -143,14 +143,14 @@ class View:
         walks = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(extent == 1 or stride == dense for extent, stride, dense in walks)
 
-    def then(self, step: Step) -> View | None:
+    def then(self, step: Step) -> ViewChain | None:
         """This view followed by `step`, or `None` if that needs a copy."""
         strides = step.strides(self.strides)
         if strides is None:
             return None
         merged = self.steps[-1].then(step) if self.steps else None
         steps = (*self.steps, step) if merged is None else (*self.steps[:-1], merged)
-        return View(steps, step.shape, strides)
+        return ViewChain(steps, step.shape, strides)
 
     def read(self, base: Node) -> Node:
         for step in self.steps:

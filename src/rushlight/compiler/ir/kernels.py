@@ -158,7 +158,7 @@ class LoopKernel(BodyKernel):
 
 
 @dataclass(frozen=True)
-class Product:
+class SumOfProducts:
     """`sum over depth of left * right` at each point of a loop space that ends with the columns.
 
     `left` is the same for all columns. `right` is a matrix for each batch: its rows, the flattened
@@ -184,7 +184,7 @@ class ContractionKernel(BodyKernel):
 
     kind = "contraction"
 
-    product: Product
+    product: SumOfProducts
     batch: Shape
     rows: Shape
     columns: int

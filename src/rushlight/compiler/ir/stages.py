@@ -7,7 +7,7 @@ from typing import Literal
 
 from rushlight.compiler.ir.blocks import Access, Block
 from rushlight.compiler.ir.expressions import Expression
-from rushlight.compiler.ir.kernels import Kernel, Product
+from rushlight.compiler.ir.kernels import Kernel, SumOfProducts
 from rushlight.ir.node import Node
 from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.shapes import Axes, Shape
@@ -80,7 +80,7 @@ class Reduce(Map):
 class Contraction(Looped):
     """`target` is a sum of products. The last axis of `shape` is the columns."""
 
-    product: Product
+    product: SumOfProducts
 
     @property
     def reads(self) -> tuple[Access, ...]:

@@ -16,7 +16,7 @@ from rushlight.compiler.ir.kernels import (
     LoopKernel,
 )
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
-from rushlight.compiler.passes.fuse import Group, Mapping, strides_under
+from rushlight.compiler.passes.fuse import Group, LoopMaps, strides_under
 from rushlight.compiler.passes.lower.reduction import accumulator
 from rushlight.compiler.passes.vectorize import Loop, cost_per_element, in_squares
 from rushlight.compiler.target import Target
@@ -103,7 +103,7 @@ class _BodyBuilder:
             operand, per_row = self._operand(stage.target, mapping)
             self._step(write, dtype, (value, *index), operand, per_row=per_row and not index)
 
-    def _expression(self, x: Expression, mapping: Mapping, done: dict[Expression, int]) -> int:
+    def _expression(self, x: Expression, mapping: LoopMaps, done: dict[Expression, int]) -> int:
         if x not in done:
             args = tuple([self._expression(arg, mapping, done) for arg in x.args])
             per_row = all(self._per_row[arg] for arg in args)
@@ -128,7 +128,7 @@ class _BodyBuilder:
                 done[x] = self._step(op, x.dtype, args, operand, per_row=per_row and is_fixed)
         return done[x]
 
-    def _operand(self, access: Access, mapping: Mapping) -> tuple[int, bool]:
+    def _operand(self, access: Access, mapping: LoopMaps) -> tuple[int, bool]:
         """The operand's number, and whether it stays put within a row."""
         access = access.with_strides(strides_under(mapping, access.strides))
         number = self._operands.setdefault(access, len(self._operands))
@@ -176,7 +176,7 @@ def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKer
     walks = [access.strides for access in operands]
     outer = coalesce((axis for axis in order if axis not in group.inner), group.shape, walks)
     inner = coalesce((axis for axis in order if axis in group.inner), group.shape, walks)
-    along = bool(inner) and (group.folds[0].along or not outer)
+    along = bool(inner) and (group.reductions[0].along or not outer)
     # What is touched once for each row hardly counts.
     busy = [x.strides for _, x in memory if not inner or any(x.strides[axis] for axis, _ in inner)]
     _vector_loop_last(inner if along else outer, busy, target.lanes)

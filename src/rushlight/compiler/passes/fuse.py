@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
+from typing import NamedTuple
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
@@ -22,13 +24,29 @@ MAX_KERNEL_TERMS, MAX_KERNEL_ACCESSES = 320, 64
 # Several passes over a row pay only while it stays in a core's own cache.
 MAX_ROW = 1 << 17
 
-# For each loop of a group: the axis of a stage (or of another loop space) that it advances and by
-# how much, or `None` if it advances none.
-Mapping = tuple[tuple[int, int] | None, ...]
+
+class LoopMap(NamedTuple):
+    """Each turn of a loop goes `scale` further along `axis` of a stage, or of another loop nest."""
+
+    axis: int
+    scale: int
+
+    def times(self, factor: int) -> LoopMap:
+        return LoopMap(self.axis, self.scale * factor)
 
 
-def strides_under(mapping: Mapping, strides: Strides) -> Strides:
-    return tuple([0 if link is None else strides[link[0]] * link[1] for link in mapping])
+# One for each loop of a group, or `None` where that loop advances no axis.
+LoopMaps = tuple[LoopMap | None, ...]
+
+
+@cache  # Looking one up is several times quicker than making it.
+def _along(axis: int) -> LoopMap:
+    return LoopMap(axis, 1)
+
+
+def strides_under(mapping: LoopMaps, strides: Strides) -> Strides:
+    """Strides over a stage's axes, as strides over its group's loops."""
+    return tuple([0 if to is None else strides[to.axis] * to.scale for to in mapping])
 
 
 @dataclass(eq=False)
@@ -37,7 +55,7 @@ class Group:
 
     shape: Shape = ()
     inner: frozenset[int] = frozenset()
-    members: dict[Stage, Mapping] = field(default_factory=dict)
+    members: dict[Stage, LoopMaps] = field(default_factory=dict)
     # Its place in the program, which is that of its latest stage.
     position: int = 0
     producers: dict[Group, None] = field(default_factory=dict)
@@ -51,7 +69,7 @@ class Group:
         axes = [axis for axis, extent in enumerate(shape) if extent > 1]
         combined = stage.axes if isinstance(stage, Reduce) else ()
         inner = frozenset(loop for loop, axis in enumerate(axes) if axis in combined)
-        mapping = tuple((axis, 1) for axis in axes)
+        mapping = tuple([_along(axis) for axis in axes])
         return cls(tuple(shape[axis] for axis in axes), inner, {stage: mapping}, position)
 
     @property
@@ -59,7 +77,7 @@ class Group:
         return next((stage for stage in self.members if isinstance(stage, Contraction)), None)
 
     @property
-    def folds(self) -> list[Reduce]:
+    def reductions(self) -> list[Reduce]:
         return [stage for stage in self.members if isinstance(stage, Reduce)]
 
 
@@ -111,7 +129,7 @@ class _Fuser:
             for stage, own in group.members.items():
                 merged.members[stage] = _composed(mapping, own)
         _check_loops(merged)
-        if producer.contraction or producer.folds:
+        if producer.contraction or producer.reductions:
             _check_vector_axis(merged, producer, consumer)
         if _has_detour(producer, consumer):
             raise Refused("its consumer needs another kernel to run first")
@@ -141,18 +159,18 @@ class _Fuser:
             and producer.contraction
         ):
             raise Refused("its consumer is another contraction")
-        folds = producer.folds + consumer.folds
+        reductions = producer.reductions + consumer.reductions
         maps = [stage for stage in stages if type(stage) is Map]
         if producer.contraction or consumer.contraction:
-            if folds or not self._target.has_epilogues:
+            if reductions or not self._target.has_epilogues:
                 raise Refused("its consumer cannot be an epilogue")
         else:
             # Fusing a pass over all of a row saves more than writing it in place would.
-            totals = {fold.target.block.size for fold in folds}
+            totals = {reduction.target.block.size for reduction in reductions}
             maps = [stage for stage in maps if stage.target.block.size in totals]
         if any(map(self._may_overwrite, maps)):
             raise Refused("its consumer updates a tensor in place, which comes last")
-        if len({fold.along for fold in folds}) > 1:
+        if len({reduction.along for reduction in reductions}) > 1:
             raise Refused("its consumer reduces other axes")
         terms = sum(stage.value.size for stage in stages if isinstance(stage, Map))
         accesses = {access for stage in stages for access in stage.reads}
@@ -193,88 +211,114 @@ def _is_plain_read(read: Access, written: Access) -> bool:
 
 def _shared_loops(
     early: Shape, late: Shape, links: list[tuple[Strides, Strides]]
-) -> tuple[Shape, Mapping, Mapping]:
-    """Loops that serve two groups, and how they advance the loops of each.
+) -> tuple[Shape, LoopMaps, LoopMaps]:
+    """Loops that serve a producer and its consumer, and how they advance the loops of each.
 
-    The link that spans most loops pairs them up. The rest, along which that value is reduced on one
-    side or broadcast on the other, pair up in order.
+    The link that spans most loops pairs them up. The spare ones, along which that value is reduced
+    on one side or broadcast on the other, pair up in order.
+
+    In `x - x.sum(1, keepdims=True)` on `(4, 8)`, the sums are written and read with the strides
+    `(1, 0)`, which pairs the two loops of 4. The loop that sums and the one that broadcasts are
+    spare, and become one loop of 8.
     """
     written, read = max(links, key=lambda link: sum(map(bool, link[1])))
     loops = _pair(early, written, late, read)
     spare_early = tuple(1 if stride else n for n, stride in zip(early, written, strict=True))
     spare_late = tuple(1 if stride else n for n, stride in zip(late, read, strict=True))
     if prod(spare_late) == 1:
-        loops += [(n, (axis, 1), None) for axis, n in enumerate(spare_early) if n > 1]
+        loops += [(n, _along(axis), None) for axis, n in enumerate(spare_early) if n > 1]
     elif prod(spare_early) == 1:
-        loops += [(n, None, (axis, 1)) for axis, n in enumerate(spare_late) if n > 1]
+        loops += [(n, None, _along(axis)) for axis, n in enumerate(spare_late) if n > 1]
     else:
         loops += _pair(
             spare_early, dense_strides(spare_early), spare_late, dense_strides(spare_late)
         )
-    # Keep the producer's order, on which the next pairing relies.
-    loops.sort(
-        key=lambda loop: (
-            loop[1] is None,
-            (loop[1] or loop[2] or (0, 0))[0],
-            -(loop[1] or (0, 1))[1],
-        )
-    )
+    loops.sort(key=_producer_order)
     return (
-        tuple(n for n, _, _ in loops),
-        tuple(a for _, a, _ in loops),
-        tuple(b for _, _, b in loops),
+        tuple([extent for extent, _, _ in loops]),
+        tuple([of_early for _, of_early, _ in loops]),
+        tuple([of_late for _, _, of_late in loops]),
     )
 
 
-_Loop = tuple[int, tuple[int, int] | None, tuple[int, int] | None]
+# A loop's extent, and what it advances in the producer and in the consumer.
+_SharedLoop = tuple[int, LoopMap | None, LoopMap | None]
 
 
-def _pair(shape_a: Shape, strides_a: Strides, shape_b: Shape, strides_b: Strides) -> list[_Loop]:
-    """The common refinement of two walks over the same elements."""
+def _producer_order(loop: _SharedLoop) -> tuple[int, int, int]:
+    """The producer's loops keep their order, on which the next pairing relies, and come first."""
+    _, early, late = loop
+    if early:
+        return 0, early.axis, -early.scale
+    assert late is not None
+    return 1, late.axis, 0
 
-    def by_stride(shape: Shape, strides: Strides) -> list[tuple[int, int, int, int]]:
+
+def _pair(early: Shape, written: Strides, late: Shape, read: Strides) -> list[_SharedLoop]:
+    """The common refinement of two walks over the same elements, innermost loop first.
+
+    The innermost loops of the two must have one stride. The longer is cut to the length of the
+    shorter, and what is left of it is the next loop on its side.
+
+    Written as `(6,)` and read as `(2, 3)`, a value gets two loops: one of 3 that is `LoopMap(0, 1)`
+    for the writer and `LoopMap(1, 1)` for the reader, and one of 2 that is `LoopMap(0, 3)` and
+    `LoopMap(0, 1)`. Written as `(3, 2)` it is refused, since 2 does not divide 3.
+    """
+
+    def innermost_last(shape: Shape, strides: Strides) -> list[tuple[int, int, LoopMap]]:
         walk = enumerate(zip(strides, shape, strict=True))
-        return sorted(
-            ((step, n, axis, 1) for axis, (step, n) in walk if step and n > 1), reverse=True
-        )
+        loops = [(stride, n, _along(axis)) for axis, (stride, n) in walk if stride and n > 1]
+        return sorted(loops, reverse=True)
 
-    sides = by_stride(shape_a, strides_a), by_stride(shape_b, strides_b)
-    loops: list[_Loop] = []
-    while all(sides):
-        a, b = sides[0].pop(), sides[1].pop()
-        extent = min(a[1], b[1])
-        if a[0] != b[0] or max(a[1], b[1]) % extent:
+    writing, reading = innermost_last(early, written), innermost_last(late, read)
+    loops: list[_SharedLoop] = []
+    while writing and reading:
+        stride, n_early, of_early = writing.pop()
+        read_stride, n_late, of_late = reading.pop()
+        extent = min(n_early, n_late)
+        if stride != read_stride or max(n_early, n_late) % extent:
             raise Refused("its consumer reads it in another order")
-        loops.append((extent, a[2:], b[2:]))
-        for side, (stride, length, axis, jump) in zip(sides, (a, b), strict=True):
-            if length > extent:
-                side.append((stride * extent, length // extent, axis, jump * extent))
-    if any(sides):
+        loops.append((extent, of_early, of_late))
+        if n_early > extent:
+            writing.append((stride * extent, n_early // extent, of_early.times(extent)))
+        if n_late > extent:
+            reading.append((stride * extent, n_late // extent, of_late.times(extent)))
+    if writing or reading:
         raise Refused("its consumer reads only part of it")
     return loops
 
 
-def _composed(outer: Mapping, own: Mapping) -> Mapping:
-    links = [link and own[link[0]] for link in outer]
-    return tuple([a and b and (b[0], b[1] * a[1]) for a, b in zip(outer, links, strict=True)])
+def _composed(outer: LoopMaps, own: LoopMaps) -> LoopMaps:
+    """How new loops advance a stage, given how they advance its group's, and those the stage.
+
+    If a new loop is `LoopMap(0, 3)` to the group, whose loop 0 is `LoopMap(2, 4)` to the stage, it
+    is `LoopMap(2, 12)` to the stage. It advances nothing if either of the two is `None`.
+    """
+    composed = []
+    for to_group in outer:
+        to_stage = own[to_group.axis] if to_group else None
+        if to_group and to_stage and to_group.scale > 1:
+            to_stage = to_stage.times(to_group.scale)
+        composed.append(to_stage)
+    return tuple(composed)
 
 
-def _inner_loops(group: Group, mapping: Mapping) -> frozenset[int]:
-    return frozenset(loop for loop, link in enumerate(mapping) if link and link[0] in group.inner)
+def _inner_loops(group: Group, mapping: LoopMaps) -> frozenset[int]:
+    return frozenset(loop for loop, to in enumerate(mapping) if to and to.axis in group.inner)
 
 
 def _check_loops(group: Group) -> None:
     """Each stage must run at every point, or once for each row."""
     for mapping in group.members.values():
-        skipped = {loop for loop, link in enumerate(mapping) if link is None}
+        skipped = {loop for loop, to in enumerate(mapping) if to is None}
         if skipped and skipped != group.inner:
             raise Refused("its consumer broadcasts it")
     if contraction := group.contraction:
         columns = len(contraction.shape) - 1
-        if sum(link is not None and link[0] == columns for link in group.members[contraction]) > 1:
+        if sum(to is not None and to.axis == columns for to in group.members[contraction]) > 1:
             raise Refused("its consumer cuts up its columns")
     if group.inner and _has_second_pass(group):
-        if not group.folds[0].along:
+        if not group.reductions[0].along:
             raise Refused("its rows are not contiguous, so a second pass would miss the cache")
         if prod(group.shape[loop] for loop in group.inner) > MAX_ROW:
             raise Refused("its rows are too long to stay in cache")
@@ -282,7 +326,7 @@ def _check_loops(group: Group) -> None:
 
 def _check_vector_axis(merged: Group, producer: Group, consumer: Group) -> None:
     """The producer fixes the loop that vectors run along, and it must suit the consumer too."""
-    leader = producer.contraction or producer.folds[0]
+    leader = producer.contraction or producer.reductions[0]
     walks = [leader.target] if isinstance(leader, Contraction) else leader.reads
     strides = [strides_under(merged.members[leader], access.strides) for access in walks]
     loops = [walk.index(1) for walk in sorted(strides, key=lambda walk: walk.count(0)) if 1 in walk]

@@ -1,6 +1,6 @@
 """The table of pointwise primitives, with one derivative rule for each input.
 
-Inputs broadcast against each other and must share a dtype; promotion is the array layer's job. A
+Inputs broadcast against each other and must share a dtype; the array layer promotes them. A
 rule takes the result's gradient `g`, the result `y` and the inputs. Rules multiply with `scale`,
 so that a branch which `where` did not select sends back zero, never NaN.
 """

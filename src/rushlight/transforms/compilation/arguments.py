@@ -17,7 +17,7 @@ from rushlight.ir.shapes import Shape, Strides
 from rushlight.runtime.devices import get_default_device
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.tensor import Tensor
-from rushlight.tensors.views import Step, View
+from rushlight.tensors.views import Step, ViewChain
 from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.trees import Structure, flatten, unflatten
 
@@ -139,7 +139,7 @@ class _Identity:
 class _Marked:
     """All the steps of `view` as one, which reads `node` for as long as its base is `base`."""
 
-    view: View
+    view: ViewChain
     base: Node
     node: Node
 
@@ -168,7 +168,7 @@ def _marker(x: Tensor) -> Node:
 def _reading(x: Tensor, node: Node) -> Tensor:
     view = x._full_view()
     step: Any = _Marked(view, x._cell.node, node)
-    return Tensor._on(x._cell, View((step,), view.shape, view.strides))
+    return Tensor._on(x._cell, ViewChain((step,), view.shape, view.strides))
 
 
 def difference(old: Key, new: Key) -> str:

@@ -1,7 +1,7 @@
 """Primitives that rescale each row by statistics of its own.
 
 Each expands to reductions and pointwise operations over the same axes, and so does its pullback,
-which lets the planner make one row kernel of either. 16-bit floats are worked on in float32.
+which lets the compiler make one row kernel of either. 16-bit floats are worked on in float32.
 """
 
 from __future__ import annotations

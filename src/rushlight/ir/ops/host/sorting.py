@@ -1,4 +1,4 @@
-"""Library calls that sort, and that search what is sorted. NaN is the largest value."""
+"""Host calls that sort, and that search what is sorted. NaN is the largest value."""
 
 from __future__ import annotations
 
