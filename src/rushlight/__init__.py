@@ -68,6 +68,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.transforms import vjp as vjp
     from rushlight.transforms import vmap as vmap
 else:
+    del array  # noqa: F821  # NumPy's users call `rl.array`, and must hear of `rl.tensor`.
     __all__ = [*_api.__all__, *_MODULES, *_FUNCTIONS]
 
     def __getattr__(name: str) -> object:

@@ -93,7 +93,6 @@ def test_data_cannot_be_assigned():
         (lambda x: rl.random.integers(5, x.shape), "shape goes in size="),
         (lambda x: rl.where(x > 0), "rl.nonzero"),
         (lambda x: rl.concat(x, x), r"rl.concat\(\[a, b\]\)"),
-        (lambda x: rl.array([1, 2]), "rl.tensor"),
         (lambda x: x.size(0), r"x.shape\[axis\]"),
         (lambda x: rl.zeros(2, 3), r"rl.zeros\(\(2, 3\)\)"),
         (lambda x: rl.ones(2, 3, 4), r"rl.ones\(\(2, 3\)\)"),
@@ -102,6 +101,11 @@ def test_data_cannot_be_assigned():
 def test_a_call_that_would_mean_something_else_raises(call, replacement):
     with pytest.raises(TypeError, match=replacement):
         call(rl.ones((2, 3)))
+
+
+def test_numpys_array_names_tensor():
+    with pytest.raises(AttributeError, match="Use rl.tensor"):
+        rl.array([1, 2])
 
 
 def test_an_error_from_inside_a_function_is_left_alone():

@@ -20,6 +20,7 @@ from rushlight.array.arithmetic.products import *
 from rushlight.array.arrangement.indexing import *
 from rushlight.array.arrangement.manipulation import *
 from rushlight.array.arrangement.repetition import *
+from rushlight.array.binding import bind_methods as _bind_methods
 from rushlight.array.creation import *
 from rushlight.array.datatypes import *
 from rushlight.array.dlpack import *
@@ -60,6 +61,8 @@ from rushlight.tensors.laziness import eager as eager
 from rushlight.tensors.laziness import materialize as materialize
 from rushlight.tensors.printing import *
 from rushlight.tensors.tensor import Tensor as Tensor
+
+_bind_methods()
 
 bool = _dtypes.bool_
 newaxis = None

@@ -132,4 +132,8 @@ METHODS = {
     "a.transpose(axes)": "rl.permute_dims(a, axes)",
 }
 
-COUNTERPARTS = {"ndarray": "rl.Tensor", "random.default_rng": "rl.random.Generator(seed)"}
+COUNTERPARTS = {
+    "array": "rl.tensor(data)",
+    "ndarray": "rl.Tensor",
+    "random.default_rng": "rl.random.Generator(seed)",
+}

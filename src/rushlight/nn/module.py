@@ -42,6 +42,8 @@ class Module:
     ['gain']
     """
 
+    # The methods that only PyTorch has name their replacements.
+    vars().update({name: MissingMethod(name) for name in METHODS})
     # Buffers that a state dict may lack, and that then keep their values.
     _optional_state: tuple[str, ...] = ()
 
@@ -346,10 +348,6 @@ class Module:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *children]))
         return f"{type(self).__name__}(\n{textwrap.indent(body, '  ')}\n)"
-
-
-for _name in METHODS:
-    setattr(Module, _name, MissingMethod(_name))
 
 
 def _join(path: str, name: str) -> str:

@@ -9,6 +9,7 @@ from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
+from rushlight.compat.options import checked
 from rushlight.compat.spellings import missing_function
 from rushlight.ir.buffer import Buffer
 from rushlight.ir.errors import DTypeError, GradientError, ShapeError
@@ -92,6 +93,7 @@ class enable_grad(_GradMode):  # noqa: N801
 class set_grad_enabled(_GradMode):  # noqa: N801
     """Turn this thread's tracking on or off at once. As a context or a decorator, only within."""
 
+    @checked
     def __init__(self, mode: bool) -> None:
         super().__init__()
         self._mode = bool(mode)

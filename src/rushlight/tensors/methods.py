@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.pointwise import TABLE
 from rushlight.ir.ops.pointwise import cast as cast_node
 from rushlight.ir.ops.sources import SCALAR
+from rushlight.tensors import late
 from rushlight.tensors.handle import Handle
 
 if TYPE_CHECKING:
@@ -25,51 +27,54 @@ Binary: TypeAlias = "Callable[[Operand, Operand], Tensor]"
 # Any other type gets its own turn at an operator. Lists are here so that they raise with a hint,
 # where `x == [1, 2]` would otherwise be quietly false.
 _OPERANDS: Any = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple)
-_ARITHMETIC = {name: TABLE[name] for name in ("add", "subtract", "multiply", "divide")}
-
-
-class _Late:
-    """Replaces itself in its class by the function that `find` gives, when first used."""
-
-    def __init__(self, find: Callable[[], Callable[..., Any]]) -> None:
-        self._find = find
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._owner, self._name = owner, name
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        function = self._find()
-        setattr(self._owner, self._name, function)
-        return function.__get__(instance, owner)
 
 
 def method(find: Callable[[], Function]) -> Function:
-    """The function itself as a method."""
-    return cast(Function, _Late(find))
+    """The function that `find` gives as a method, with its docstring and its signature."""
+    function: Any = None
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Python makes a plain call several times faster than one that unpacks.
+        return function(self, *args, **kwargs) if args or kwargs else function(self)
+
+    @late.when_bound
+    def bind() -> None:
+        nonlocal function
+        update_wrapper(call, function := find())
+        call.__module__, call.__qualname__ = "rushlight", f"Tensor.{call.__name__}"
+
+    return cast(Function, call)
 
 
-def operator(find: Callable[[], Binary]) -> Binary:
+def operator(find: Callable[[], Binary], *, is_reflected: bool = False) -> Binary:
     """`self + other`."""
-    return method(lambda: _operator(find(), is_reflected=False))
+    function: Any = None
 
-
-def reflected(find: Callable[[], Binary]) -> Binary:
-    """`other + self`."""
-    return method(lambda: _operator(find(), is_reflected=True))
-
-
-def _operator(function: Binary, *, is_reflected: bool) -> Binary:
     def general(self: Any, other: Any, /) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         return function(other, self) if is_reflected else function(self, other)
 
-    op = _ARITHMETIC.get(function.__name__)
-    if op is None:
-        return general
+    @late.when_bound
+    def bind() -> None:
+        nonlocal function
+        function = find()
 
-    def arithmetic(self: Any, other: Any, /) -> Any:
-        """Floats with their like, or wide ones with a number, need no promotion."""
+    return general
+
+
+def reflected(find: Callable[[], Binary]) -> Binary:
+    """`other + self`."""
+    return operator(find, is_reflected=True)
+
+
+def arithmetic(name: str, *, is_reflected: bool = False) -> Binary:
+    """The operator for the elementwise function `name`, with a short cut for the common cases."""
+    general: Any = operator(lambda: getattr(late.elementwise, name), is_reflected=is_reflected)
+    op = TABLE[name]
+
+    def call(self: Any, other: Any, /) -> Any:
+        # Floats with their like, or wide ones with a number, need no promotion.
         a, kind = self._cell.node, type(other)
         if self._view is not None or not a.dtype.is_float:
             return general(self, other)
@@ -81,11 +86,10 @@ def _operator(function: Binary, *, is_reflected: bool) -> Binary:
                 return general(self, other)
         else:
             return general(self, other)
-        return wrap(Node(op, (b, a) if is_reflected else (a, b), a.shape, a.dtype, a.device))
+        inputs = (b, a) if is_reflected else (a, b)
+        return late.operands.wrap(Node(op, inputs, a.shape, a.dtype, a.device))
 
-    from rushlight.tensors.operands import wrap
-
-    return arithmetic
+    return call
 
 
 def in_place(find: Callable[[], Binary]) -> Binary:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.array.arguments import as_integer
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DEFAULTS, bfloat16, float32
 from rushlight.ir.modes import active_trace
+from rushlight.ir.shapes import as_integer
 from rushlight.runtime.devices import get_default_device
 from rushlight.tensors.tensor import Tensor
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from rushlight.compat import spellings
-from rushlight.compat.options import checked
+from rushlight.compat.options import checked, require_flag
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.tensors import late
 from rushlight.tensors.handle import Handle
-from rushlight.tensors.methods import in_place, method, operator, reflected
+from rushlight.tensors.methods import arithmetic, in_place, method, operator, reflected
 
 if TYPE_CHECKING:
     from rushlight.array.arguments import AxisLike, ShapeLike
@@ -34,6 +35,8 @@ class Tensor(Handle):
     _is_element: bool
     # The operators of masked arrays and matrices defer to ours.
     __array_priority__ = 1000
+    # The methods that only PyTorch or NumPy has name their replacements.
+    vars().update({name: spellings.MissingMethod(name) for name in spellings.METHODS})
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Tensor cannot be called. Use rl.tensor(data) or rl.zeros(shape).")
@@ -62,33 +65,37 @@ class Tensor(Handle):
                 got={"shape": self.shape},
                 hint="Use .mT for the last two axes, or rl.permute_dims.",
             )
-        return manipulation.permute_dims(self, range(self.ndim)[::-1])
+        return late.manipulation.permute_dims(self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:  # noqa: N802
         """The view with the last two axes exchanged."""
-        return manipulation.matrix_transpose(self)
+        return late.manipulation.matrix_transpose(self)
 
     @property
     def real(self) -> Tensor:
         """The real part. That of a complex tensor is read-only."""
-        return manipulation.read_only(elementwise.real(self)) if self.dtype.is_complex else self
+        return (
+            late.manipulation.read_only(late.elementwise.real(self))
+            if self.dtype.is_complex
+            else self
+        )
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part, which is read-only."""
-        return manipulation.read_only(elementwise.imag(self))
+        return late.manipulation.read_only(late.elementwise.imag(self))
 
     # Laziness and reading.
 
     @property
     def is_materialized(self) -> bool:
         """Whether reading it would compute nothing."""
-        return laziness.is_materialized(self)
+        return late.laziness.is_materialized(self)
 
     def materialize(self) -> Self:
         """Compute it now, and return it."""
-        laziness.materialize(self)
+        late.laziness.materialize(self)
         return self
 
     def cache(self) -> Self:
@@ -98,11 +105,11 @@ class Tensor(Handle):
 
     def numpy(self) -> NDArray[Any]:
         """The values as a read-only NumPy array. Later writes spare it, yet it is rarely a copy."""
-        return laziness.snapshot(self)
+        return late.laziness.snapshot(self)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        return interop.item(self)
+        return late.interop.item(self)
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
@@ -117,27 +124,28 @@ class Tensor(Handle):
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
-        autograd.set_requires_grad(self, flag)
+        require_flag("Tensor", "requires_grad", flag)
+        late.autograd.set_requires_grad(self, flag)
 
     @checked
     def requires_grad_(self, flag: bool = True) -> Self:
         """Turn gradient tracking on or off, and return the tensor."""
-        autograd.set_requires_grad(self, flag)
+        late.autograd.set_requires_grad(self, flag)
         return self
 
     @property
     def is_leaf(self) -> bool:
         """Whether it was not computed from a tensor that requires gradients."""
-        return not self.requires_grad or (self._cell.is_variable and autograd.owns_grad(self))
+        return not self.requires_grad or (self._cell.is_variable and late.autograd.owns_grad(self))
 
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients that `backward` has sent here."""
-        return autograd.get_grad(self)
+        return late.autograd.get_grad(self)
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
-        autograd.set_grad(self, value)
+        late.autograd.set_grad(self, value)
 
     def backward(
         self,
@@ -150,7 +158,7 @@ class Tensor(Handle):
         `gradient` weighs its elements and defaults to ones. History is kept until a leaf is
         overwritten, or until later calls have left too much of it, which `retain_graph` prevents.
         """
-        autograd.backward(self, gradient, retain=bool(retain_graph), create_graph=create_graph)
+        late.autograd.backward(self, gradient, retain=bool(retain_graph), create_graph=create_graph)
 
     def detach(self) -> Tensor:
         """A tensor that shares these values, writes included, but not their history."""
@@ -158,66 +166,78 @@ class Tensor(Handle):
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad`, although this is no leaf."""
-        autograd.retain_grad(self)
+        late.autograd.retain_grad(self)
 
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> autograd.HookHandle:
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> late.autograd.HookHandle:
         """Show `hook` each gradient of this tensor. What it returns replaces the gradient."""
-        return autograd.register_hook(self, hook)
+        return late.autograd.register_hook(self, hook)
 
     # Operators.
 
-    __add__ = operator(lambda: elementwise.add)
-    __radd__ = reflected(lambda: elementwise.add)
-    __iadd__ = in_place(lambda: elementwise.add)
-    __sub__ = operator(lambda: elementwise.subtract)
-    __rsub__ = reflected(lambda: elementwise.subtract)
-    __isub__ = in_place(lambda: elementwise.subtract)
-    __mul__ = operator(lambda: elementwise.multiply)
-    __rmul__ = reflected(lambda: elementwise.multiply)
-    __imul__ = in_place(lambda: elementwise.multiply)
-    __truediv__ = operator(lambda: elementwise.divide)
-    __rtruediv__ = reflected(lambda: elementwise.divide)
-    __itruediv__ = in_place(lambda: elementwise.divide)
-    __floordiv__ = operator(lambda: elementwise.floor_divide)
-    __rfloordiv__ = reflected(lambda: elementwise.floor_divide)
-    __ifloordiv__ = in_place(lambda: elementwise.floor_divide)
-    __mod__ = operator(lambda: elementwise.remainder)
-    __rmod__ = reflected(lambda: elementwise.remainder)
-    __imod__ = in_place(lambda: elementwise.remainder)
-    __pow__ = operator(lambda: elementwise.pow)
-    __rpow__ = reflected(lambda: elementwise.pow)
-    __ipow__ = in_place(lambda: elementwise.pow)
-    __and__ = operator(lambda: elementwise.bitwise_and)
-    __rand__ = reflected(lambda: elementwise.bitwise_and)
-    __iand__ = in_place(lambda: elementwise.bitwise_and)
-    __or__ = operator(lambda: elementwise.bitwise_or)
-    __ror__ = reflected(lambda: elementwise.bitwise_or)
-    __ior__ = in_place(lambda: elementwise.bitwise_or)
-    __xor__ = operator(lambda: elementwise.bitwise_xor)
-    __rxor__ = reflected(lambda: elementwise.bitwise_xor)
-    __ixor__ = in_place(lambda: elementwise.bitwise_xor)
-    __lshift__ = operator(lambda: elementwise.bitwise_left_shift)
-    __rlshift__ = reflected(lambda: elementwise.bitwise_left_shift)
-    __ilshift__ = in_place(lambda: elementwise.bitwise_left_shift)
-    __rshift__ = operator(lambda: elementwise.bitwise_right_shift)
-    __rrshift__ = reflected(lambda: elementwise.bitwise_right_shift)
-    __irshift__ = in_place(lambda: elementwise.bitwise_right_shift)
-    __matmul__ = operator(lambda: products.matmul)
-    __rmatmul__ = reflected(lambda: products.matmul)
-    __imatmul__ = in_place(lambda: products.matmul)
-    __eq__ = operator(lambda: elementwise.equal)  # type: ignore[assignment]
-    __ne__ = operator(lambda: elementwise.not_equal)  # type: ignore[assignment]
-    __lt__ = operator(lambda: elementwise.less)
-    __le__ = operator(lambda: elementwise.less_equal)
-    __gt__ = operator(lambda: elementwise.greater)
-    __ge__ = operator(lambda: elementwise.greater_equal)
-    __neg__ = method(lambda: elementwise.negative)
-    __pos__ = method(lambda: elementwise.positive)
-    __abs__ = method(lambda: elementwise.abs)
-    __invert__ = method(lambda: elementwise.bitwise_invert)
-    __getitem__ = method(lambda: subscripts.get_item)
-    __setitem__ = method(lambda: subscripts.set_item)
+    __add__ = arithmetic("add")
+    __radd__ = arithmetic("add", is_reflected=True)
+    __iadd__ = in_place(lambda: late.elementwise.add)
+    __sub__ = arithmetic("subtract")
+    __rsub__ = arithmetic("subtract", is_reflected=True)
+    __isub__ = in_place(lambda: late.elementwise.subtract)
+    __mul__ = arithmetic("multiply")
+    __rmul__ = arithmetic("multiply", is_reflected=True)
+    __imul__ = in_place(lambda: late.elementwise.multiply)
+    __truediv__ = arithmetic("divide")
+    __rtruediv__ = arithmetic("divide", is_reflected=True)
+    __itruediv__ = in_place(lambda: late.elementwise.divide)
+    __floordiv__ = operator(lambda: late.elementwise.floor_divide)
+    __rfloordiv__ = reflected(lambda: late.elementwise.floor_divide)
+    __ifloordiv__ = in_place(lambda: late.elementwise.floor_divide)
+    __mod__ = operator(lambda: late.elementwise.remainder)
+    __rmod__ = reflected(lambda: late.elementwise.remainder)
+    __imod__ = in_place(lambda: late.elementwise.remainder)
+    __pow__ = operator(lambda: late.elementwise.pow)
+    __rpow__ = reflected(lambda: late.elementwise.pow)
+    __ipow__ = in_place(lambda: late.elementwise.pow)
+    __and__ = operator(lambda: late.elementwise.bitwise_and)
+    __rand__ = reflected(lambda: late.elementwise.bitwise_and)
+    __iand__ = in_place(lambda: late.elementwise.bitwise_and)
+    __or__ = operator(lambda: late.elementwise.bitwise_or)
+    __ror__ = reflected(lambda: late.elementwise.bitwise_or)
+    __ior__ = in_place(lambda: late.elementwise.bitwise_or)
+    __xor__ = operator(lambda: late.elementwise.bitwise_xor)
+    __rxor__ = reflected(lambda: late.elementwise.bitwise_xor)
+    __ixor__ = in_place(lambda: late.elementwise.bitwise_xor)
+    __lshift__ = operator(lambda: late.elementwise.bitwise_left_shift)
+    __rlshift__ = reflected(lambda: late.elementwise.bitwise_left_shift)
+    __ilshift__ = in_place(lambda: late.elementwise.bitwise_left_shift)
+    __rshift__ = operator(lambda: late.elementwise.bitwise_right_shift)
+    __rrshift__ = reflected(lambda: late.elementwise.bitwise_right_shift)
+    __irshift__ = in_place(lambda: late.elementwise.bitwise_right_shift)
+    __matmul__ = operator(lambda: late.products.matmul)
+    __rmatmul__ = reflected(lambda: late.products.matmul)
+    __imatmul__ = in_place(lambda: late.products.matmul)
+    __eq__ = operator(lambda: late.elementwise.equal)  # type: ignore[assignment]
+    __ne__ = operator(lambda: late.elementwise.not_equal)  # type: ignore[assignment]
+    __lt__ = operator(lambda: late.elementwise.less)
+    __le__ = operator(lambda: late.elementwise.less_equal)
+    __gt__ = operator(lambda: late.elementwise.greater)
+    __ge__ = operator(lambda: late.elementwise.greater_equal)
     __hash__ = object.__hash__
+
+    def __neg__(self) -> Tensor:
+        return late.elementwise.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return late.elementwise.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return late.elementwise.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return late.elementwise.bitwise_invert(self)
+
+    def __getitem__(self, key: Any, /) -> Tensor:
+        return late.subscripts.get_item(self, key)
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        late.subscripts.set_item(self, key, value)
 
     def __divmod__(self, other: Any, /) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -230,93 +250,93 @@ class Tensor(Handle):
 
     # Functions that are also methods. Each means what PyTorch's does, or raises.
 
-    astype = method(lambda: datatypes.astype)
-    abs = method(lambda: elementwise.abs)
-    ceil = method(lambda: elementwise.ceil)
-    clip = method(lambda: elementwise.clip)
-    conj = method(lambda: elementwise.conj)
-    cos = method(lambda: elementwise.cos)
-    exp = method(lambda: elementwise.exp)
-    expm1 = method(lambda: elementwise.expm1)
-    floor = method(lambda: elementwise.floor)
-    isfinite = method(lambda: elementwise.isfinite)
-    isinf = method(lambda: elementwise.isinf)
-    isnan = method(lambda: elementwise.isnan)
-    log = method(lambda: elementwise.log)
-    log1p = method(lambda: elementwise.log1p)
-    pow = method(lambda: elementwise.pow)
-    reciprocal = method(lambda: elementwise.reciprocal)
-    relu = method(lambda: elementwise.relu)
-    round = method(lambda: elementwise.round)
-    rsqrt = method(lambda: elementwise.rsqrt)
-    sign = method(lambda: elementwise.sign)
-    sin = method(lambda: elementwise.sin)
-    sqrt = method(lambda: elementwise.sqrt)
-    square = method(lambda: elementwise.square)
-    tanh = method(lambda: elementwise.tanh)
-    tril = method(lambda: creation.tril)
-    triu = method(lambda: creation.triu)
-    flatten = method(lambda: manipulation.flatten)
-    roll = method(lambda: manipulation.roll)
-    squeeze = method(lambda: manipulation.squeeze)
-    swapaxes = method(lambda: manipulation.swapaxes)
-    tile = method(lambda: repetition.tile)
-    index_add = method(lambda: indexing.index_add)
-    scatter = method(lambda: indexing.scatter)
-    scatter_add = method(lambda: indexing.scatter_add)
-    take = method(lambda: indexing.take)
-    matmul = method(lambda: products.matmul)
-    argmax = method(lambda: searching.argmax)
-    argmin = method(lambda: searching.argmin)
-    argsort = method(lambda: sorting.argsort)
-    quantile = method(lambda: sorting.quantile)
-    topk = method(lambda: sorting.topk)
-    all = method(lambda: statistics.all)
-    any = method(lambda: statistics.any)
-    cumulative_prod = method(lambda: statistics.cumulative_prod)
-    cumulative_sum = method(lambda: statistics.cumulative_sum)
-    max = method(lambda: statistics.max)
-    mean = method(lambda: statistics.mean)
-    min = method(lambda: statistics.min)
-    prod = method(lambda: statistics.prod)
-    sum = method(lambda: statistics.sum)
+    astype = method(lambda: late.datatypes.astype)
+    abs = method(lambda: late.elementwise.abs)
+    ceil = method(lambda: late.elementwise.ceil)
+    clip = method(lambda: late.elementwise.clip)
+    conj = method(lambda: late.elementwise.conj)
+    cos = method(lambda: late.elementwise.cos)
+    exp = method(lambda: late.elementwise.exp)
+    expm1 = method(lambda: late.elementwise.expm1)
+    floor = method(lambda: late.elementwise.floor)
+    isfinite = method(lambda: late.elementwise.isfinite)
+    isinf = method(lambda: late.elementwise.isinf)
+    isnan = method(lambda: late.elementwise.isnan)
+    log = method(lambda: late.elementwise.log)
+    log1p = method(lambda: late.elementwise.log1p)
+    pow = method(lambda: late.elementwise.pow)
+    reciprocal = method(lambda: late.elementwise.reciprocal)
+    relu = method(lambda: late.elementwise.relu)
+    round = method(lambda: late.elementwise.round)
+    rsqrt = method(lambda: late.elementwise.rsqrt)
+    sign = method(lambda: late.elementwise.sign)
+    sin = method(lambda: late.elementwise.sin)
+    sqrt = method(lambda: late.elementwise.sqrt)
+    square = method(lambda: late.elementwise.square)
+    tanh = method(lambda: late.elementwise.tanh)
+    tril = method(lambda: late.creation.tril)
+    triu = method(lambda: late.creation.triu)
+    flatten = method(lambda: late.manipulation.flatten)
+    roll = method(lambda: late.manipulation.roll)
+    squeeze = method(lambda: late.manipulation.squeeze)
+    swapaxes = method(lambda: late.manipulation.swapaxes)
+    tile = method(lambda: late.repetition.tile)
+    index_add = method(lambda: late.indexing.index_add)
+    scatter = method(lambda: late.indexing.scatter)
+    scatter_add = method(lambda: late.indexing.scatter_add)
+    take = method(lambda: late.indexing.take)
+    matmul = method(lambda: late.products.matmul)
+    argmax = method(lambda: late.searching.argmax)
+    argmin = method(lambda: late.searching.argmin)
+    argsort = method(lambda: late.sorting.argsort)
+    quantile = method(lambda: late.sorting.quantile)
+    topk = method(lambda: late.sorting.topk)
+    all = method(lambda: late.statistics.all)
+    any = method(lambda: late.statistics.any)
+    cumulative_prod = method(lambda: late.statistics.cumulative_prod)
+    cumulative_sum = method(lambda: late.statistics.cumulative_sum)
+    max = method(lambda: late.statistics.max)
+    mean = method(lambda: late.statistics.mean)
+    min = method(lambda: late.statistics.min)
+    prod = method(lambda: late.statistics.prod)
+    sum = method(lambda: late.statistics.sum)
 
     @spelled
     def var(self, axis: AxisLike = None, *, correction: float, keepdims: bool = False) -> Tensor:
         """`rl.var`. NumPy's `correction` is 0 and PyTorch's is 1, so it must be given."""
-        return statistics.var(self, axis, correction=correction, keepdims=keepdims)
+        return late.statistics.var(self, axis, correction=correction, keepdims=keepdims)
 
     @spelled
     def std(self, axis: AxisLike = None, *, correction: float, keepdims: bool = False) -> Tensor:
         """`rl.std`. NumPy's `correction` is 0 and PyTorch's is 1, so it must be given."""
-        return statistics.std(self, axis, correction=correction, keepdims=keepdims)
+        return late.statistics.std(self, axis, correction=correction, keepdims=keepdims)
 
     @spelled
     def median(self, *, axis: AxisLike, keepdims: bool = False) -> Tensor:
         """`rl.median`. PyTorch's differs, so `axis` must be given, if only as `None`."""
-        return sorting.median(self, axis=axis, keepdims=keepdims)
+        return late.sorting.median(self, axis=axis, keepdims=keepdims)
 
     @spelled
     def sort(self, *, axis: int | None, descending: bool = False, stable: bool = True) -> Tensor:
         """`rl.sort`: a sorted copy, without PyTorch's indices, so `axis` must be given."""
-        return sorting.sort(self, axis=axis, descending=descending, stable=stable)
+        return late.sorting.sort(self, axis=axis, descending=descending, stable=stable)
 
     @spelled
     def flip(self, axis: ShapeLike) -> Tensor:
         """A copy with `axis` reversed. `rl.flip` gives a view."""
-        return manipulation.flip(self, axis).copy()
+        return late.manipulation.flip(self, axis).copy()
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in a shape given as a tuple or as integers; a view where possible."""
-        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return late.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def view(self, *shape: Any) -> Tensor:
         """`reshape` that raises instead of copying."""
-        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=False)
+        return late.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=False)
 
-    def iter_dim(self, axis: int) -> manipulation.AxisIterator:
+    def iter_dim(self, axis: int) -> late.manipulation.AxisIterator:
         """Views of each position along `axis`, which stays with length 1, from either end."""
-        return manipulation.AxisIterator(self, axis)
+        return late.manipulation.AxisIterator(self, axis)
 
     def copy(self) -> Tensor:
         """A tensor with the same values and history that shares no writes with this one."""
@@ -327,7 +347,7 @@ class Tensor(Handle):
         if isinstance(device, DType) and dtype is None:
             device, dtype = None, device
         dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return datatypes.astype(self, dtype, copy=False, device=device)  # type: ignore[arg-type]
+        return late.datatypes.astype(self, dtype, copy=False, device=device)  # type: ignore[arg-type]
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         """The array standard's way to move a tensor."""
@@ -346,56 +366,56 @@ class Tensor(Handle):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(elementwise.equal(self, value).any())
+        return bool(late.elementwise.equal(self, value).any())
 
     def __bool__(self) -> bool:
-        return bool(interop.item(self, "bool"))
+        return bool(late.interop.item(self, "bool"))
 
     def __int__(self) -> int:
-        return int(interop.item(self, "int"))
+        return int(late.interop.item(self, "int"))
 
     def __float__(self) -> float:
-        return float(interop.item(self, "float"))
+        return float(late.interop.item(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(interop.item(self, "complex"))
+        return complex(late.interop.item(self, "complex"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(interop.item(self, "round"), ndigits)
+        return round(late.interop.item(self, "round"), ndigits)
 
     def __index__(self) -> int:
-        return interop.index(self)
+        return late.interop.index(self)
 
     def __repr__(self) -> str:
-        return printing.represent(self)
+        return late.printing.represent(self)
 
     def __format__(self, spec: str) -> str:
-        return printing.formatted(self, spec)
+        return late.printing.formatted(self, spec)
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in spellings.METHODS]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return interop.reduce_for_pickle(self)
+        return late.interop.reduce_for_pickle(self)
 
     def __copy__(self) -> Tensor:
-        return interop.duplicate(self, dict)
+        return late.interop.duplicate(self, dict)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return interop.duplicate(self, lambda state: deepcopy(state, memo))
+        return late.interop.duplicate(self, lambda state: deepcopy(state, memo))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return interop.to_array(self, dtype, copy)
+        return late.interop.to_array(self, dtype, copy)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return interop.call_ufunc(ufunc, method, inputs, options)
+        return late.interop.call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return interop.call_numpy(function, args, options)
+        return late.interop.call_numpy(function, args, options)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        if api_version not in (None, *inspection.API_VERSIONS):
-            raise ValueError(f"api_version {api_version!r} is not in {inspection.API_VERSIONS}")
+        if api_version not in (None, *(known := late.inspection.API_VERSIONS)):
+            raise ValueError(f"api_version {api_version!r} is not in {known}")
         return sys.modules["rushlight"]
 
     def __dlpack__(
@@ -408,40 +428,7 @@ class Tensor(Handle):
         copy: bool | None = None,
     ) -> Any:
         """A capsule with a copy of the values; with `copy=False`, with a read-only snapshot."""
-        return dlpack.to_dlpack(self, stream, max_version, dl_device, copy)
+        return late.dlpack.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self)
-
-
-for _name in spellings.METHODS:
-    setattr(Tensor, _name, spellings.MissingMethod(_name))
-
-# The chapters need `Tensor`, so they come last.
-from rushlight.array import (  # noqa: E402
-    creation,
-    datatypes,
-    dlpack,
-    inspection,
-)
-from rushlight.array.analysis import (  # noqa: E402
-    searching,
-    sorting,
-    statistics,
-)
-from rushlight.array.arithmetic import (  # noqa: E402
-    elementwise,
-    products,
-)
-from rushlight.array.arrangement import (  # noqa: E402
-    indexing,
-    manipulation,
-    repetition,
-    subscripts,
-)
-from rushlight.tensors import (  # noqa: E402
-    autograd,
-    interop,
-    laziness,
-    printing,
-)
+        return late.dlpack.device_of(self)
