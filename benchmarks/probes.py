@@ -75,7 +75,7 @@ def python_share(inputs):
 def batch_sizes(library, inputs):
     """How many kernels are compiled for batches of 11 to 100, after those of 1 to 10."""
     from benchmarks.libraries.rushlight import trainer
-    from rushlight.backends.cpu.objects import counters
+    from rushlight.codegen.objects import counters
 
     arrays, options = pickle.loads(Path(inputs).read_bytes())
     for size in range(1, 101):

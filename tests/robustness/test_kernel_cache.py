@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cpu import objects
-from rushlight.backends.cpu.machine import host
+from rushlight.codegen import objects
+from rushlight.codegen.machine import host
 from tests.robustness.processes import calling, linux_only, output_of, run
 from tests.robustness.workloads import threaded_sum
 

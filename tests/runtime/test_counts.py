@@ -7,7 +7,7 @@ import rushlight as rl
 from benchmarks.libraries.rushlight import trainer
 from benchmarks.workloads import training
 from rushlight import nn
-from rushlight.backends.cpu.objects import counters
+from rushlight.codegen.objects import counters
 from rushlight.nn import functional as F
 from rushlight.runtime import cache
 

@@ -19,10 +19,10 @@ from rushlight.array.arguments import (
 from rushlight.array.arrangement.manipulation import stack
 from rushlight.array.datatypes import astype, converted, require_convertible
 from rushlight.backends.host import can_share
-from rushlight.backends.reference.pointwise import convert
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir import dtypes
+from rushlight.ir.conversion import convert
 from rushlight.ir.dtypes import DEFAULTS, DType, as_dtype, float32, float64, int64
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node

@@ -11,15 +11,15 @@ from itertools import chain, zip_longest
 from operator import attrgetter
 from typing import TypeVar
 
-from rushlight.backends.cpu.machine import Machine
-from rushlight.codegen.values import BOOL, I32, I64, POINTER, Int, Type, Value
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, Int, Value, ValueType
 
 ENTRY = "entry"
 T = TypeVar("T")
 _lanes = attrgetter("lanes")
 
 
-class Variable:
+class Local:
     """A value that can be set again. LLVM turns it into registers and phis."""
 
     def __init__(self, k: KernelBuilder, initial: Value) -> None:
@@ -46,7 +46,7 @@ class Tail(Value):
 
 
 class KernelBuilder:
-    def __init__(self, machine: Machine, parameters: Sequence[Type]) -> None:
+    def __init__(self, machine: Machine, parameters: Sequence[ValueType]) -> None:
         self.machine = machine
         self.arguments = [Value(self, type, f"%a{n}") for n, type in enumerate(parameters)]
         self._allocations: list[str] = []
@@ -79,26 +79,26 @@ class KernelBuilder:
         self._count += 1
         return f"{prefix}{self._count}"
 
-    def value(self, type: Type, instruction: str) -> Value:
+    def value(self, type: ValueType, instruction: str) -> Value:
         name = self._fresh("%v")
         self._lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
-    def constant(self, type: Type, number: float) -> Value:
+    def constant(self, type: ValueType, number: float) -> Value:
         text = type.spell(number)
         return Value(self, type, text if type.lanes == 1 else f"splat ({type.times(1)} {text})")
 
-    def vector(self, element: Type, numbers: Sequence[float]) -> Value:
+    def vector(self, element: ValueType, numbers: Sequence[float]) -> Value:
         items = ", ".join(f"{element} {element.spell(number)}" for number in numbers)
         return Value(self, element.times(len(numbers)), f"<{items}>")
 
-    def table(self, element: Type, numbers: Sequence[float]) -> Value:
+    def table(self, element: ValueType, numbers: Sequence[float]) -> Value:
         """The address of constant `numbers`."""
         name, items = self._fresh("@table"), self.vector(element, numbers)
         self._globals[name] = f"{name} = private constant {items}"
         return Value(self, POINTER, name)
 
-    def as_type(self, x: Value | float, type: Type) -> Value:
+    def as_type(self, x: Value | float, type: ValueType) -> Value:
         """A number as a constant, or a scalar in every lane."""
         if not isinstance(x, Value):
             return self.constant(type, x)
@@ -167,7 +167,7 @@ class KernelBuilder:
         values = self.alike(*operands)
         return self.call(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
 
-    def call(self, function: str | Value, result: Type, *arguments: Value | str) -> Value:
+    def call(self, function: str | Value, result: ValueType, *arguments: Value | str) -> Value:
         """Call a function by name or by address. A `str` argument is spelled out already."""
         return self.value(result, self._call(function, result, arguments))
 
@@ -176,7 +176,7 @@ class KernelBuilder:
         self.emit(self._call(function, "void", arguments))
 
     def _call(
-        self, function: str | Value, result: Type | str, arguments: Sequence[Value | str]
+        self, function: str | Value, result: ValueType | str, arguments: Sequence[Value | str]
     ) -> str:
         listed = ", ".join(map(str, arguments))
         if isinstance(function, str):
@@ -187,13 +187,13 @@ class KernelBuilder:
 
     # Mutable state.
 
-    def stack(self, type: Type, count: int) -> Value:
+    def stack(self, type: ValueType, count: int) -> Value:
         name = self._fresh("%s")
         self._allocations.append(f"{name} = alloca [{count} x {type}]")
         return Value(self, POINTER, name)
 
-    def variable(self, initial: Value | int) -> Variable:
-        return Variable(self, *self.alike(initial))
+    def variable(self, initial: Value | int) -> Local:
+        return Local(self, *self.alike(initial))
 
     # Control flow.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from rushlight.codegen.builder import KernelBuilder
-from rushlight.codegen.values import Int, Value
+from rushlight.codegen.values import Int, N, Value
 
 
 def unravel(k: KernelBuilder, flat: Int, extents: Sequence[Int]) -> list[Value]:
@@ -78,3 +78,11 @@ def nested(k: KernelBuilder, extents: Sequence[Int]) -> Iterator[list[Value]]:
     """A loop over each of `extents`, one inside the other."""
     with ExitStack() as loops:
         yield [loops.enter_context(k.loop(extent)) for extent in extents]
+
+
+def ceil_div(a: N, b: N | int) -> N:
+    return (a + b - 1) // b
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.codegen.builder import KernelBuilder, Tail
-from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, Int, Type, Value
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, Int, Value, ValueType
 
 LINE_BYTES = 64
 
@@ -30,7 +30,7 @@ def _clamped(lane: int, tail: Tail | None) -> Int:
 class Pointer:
     """The address of an `element`, or a vector of addresses. A bool takes a byte in memory."""
 
-    def __init__(self, address: Value, element: Type) -> None:
+    def __init__(self, address: Value, element: ValueType) -> None:
         self.k = address.k
         self.address = address if address.type.kind == "pointer" else address.to(POINTER)
         self.element = element
@@ -38,7 +38,7 @@ class Pointer:
         self._aligned = f"align {self._stored.bits // 8}"
 
     @classmethod
-    def on_stack(cls, k: KernelBuilder, element: Type, count: int) -> Pointer:
+    def on_stack(cls, k: KernelBuilder, element: ValueType, count: int) -> Pointer:
         return cls(k.stack(U8 if element is BOOL else element, count), element)
 
     @property
@@ -46,7 +46,7 @@ class Pointer:
         """How many elements a cache line holds."""
         return 8 * LINE_BYTES // self._stored.bits
 
-    def cast(self, element: Type) -> Pointer:
+    def cast(self, element: ValueType) -> Pointer:
         return Pointer(self.address, element)
 
     def __add__(self, count: Int) -> Pointer:
@@ -112,12 +112,12 @@ class Pointer:
     def _spread(self, lanes: int, stride: Int) -> Pointer:
         return self + self.k.vector(I64, range(lanes)) * stride
 
-    def _masked(self, verb: str, data: Type | Value, mask: Value | None) -> Value:
-        k, type = self.k, data if isinstance(data, Type) else data.type
+    def _masked(self, verb: str, data: ValueType | Value, mask: Value | None) -> Value:
+        k, type = self.k, data if isinstance(data, ValueType) else data.type
         name = f"llvm.masked.{verb}.{type.suffix}.{self.address.type.suffix}"
         place = self.address, k.constant(I32, self._stored.bits // 8)
         mask = k.constant(BOOL.times(type.lanes), 1) if mask is None else mask
-        if isinstance(data, Type):
+        if isinstance(data, ValueType):
             return k.call(name, type, *place, mask, k.constant(type, 0))
         k.run(name, data, *place, mask)
         return data

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from rushlight.backends.reference.pointwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
 from rushlight.codegen import casts, elementary
 from rushlight.codegen.elementary import libm
-from rushlight.codegen.values import U32, U64, Type, Value
+from rushlight.codegen.values import U32, U64, Value, ValueType
 from rushlight.ir.dtypes import DType
+from rushlight.ir.ops.pointwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
 
 
 def apply(name: str, dtype: DType, *operands: Value) -> Value:
@@ -33,7 +33,7 @@ def _is_float(x: Value) -> bool:
 
 
 def _bits(x: Value) -> Value:
-    return x.bits_as(Type("signed", x.type.bits))
+    return x.bits_as(ValueType("signed", x.type.bits))
 
 
 def _maximum(a: Value, b: Value) -> Value:
@@ -90,7 +90,7 @@ def _power(x: Value, p: Value) -> Value:
 
 
 def _is_in_range(count: Value) -> Value:
-    return count.to(Type("unsigned", count.type.bits)) < count.type.bits
+    return count.to(ValueType("unsigned", count.type.bits)) < count.type.bits
 
 
 def _shift_left(x: Value, count: Value) -> Value:

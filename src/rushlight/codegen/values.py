@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from ctypes import c_float
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from rushlight.ir.dtypes import DType
 
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from rushlight.codegen.builder import KernelBuilder
 
 
-class Type(NamedTuple):
+class ValueType(NamedTuple):
     kind: Literal["float", "signed", "unsigned", "bool", "pointer"]
     bits: int
     lanes: int = 1
 
-    def times(self, lanes: int) -> Type:
-        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
+    def times(self, lanes: int) -> ValueType:
+        return self if lanes == self.lanes else ValueType(self.kind, self.bits, lanes)
 
     @property
     def suffix(self) -> str:
@@ -51,24 +51,24 @@ class Type(NamedTuple):
         return "0x" + struct.pack(">d", number).hex()
 
 
-BOOL, POINTER = Type("bool", 1), Type("pointer", 64)
-I32, I64 = Type("signed", 32), Type("signed", 64)
-U8, U16, U32, U64 = (Type("unsigned", bits) for bits in (8, 16, 32, 64))
-F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
+BOOL, POINTER = ValueType("bool", 1), ValueType("pointer", 64)
+I32, I64 = ValueType("signed", 32), ValueType("signed", 64)
+U8, U16, U32, U64 = (ValueType("unsigned", bits) for bits in (8, 16, 32, 64))
+F16, F32, F64 = (ValueType("float", bits) for bits in (16, 32, 64))
 
 
-def type_of(dtype: DType) -> Type:
+def type_of(dtype: DType) -> ValueType:
     """How a register holds `dtype`. A 16-bit float is held as its bits."""
     if dtype.is_half:
         return U16
     assert dtype.kind != "complex"
-    return BOOL if dtype.kind == "bool" else Type(dtype.kind, dtype.bits)
+    return BOOL if dtype.kind == "bool" else ValueType(dtype.kind, dtype.bits)
 
 
 class Value:
     __slots__ = ("k", "name", "type")
 
-    def __init__(self, k: KernelBuilder, type: Type, name: str) -> None:
+    def __init__(self, k: KernelBuilder, type: ValueType, name: str) -> None:
         self.k, self.type, self.name = k, type, name
 
     def __str__(self) -> str:
@@ -162,7 +162,7 @@ class Value:
             return self.k.intrinsic("fabs", self)
         return self.k.select(self < 0, -self, self)
 
-    def to(self, element: Type) -> Value:
+    def to(self, element: ValueType) -> Value:
         """Convert each lane, as C does. A float must be in the range of an integer `element`."""
         source, result = self.type, element.times(self.type.lanes)
         is_signed = source.kind == "signed"
@@ -180,7 +180,7 @@ class Value:
             return Value(self.k, result, self.name)
         return self.k.value(result, f"{opcode} {self} to {result}")
 
-    def bits_as(self, element: Type) -> Value:
+    def bits_as(self, element: ValueType) -> Value:
         result = element.times(self.type.lanes)
         return self.k.value(result, f"bitcast {self} to {result}")
 
@@ -192,3 +192,5 @@ class Value:
 
 # An index or a count, known now or at run time.
 Int = int | Value
+# A number as a schedule has it, or as its kernel does.
+N = TypeVar("N", int, Value)

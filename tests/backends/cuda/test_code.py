@@ -7,7 +7,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cuda import program
-from rushlight.backends.cuda.codegen.builder import GpuBuilder
+from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.codegen.ptx import compile_ir
 from rushlight.codegen.values import I32, I64
 from rushlight.runtime import cache
@@ -44,7 +44,7 @@ def diverge(k, start):
     ("emit", "fault"), [(overrun, "not allocated"), (misalign, "misaligned"), (diverge, "barrier")]
 )
 def test_the_simulation_fails_a_faulty_kernel(simulation, emit, fault):
-    k = GpuBuilder(64)
+    k = PtxBuilder(64)
     emit(k, k.word())
     _memory, address = simulation.allocate(4 * 64)
     word = ctypes.c_int64(address)

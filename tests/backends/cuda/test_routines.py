@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cuda import library, routines
+from rushlight.backends.cuda import host_calls, routines
 from tests.backends.agreement import assert_agrees
 
 
@@ -15,7 +15,7 @@ def _any_size(monkeypatch):
 
 @pytest.fixture
 def _never_numpy(monkeypatch):
-    monkeypatch.delattr(library, "_through_numpy")
+    monkeypatch.delattr(host_calls, "_through_numpy")
 
 
 @pytest.mark.usefixtures("_never_numpy")

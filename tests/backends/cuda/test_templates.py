@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 import rushlight as rl
-from rushlight.backends.cpu.machine import host
 from rushlight.backends.cuda import program
-from rushlight.backends.cuda.templates import frame
+from rushlight.backends.gpu import dispatch
+from rushlight.codegen.machine import host
 from rushlight.nn import functional as F
 from rushlight.runtime import cache
 from tests.backends.agreement import assert_agrees, results_on, with_gradients
@@ -59,7 +59,7 @@ def test_offsets_may_have_64_bits(compiled, monkeypatch, rng):
     def function(x):
         return (x.mT[::-1] + 1).reshape(-1), x.sum(axis=(0, 2)), x[x[0, 0].astype(rl.int64)]
 
-    monkeypatch.setattr(frame, "NARROW_BELOW", 0)
+    monkeypatch.setattr(dispatch, "NARROW_BELOW", 0)
     cache.clear()
     assert_agrees(compiled, function, whole(rng, 6, 5, 35), atol=1e-30)
     cache.clear()

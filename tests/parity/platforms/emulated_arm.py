@@ -137,7 +137,8 @@ def pytest_configure(config):
     memory = SharedMemory()
     host.allocate, host.can_share = memory.allocate, lambda array: False
     # Only now, since the back end takes `allocate` and makes its pool when it is imported.
-    from rushlight.backends.cpu import jit, machine, objects, program, threads
+    from rushlight.backends.cpu import jit, program, threads
+    from rushlight.codegen import machine, objects
 
     arm = ArmProcess(memory, lambda ir: objects.object_code(ir, machine.host()))
     config.add_cleanup(arm.close)

@@ -5,7 +5,8 @@ LLVM splits the wide vectors and their masks. Only two instructions have to be s
 
 import re
 
-from rushlight.backends.cpu import jit, machine
+from rushlight.backends.cpu import jit
+from rushlight.codegen import machine
 
 FLOATS, DOUBLES, INTS, LONGS = (f"<16 x {name}>" for name in ("float", "double", "i32", "i64"))
 STAND_INS = {

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from rushlight.backends import host
 from rushlight.backends.cpu import backend, program, runner, threads
-from rushlight.backends.cpu.launch import round_up
+from rushlight.codegen.loops import round_up
 from rushlight.runtime import devices
 
 _protect = ctypes.CDLL(None).mprotect

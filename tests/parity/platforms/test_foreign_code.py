@@ -9,8 +9,8 @@ from rushlight.backends.cpu.program import TEMPLATES, Program
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
 from rushlight.backends.cpu.coff import in_one_section
-from rushlight.backends.cpu.machine import NARROWER, Machine
-from rushlight.backends.cpu.objects import object_code
+from rushlight.codegen.machine import NARROWER, Machine
+from rushlight.codegen.objects import object_code
 from rushlight.codegen.values import I64, POINTER
 from rushlight.compiler import plan
 from rushlight.ir import dtypes

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cpu.machine import NARROWER, host
+from rushlight.codegen.machine import NARROWER, host
 from tests.parity.platforms import emulated_arm, emulated_avx512, guard_pages
 from tests.robustness.processes import calling, output_of, run, started
 

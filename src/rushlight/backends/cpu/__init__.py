@@ -1,9 +1,9 @@
 """The LLVM back end: fused, vectorised, threaded machine code."""
 
 from rushlight.backends.cpu.backend import CpuBackend
-from rushlight.backends.cpu.machine import host
-from rushlight.backends.cpu.objects import cache_directory
 from rushlight.backends.cpu.threads import get_num_threads
+from rushlight.codegen.machine import host
+from rushlight.codegen.objects import cache_directory
 
 __all__ = ["CpuBackend", "describe"]
 

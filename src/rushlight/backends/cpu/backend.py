@@ -11,11 +11,12 @@ import numpy as np
 
 from rushlight.backends import host
 from rushlight.backends.arenas import Arena, Arenas
-from rushlight.backends.cpu import machine, runner
+from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
 from rushlight.backends.cpu.table import Table
 from rushlight.backends.cpu.threads import get_num_threads, pool
 from rushlight.backends.reference.primitives import evaluate
+from rushlight.codegen import machine
 from rushlight.compiler import Code, Frame, Plan
 from rushlight.compiler.ir.kernels import HostKernel
 from rushlight.compiler.passes.link import bases_format

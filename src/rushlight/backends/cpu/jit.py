@@ -19,10 +19,10 @@ from weakref import finalize
 import llvmlite.binding as llvm
 
 from rushlight.backends.cpu.coff import in_one_section
-from rushlight.backends.cpu.machine import Machine, host
-from rushlight.backends.cpu.objects import object_code, target_machine
 from rushlight.codegen.builder import ENTRY, KernelBuilder
-from rushlight.codegen.values import Type
+from rushlight.codegen.machine import Machine, host
+from rushlight.codegen.objects import object_code, target_machine
+from rushlight.codegen.values import ValueType
 
 # So many functions stay loaded, besides those that cached plans use. Each takes a few pages.
 MAX_LOADED = 2048
@@ -77,7 +77,7 @@ def _linker(machine: Machine, generation: int) -> Any:
 
 
 def ir_for(
-    machine: Machine, emit: Callable[..., None], types: Sequence[Type], *options: Hashable
+    machine: Machine, emit: Callable[..., None], types: Sequence[ValueType], *options: Hashable
 ) -> str:
     k = KernelBuilder(machine, types)
     emit(k, *options)
@@ -85,7 +85,9 @@ def ir_for(
 
 
 @lru_cache(MAX_LOADED)
-def function(emit: Callable[..., None], types: tuple[Type, ...], *options: Hashable) -> Function:
+def function(
+    emit: Callable[..., None], types: tuple[ValueType, ...], *options: Hashable
+) -> Function:
     """The function of arguments of `types` that `emit(k, *options)` writes."""
     ir = ir_for(host(), emit, types, *options)
     with _llvm:

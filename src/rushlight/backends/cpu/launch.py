@@ -1,9 +1,4 @@
-"""How a template's schedule reaches its code.
-
-A template gathers its parameters in nested tuples, and its `emit` function receives the same tuples
-with a run-time value in place of each integer, address and routine. Only what is marked `Fixed` is
-compiled in, so one compiled kernel serves every launch whose tuples have the same outline.
-"""
+"""What a template's schedule gives: tasks, their parameters, and what writes their code."""
 
 from __future__ import annotations
 
@@ -14,8 +9,9 @@ from typing import Any, NamedTuple
 
 from rushlight.backends.cpu import jit
 from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.parameters import filled, fixed, leaves, outline
 from rushlight.codegen.pointers import Pointer
-from rushlight.codegen.values import I64, POINTER, U8, Type, Value, type_of
+from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType, type_of
 from rushlight.compiler.ir.blocks import POSITIONS, Access
 from rushlight.ir.dtypes import DType
 
@@ -30,18 +26,11 @@ LONGEST_TASK = 50_000_000
 
 
 @dataclass(frozen=True)
-class Fixed:
-    """A parameter that is known when compiling."""
-
-    value: Any
-
-
-@dataclass(frozen=True)
 class Routine:
     """A function that kernels share, and so is compiled once: `emit(k, *options)` writes it."""
 
     emit: Callable[..., None]
-    types: tuple[Type, ...]
+    types: tuple[ValueType, ...]
     options: tuple[Hashable, ...]
 
     def load(self) -> jit.Function:
@@ -60,7 +49,7 @@ class Operand(NamedTuple):
         """Code depends on whether the stride along `vector_axis` is 0, 1 or something else."""
         strides: list[Any] = list(access.strides)
         if vector_axis is not None and strides[vector_axis] in (0, 1):
-            strides[vector_axis] = Fixed(strides[vector_axis])
+            strides[vector_axis] = fixed(strides[vector_axis])
         return cls(access, tuple(strides), access.indexed or ())
 
 
@@ -76,11 +65,11 @@ class Launch:
 
     @property
     def routine(self) -> Routine:
-        return Routine(_emit_kernel, KERNEL_TYPES, (self.emit, _outline(self.parameters)))
+        return Routine(_emit_kernel, KERNEL_TYPES, (self.emit, outline(self.parameters, _kind_of)))
 
     def values(self) -> Iterator[int | Access | Routine]:
         """The parameters that are passed at run time, in order."""
-        return _leaves(self.parameters)
+        return leaves(self.parameters)
 
 
 def task_count(cycles: float, threads: int) -> int:
@@ -92,48 +81,20 @@ def task_count(cycles: float, threads: int) -> int:
     return max(shared, threads * int(cycles / LONGEST_TASK))
 
 
-def ceil_div(a: Any, b: Any) -> Any:
-    return (a + b - 1) // b
+def _kind_of(leaf: int | Access | Routine) -> Hashable:
+    if isinstance(leaf, Access):
+        return int if leaf.block is POSITIONS else leaf.block.dtype
+    return Routine if isinstance(leaf, Routine) else int
 
 
-def round_up(a: int, multiple: int) -> int:
-    return -(-a // multiple) * multiple
-
-
-def _leaves(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, tuple):
-        for branch in tree:
-            yield from _leaves(branch)
-    elif not isinstance(tree, Fixed):
-        yield tree
-
-
-def _rebuilt(tree: Any, change: Callable[[Any], Any]) -> Any:
-    if not isinstance(tree, tuple):
-        return change(tree)
-    branches = [_rebuilt(branch, change) for branch in tree]
-    return type(tree)(*branches) if hasattr(tree, "_fields") else tuple(branches)
-
-
-def _outline(parameters: Any) -> Any:
-    def kind_of(leaf: Any) -> Any:
-        if isinstance(leaf, Access):
-            return int if leaf.block is POSITIONS else leaf.block.dtype
-        return leaf if isinstance(leaf, Fixed) else Routine if isinstance(leaf, Routine) else int
-
-    return _rebuilt(parameters, kind_of)
-
-
-def _emit_kernel(k: KernelBuilder, emit: Callable[..., None], outline: Any) -> None:
+def _emit_kernel(k: KernelBuilder, emit: Callable[..., None], kinds: Any) -> None:
     table, task, scratch = k.arguments
     words, places = Pointer(table, I64), count()
 
     def load(kind: Any) -> Any:
-        if isinstance(kind, Fixed):
-            return kind.value
         word = words[next(places)]
         if isinstance(kind, DType):
             return Pointer(word, type_of(kind))
         return word.to(POINTER) if kind is Routine else word
 
-    emit(k, _rebuilt(outline, load), task, Pointer(scratch, U8))
+    emit(k, filled(kinds, load), task, Pointer(scratch, U8))

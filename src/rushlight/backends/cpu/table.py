@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rushlight.backends.cpu import jit, runner
-from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch, Routine, round_up
-from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch, Routine
 from rushlight.backends.cpu.runner import BASES, SLICE_CYCLES, Patch, Step
 from rushlight.backends.cpu.templates import attention, contraction, rows
+from rushlight.codegen.loops import round_up
+from rushlight.codegen.machine import Machine
 from rushlight.compiler import Plan
 from rushlight.compiler.ir.blocks import Access
 from rushlight.compiler.ir.kernels import (

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from rushlight.backends.arenas import Arenas
 from rushlight.backends.cuda.gpu import Batch, Command, Gpu
-from rushlight.backends.cuda.library import HostStep
+from rushlight.backends.cuda.host_calls import HostCallStep
 from rushlight.backends.cuda.linking import Linked
 from rushlight.backends.cuda.places import Array, is_worth_remembering
 from rushlight.backends.cuda.products import Gemm
@@ -90,10 +90,10 @@ class CudaBackend(Backend):
     def load(self, plan: Plan) -> Code:
         self.gpu.attach()
         with self.turn:
-            return _Code(self, plan)
+            return _CudaCode(self, plan)
 
 
-class _Code(Code):
+class _CudaCode(Code):
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self.backend, self.linked = backend, Linked(plan)
         self.commands = Commands(backend.gpu, self.linked)
@@ -105,13 +105,13 @@ class _Code(Code):
         buffers: Sequence[Any] = given
         for check, index, checked in self.linked.checks:
             check.compute(checked.within(self.backend.bytes_of(buffers[index])))
-        return _Frame(self, given)
+        return _CudaFrame(self, given)
 
 
-class _Frame(Frame):
+class _CudaFrame(Frame):
     """No argument is overwritten before the last host call, and nothing after it raises."""
 
-    def __init__(self, code: _Code, given: Sequence[Buffer | Number]) -> None:
+    def __init__(self, code: _CudaCode, given: Sequence[Buffer | Number]) -> None:
         self._code, self._gpu = code, code.backend.gpu
         self._arena = code.backend.arenas.take(code.linked.arena_bytes)
         self._bases = [
@@ -143,7 +143,7 @@ class _Frame(Frame):
         """Run up to the last host call, and give the rest."""
         commands: list[Command] = []
         for piece in self._code.commands.pieces(self._bases, self._code.words):
-            if isinstance(piece, HostStep):
+            if isinstance(piece, HostCallStep):
                 Batch(self._gpu, commands)()
                 commands = []
                 piece.run(self._gpu, self._bases)
@@ -161,7 +161,7 @@ class _Frame(Frame):
         steps = zip(code.linked.steps, code.commands.stepwise(code.words), strict=True)
         for kernel, group in groupby(steps, lambda pair: pair[0].kernel):
             pieces = [piece for _, piece in group]
-            if isinstance(pieces[0], HostStep):
+            if isinstance(pieces[0], HostCallStep):
                 for action in waiting:
                     action()
                 waiting = []
@@ -174,7 +174,7 @@ class _Frame(Frame):
         yield from waiting
 
     def _command(self, piece: Piece) -> Command:
-        assert not isinstance(piece, HostStep)
+        assert not isinstance(piece, HostCallStep)
         return (
             product_command(self._gpu.queue, piece, self._bases)
             if isinstance(piece, Gemm)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rushlight.backends.cuda import products, templates
-from rushlight.backends.cuda.library import HostStep
-from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.places import Array, Operand, is_worth_remembering
+from rushlight.backends.cuda import products
+from rushlight.backends.cuda.host_calls import HostCallStep
+from rushlight.backends.cuda.places import Array, is_worth_remembering
 from rushlight.backends.cuda.products import Gemm
-from rushlight.backends.cuda.templates.frame import Launch
+from rushlight.backends.gpu import templates
+from rushlight.backends.gpu.dispatch import Dispatch
+from rushlight.backends.gpu.loops import Loops, PlacedOperand
 from rushlight.compiler import Plan
 from rushlight.compiler.ir.blocks import Access
 from rushlight.compiler.ir.kernels import (
@@ -24,10 +25,10 @@ from rushlight.compiler.passes.inline import FlaggedCheck
 from rushlight.compiler.passes.link import ARENA, Linker, Place
 from rushlight.ir.primitive import Check
 
-Action = Launch | Gemm | HostStep
+Action = Dispatch | Gemm | HostCallStep
 
 
-class Step(NamedTuple):
+class LinkedStep(NamedTuple):
     kernel: Kernel
     action: Action
 
@@ -65,17 +66,19 @@ class Linked:
         needs = (gemm.staging_bytes(ARENA) for gemm in gemms)
         self.arena_bytes = self.staging.offset + max(needs, default=0)
 
-    def _steps_of(self, kernel: Kernel, linker: Linker) -> Iterator[Step]:
-        def operands(accesses: tuple[Access, ...]) -> tuple[Operand, ...]:
+    def _steps_of(self, kernel: Kernel, linker: Linker) -> Iterator[LinkedStep]:
+        def operands(accesses: tuple[Access, ...]) -> tuple[PlacedOperand, ...]:
             return tuple(_operand(access, linker) for access in accesses)
 
         if isinstance(kernel, LoopKernel):
             outer, inner = kernel.outer, kernel.inner
             loops = Loops(kernel.body, operands(kernel.operands), outer, inner, kernel.along)
-            yield Step(kernel, templates.schedule(loops))
+            yield LinkedStep(kernel, templates.schedule(loops))
         elif isinstance(kernel, ContractionKernel):
             for part in products.lowered(kernel, lambda x: _operand(x, linker), self._scratch()):
-                yield Step(kernel, part if isinstance(part, Gemm) else templates.schedule(part))
+                yield LinkedStep(
+                    kernel, part if isinstance(part, Gemm) else templates.schedule(part)
+                )
         elif isinstance(kernel, RecurrenceKernel):
             for turn in range(kernel.length):
                 inside = linker.inside(kernel, turn)
@@ -84,7 +87,9 @@ class Linked:
         else:
             assert isinstance(kernel, HostKernel)
             inputs, outputs = operands(kernel.inputs), operands(kernel.outputs)
-            yield Step(kernel, HostStep(kernel.node, inputs, outputs, kernel.is_conditional))
+            yield LinkedStep(
+                kernel, HostCallStep(kernel.node, inputs, outputs, kernel.is_conditional)
+            )
 
     def _scratch(self) -> Callable[[int], Place]:
         """Hands out memory beyond the temporaries, which the next kernel may use again."""
@@ -110,5 +115,7 @@ def _host_check(kernel: Kernel) -> HostCheck | None:
     return HostCheck(kernel.node.op.check, block.index, elements)
 
 
-def _operand(access: Access, linker: Linker) -> Operand:
-    return Operand(linker.place_of(access), access.block.dtype, access.strides, access.indexed)
+def _operand(access: Access, linker: Linker) -> PlacedOperand:
+    return PlacedOperand(
+        linker.place_of(access), access.block.dtype, access.strides, access.indexed
+    )

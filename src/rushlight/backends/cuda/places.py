@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import gcd, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.compiler.passes.link import Place
+from rushlight.backends.gpu.loops import reach
 from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import DType
 from rushlight.ir.shapes import Shape, Strides
 
-# The widest load. Every base that is an address is a multiple of it.
-VECTOR_BYTES = 16
 # Integers and booleans up to this size keep a copy on the host once they have had one. They are
 # often indices, which can then be checked without waiting for the GPU.
 _REMEMBERED_BYTES = 1 << 20
@@ -23,18 +20,6 @@ _REMEMBERED_BYTES = 1 << 20
 
 def is_worth_remembering(dtype: DType, nbytes: int) -> bool:
     return not dtype.is_inexact and nbytes <= _REMEMBERED_BYTES
-
-
-def alignment(place: Place) -> int:
-    return gcd(VECTOR_BYTES, place.offset, *(scale for _, scale in place.shifts))
-
-
-class Operand(NamedTuple):
-    place: Place
-    dtype: DType
-    strides: Strides
-    # The `(length, stride)` of one more axis, along which a computed index chooses.
-    indexed: tuple[int, int] | None = None
 
 
 class Array(NamedTuple):
@@ -71,9 +56,3 @@ class Array(NamedTuple):
             return np.empty(self.shape, self.dtype.numpy)
         offset = self.address - start
         return np.ndarray(self.shape, self.dtype.numpy, memory, offset, self.byte_strides)
-
-
-def reach(shape: Sequence[int], strides: Strides) -> tuple[int, int]:
-    """The least and the greatest offset that a walk visits."""
-    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return sum([min(end, 0) for end in ends]), sum([max(end, 0) for end in ends])

@@ -9,8 +9,7 @@ from collections.abc import Callable, Container, Iterator
 from math import inf, prod
 from typing import NamedTuple
 
-from rushlight.backends.cuda.loops import Loops, copying
-from rushlight.backends.cuda.places import Operand
+from rushlight.backends.gpu.loops import Loops, PlacedOperand, copying
 from rushlight.compiler.ir.blocks import Access, coalesce
 from rushlight.compiler.ir.kernels import ContractionKernel
 from rushlight.compiler.passes.link import Place
@@ -79,7 +78,7 @@ class Gemm(NamedTuple):
                 stand_in = room.moved(place.offset % _ALIGNMENT)
                 room = room.moved(aligned(span * self.dtype.itemsize) + _ALIGNMENT)
                 gemm = gemm._replace(**{role: getattr(self, role)._replace(place=stand_in)})
-                original, copy = (Operand(x, self.dtype, (1,)) for x in (place, stand_in))
+                original, copy = (PlacedOperand(x, self.dtype, (1,)) for x in (place, stand_in))
                 if role == "result":
                     after.append(copying((span,), copy, original))
                 else:
@@ -87,10 +86,10 @@ class Gemm(NamedTuple):
         return [*before, gemm, *after] if all(x.slot in pinned for x in gemm.places) else [self]
 
 
-class _Stack(NamedTuple):
+class _Matrices(NamedTuple):
     """An operand whose axes are those of `batch`, then `rows`, then `columns`."""
 
-    operand: Operand
+    operand: PlacedOperand
     batch: Shape
     rows: Shape
     columns: Shape
@@ -105,7 +104,9 @@ class _Stack(NamedTuple):
 
 
 def lowered(
-    kernel: ContractionKernel, operand: Callable[[Access], Operand], scratch: Callable[[int], Place]
+    kernel: ContractionKernel,
+    operand: Callable[[Access], PlacedOperand],
+    scratch: Callable[[int], Place],
 ) -> Iterator[Loops | Gemm]:
     """The steps of a contraction that has no epilogue. `scratch(nbytes)` gives spare memory."""
     product, (target,) = kernel.product, kernel.operands
@@ -116,8 +117,8 @@ def lowered(
     )
     factors = []
     for stack in (
-        _Stack(operand(left), batch, rows, product.depth),
-        _Stack(operand(right), batch, (depth,), columns),
+        _Matrices(operand(left), batch, rows, product.depth),
+        _Matrices(operand(right), batch, (depth,), columns),
     ):
         matrices = _in_place(stack)
         if matrices is None:
@@ -127,7 +128,7 @@ def lowered(
             yield copying(stack.shape, stack.operand, copy)
         factors.append(matrices)
 
-    stack, sizes = _Stack(operand(target), batch, rows, columns), (prod(batch), prod(rows))
+    stack, sizes = _Matrices(operand(target), batch, rows, columns), (prod(batch), prod(rows))
     result, copy = _in_place(stack), stack.operand
     if result is None or not result.by_rows:
         copy, result = _dense(stack, scratch, by_rows=True)
@@ -142,7 +143,7 @@ def _one_stride(shape: Shape, strides: Strides) -> int | None:
     return None if len(loops) > 1 else strides[loops[0][0]] if loops else 0
 
 
-def _in_place(stack: _Stack) -> Matrices | None:
+def _in_place(stack: _Matrices) -> Matrices | None:
     """The operand where it is, if cuBLAS can take that."""
     place, height, width = stack.operand.place, prod(stack.rows), prod(stack.columns)
     step, down, across = map(_one_stride, stack[1:], stack.strides())
@@ -155,7 +156,7 @@ def _in_place(stack: _Stack) -> Matrices | None:
     return None
 
 
-def _suits_rows(stack: _Stack) -> bool:
+def _suits_rows(stack: _Matrices) -> bool:
     """Whether a copy that is stored by rows reads memory in at least as good an order."""
     down, across = (
         min((abs(stride) for stride in strides if stride), default=inf)
@@ -165,8 +166,8 @@ def _suits_rows(stack: _Stack) -> bool:
 
 
 def _dense(
-    stack: _Stack, scratch: Callable[[int], Place], *, by_rows: bool
-) -> tuple[Operand, Matrices]:
+    stack: _Matrices, scratch: Callable[[int], Place], *, by_rows: bool
+) -> tuple[PlacedOperand, Matrices]:
     """Room for a copy of the operand, as loops and as cuBLAS see it."""
     axes, first, second = tuple(range(len(stack.shape))), len(stack.batch), -len(stack.columns)
     order = axes if by_rows else (*axes[:first], *axes[second:], *axes[first:second])
@@ -174,4 +175,4 @@ def _dense(
     place = scratch(prod(stack.shape) * dtype.itemsize)
     step = height * width if prod(stack.batch) > 1 else 0
     matrices = Matrices(place, by_rows, width if by_rows else height, step)
-    return Operand(place, dtype, dense_strides(stack.shape, order)), matrices
+    return PlacedOperand(place, dtype, dense_strides(stack.shape, order)), matrices

@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.backends.cuda import templates
+from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.gpu import Command, Gpu, Queue
-from rushlight.backends.cuda.library import HostStep
+from rushlight.backends.cuda.host_calls import HostCallStep
 from rushlight.backends.cuda.linking import Action, Linked
 from rushlight.backends.cuda.products import Gemm
-from rushlight.backends.cuda.templates.frame import Form, Launch
+from rushlight.backends.gpu import templates
+from rushlight.backends.gpu.dispatch import Dispatch, Form
 from rushlight.compiler.passes.link import ARENA
 
 # So many kernels stay loaded, besides those that cached plans use.
@@ -36,12 +37,12 @@ _LONGEST_GRAPH = 1024
 _RESTLESS = 2
 
 # What a run queues: a command as it is, or a step that needs the run's bases.
-Piece = Command | Gemm | HostStep
+Piece = Command | Gemm | HostCallStep
 
 
 @lru_cache(MAX_LOADED)
 def _loaded(gpu: Gpu, form: Form) -> Any:
-    return gpu.load(form.ir())
+    return gpu.load(form.text(PtxBuilder))
 
 
 class _Kernels:
@@ -50,7 +51,7 @@ class _Kernels:
     The words of each are the address of `table`, or zero if there is none, and then the launch's.
     """
 
-    def __init__(self, gpu: Gpu, launches: Sequence[Launch], table: int) -> None:
+    def __init__(self, gpu: Gpu, launches: Sequence[Dispatch], table: int) -> None:
         self._launches = launches
         self._functions = [_loaded(gpu, launch.form) for launch in launches]
         self._words = np.array([w for x in launches for w in (table, *x.words)], np.int64)
@@ -76,8 +77,8 @@ def product_command(queue: Queue, gemm: Gemm, bases: Sequence[Any]) -> Command:
     return queue.multiply(gemm, *[bases[place.slot] + place.offset for place in gemm.places])
 
 
-def _launches_in(actions: Iterable[Action]) -> list[Launch]:
-    return [action for action in actions if isinstance(action, Launch)]
+def _launches_in(actions: Iterable[Action]) -> list[Dispatch]:
+    return [action for action in actions if isinstance(action, Dispatch)]
 
 
 class Commands:
@@ -86,7 +87,7 @@ class Commands:
         self._actions = [step.action for step in linked.steps]
         self._kernels = _Kernels(gpu, _launches_in(self._actions), 0)
         commands = self._kernels.commands(gpu.queue)
-        self._stepwise = [next(commands) if isinstance(x, Launch) else x for x in self._actions]
+        self._stepwise = [next(commands) if isinstance(x, Dispatch) else x for x in self._actions]
         self._is_short = len(self._actions) < _SHORTEST_GRAPH
         self._recorded: list[Piece] | None = None
         self._table: tuple[object, int] | None = None
@@ -138,7 +139,7 @@ class Commands:
         def can_record(action: Action) -> bool:
             if isinstance(action, Gemm):
                 return all(place.slot in pinned for place in action.places)
-            return isinstance(action, Launch)
+            return isinstance(action, Dispatch)
 
         def commands(run: list[Action], queue: Queue) -> Iterator[Command]:
             self._in_graphs.append(_Kernels(self._gpu, _launches_in(run), table))
@@ -149,7 +150,7 @@ class Commands:
         for is_recordable, group in groupby(actions, can_record):
             run = list(group)
             if not is_recordable:
-                yield from (action for action in run if not isinstance(action, Launch))
+                yield from (action for action in run if not isinstance(action, Dispatch))
             elif len(run) == 1:
                 yield from commands(run, self._gpu.queue)
             else:

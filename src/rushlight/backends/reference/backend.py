@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends.host import HostBackend, as_array
-from rushlight.backends.reference.primitives import interpret, number_as_array
+from rushlight.backends.reference.primitives import interpret
 from rushlight.compiler import Code, Frame
 from rushlight.compiler.program import Timer
 from rushlight.ir.buffer import Buffer
+from rushlight.ir.conversion import number_as_array
 from rushlight.ir.dtypes import Number
 from rushlight.ir.graph import Subgraph
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rushlight.backends.reference.pointwise import Array, apply, convert
+from rushlight.backends.reference.pointwise import Array, apply
+from rushlight.ir.conversion import convert, number_as_array
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.graph import Subgraph, type_of
 from rushlight.ir.node import Node
@@ -58,14 +59,6 @@ def _as_declared(node: Node, result: Any, shape: tuple[int, ...], dtype: DType) 
     array = np.asarray(result)
     assert array.shape == shape, f"{node} gave shape {array.shape}"
     return array if array.dtype == dtype.numpy else convert(array, dtype)
-
-
-def number_as_array(number: Any, dtype: DType) -> Array:
-    return (
-        convert(np.asarray(number, np.float64), dtype)
-        if dtype.is_float
-        else np.asarray(number, dtype.numpy)
-    )
 
 
 def _wide(x: Array) -> Array:

@@ -18,6 +18,10 @@ from rushlight.ir.ops.sources import constant
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.ir.shapes import broadcast_shapes
 
+# The constants of Threefry-2x32, which is what `random_bits` computes.
+THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+THREEFRY_PARITY = 0x1BD11BDA
+
 Rule = Callable[..., Node | None]
 Kinds = frozenset[str]
 

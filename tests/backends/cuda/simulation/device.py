@@ -12,7 +12,7 @@ import numpy as np
 from rushlight.backends.cuda.blas import Blas
 from rushlight.backends.cuda.gpu import Batch, Gpu, Queue
 from rushlight.backends.cuda.places import Array
-from rushlight.backends.cuda.templates.frame import LARGEST_BLOCK
+from rushlight.backends.gpu.dispatch import LARGEST_BLOCK
 from rushlight.ir.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation
 from tests.backends.cuda.simulation.arrays import LIBRARY, FlushingArray

@@ -5,7 +5,7 @@ relies on any other order gives a wrong result.
 """
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cuda.codegen.builder import WARP
+from rushlight.backends.gpu.builder import WARP
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import I64, POINTER
 from tests.backends.cuda.simulation import translation as t

@@ -6,9 +6,9 @@ from itertools import count
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cpu.machine import host
-from rushlight.backends.cpu.objects import cached_code, target_machine
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX
+from rushlight.codegen.machine import host
+from rushlight.codegen.objects import cached_code, target_machine
 
 # A thread's record has these int64 fields, and from `FRAME` on the coroutine's own state.
 THREAD, BLOCK, PAUSE, OFFERED, LANE, RECEIVED, VOTES, CHECK, CONTEXT = range(9)

@@ -16,13 +16,14 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
-from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.launch import Launch, Operand, task_count
 from rushlight.backends.cpu.templates.blocking import MAX_DEPTH
 from rushlight.backends.cpu.templates.tile import ROWS_AHEAD, Tile
 from rushlight.codegen import pointwise
-from rushlight.codegen.builder import KernelBuilder, Variable
-from rushlight.codegen.loops import unravel
+from rushlight.codegen.builder import KernelBuilder, Local
+from rushlight.codegen.loops import ceil_div, round_up, unravel
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer, dot
 from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
 from rushlight.compiler.ir.kernels import AttentionKernel
@@ -37,7 +38,7 @@ _SOFTMAX_CYCLES = 16
 _COPIED_FROM = 4
 
 
-class Parameters(NamedTuple):
+class AttentionParameters(NamedTuple):
     settings: Any
     tile: Any
     inputs: tuple[Operand, ...]
@@ -87,9 +88,9 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     copies = blocks >= _COPIED_FROM * shares and all(x.strides[-1] == 1 for x in kernel.inputs[1:3])
     sizes += [copies * keys * round_up(size, lanes) for size in (d, e)]
     starts = [round_up(sum(sizes[:n]), lanes) for n in range(len(sizes) + 1)]
-    parameters = Parameters(
-        Fixed(op.settings),
-        Fixed(tile),
+    parameters = AttentionParameters(
+        fixed(op.settings),
+        fixed(tile),
         tuple(Operand.of(x, len(batch) if x.strides else None) for x in kernel.inputs),
         tuple(map(Operand.of, kernel.outputs)),
         tuple(batch),
@@ -97,7 +98,7 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
         keys,
         (d, e),
         shares,
-        Fixed(copies),
+        fixed(copies),
         tuple(tile._replace(rows=n).routine() for n in range(2, tile.rows + 1, 2)),
         tile.packer(transposes=False),
         tile.packer(transposes=True),
@@ -123,7 +124,9 @@ class _Matrix(NamedTuple):
 class _Head:
     """What the forward and the gradient kernel share, for one point of the batch."""
 
-    def __init__(self, k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> None:
+    def __init__(
+        self, k: KernelBuilder, p: AttentionParameters, number: Value, scratch: Pointer
+    ) -> None:
         self.k, self.p, self.number = k, p, number
         self.tile: Tile = p.tile
         self.settings: Settings = p.settings
@@ -280,7 +283,7 @@ class _Head:
     def filled(self, number: float) -> Value:
         return self.k.constant(self.tile.element.times(self.lanes), number)
 
-    def variables(self, number: float) -> dict[int, Variable]:
+    def variables(self, number: float) -> dict[int, Local]:
         """One for each vector of a block of queries."""
         return {column: self.k.variable(self.filled(number)) for column in self.columns}
 
@@ -292,7 +295,7 @@ class _Head:
 _exp, _scale = pointwise.FUNCTIONS["exp"], pointwise.FUNCTIONS["scale"]
 
 
-def _emit_forward(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+def _emit_forward(k: KernelBuilder, p: AttentionParameters, task: Value, scratch: Pointer) -> None:
     head = _Head(k, p, task // p.shares, scratch)
     keys, values = head.keys_and_values()
     with k.loop(task % p.shares * head.width, p.queries, p.shares * head.width) as first:
@@ -346,7 +349,7 @@ def _emit_block(head: _Head, keys: _Matrix, values: _Matrix, first: Value) -> No
     head.write_panel(sums, spare, output.from_row(first), count, e)
 
 
-def _emit_gradient(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+def _emit_gradient(k: KernelBuilder, p: AttentionParameters, task: Value, scratch: Pointer) -> None:
     head = _Head(k, p, task, scratch)
     width, lanes, (d, e) = head.width, head.lanes, p.sizes
     queries, grads, *per_row = map(head.matrix, (p.inputs[0], *p.inputs[3:7]))

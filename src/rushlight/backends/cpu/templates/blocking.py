@@ -8,10 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
-from rushlight.backends.cpu.launch import LONGEST_TASK, PARALLEL_FROM, ceil_div, round_up
-from rushlight.backends.cpu.machine import Machine
-from rushlight.backends.cpu.templates.body import body_cycles
+from rushlight.backends.cpu.launch import LONGEST_TASK, PARALLEL_FROM
+from rushlight.backends.cpu.templates.sweep import body_cycles
 from rushlight.backends.cpu.templates.tile import Tile
+from rushlight.codegen.loops import ceil_div, round_up
+from rushlight.codegen.machine import Machine
 from rushlight.codegen.values import type_of
 from rushlight.compiler.ir.kernels import ContractionKernel
 

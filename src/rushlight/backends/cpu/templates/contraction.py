@@ -9,19 +9,20 @@ are never copied. The epilogue runs on each finished strip while that is in the 
 from __future__ import annotations
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up
-from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.launch import Launch, Operand, Routine
 from rushlight.backends.cpu.templates.blocking import blocking
-from rushlight.backends.cpu.templates.body import BodyEmitter, Unrolling
+from rushlight.backends.cpu.templates.sweep import Sweeper, Unrolling
 from rushlight.backends.cpu.templates.tile import MAX_ROWS, Tile
 from rushlight.codegen.builder import KernelBuilder
-from rushlight.codegen.loops import Cursor, unravel
+from rushlight.codegen.loops import Cursor, ceil_div, round_up, unravel
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import LINE_BYTES, Pointer, dot
-from rushlight.codegen.values import I64, POINTER, Int, Value
+from rushlight.codegen.values import I64, POINTER, Int, N, Value
 from rushlight.compiler.ir.blocks import POSITIONS
-from rushlight.compiler.ir.kernels import WRITES, ContractionKernel
+from rushlight.compiler.ir.kernels import WRITES, Body, ContractionKernel
 
 # So many strips of a transposed left operand are packed at a time, which uses whole cache lines.
 _PACKED_STRIPS = 8
@@ -29,49 +30,55 @@ _PACKED_STRIPS = 8
 _PREFETCHING_DEPTH = 32
 
 
-class Sizes(NamedTuple):
-    rows: Any
-    columns: Any
+# A routine as the schedule has it, or its address in the kernel.
+R = TypeVar("R", Routine, Value)
 
 
-class Packing(NamedTuple):
+class Sizes(NamedTuple, Generic[N]):
+    rows: N
+    columns: N
+
+
+class Packer(NamedTuple, Generic[N, R]):
     """A packing routine, the stride that it takes, and where it writes in scratch memory."""
 
-    routine: Any
-    step: Any
-    at: Any
+    routine: R
+    step: N
+    at: N
 
 
-class Parameters(NamedTuple):
-    body: Any
+class ContractionParameters(NamedTuple, Generic[N, R]):
+    body: Body
     operands: tuple[Operand, ...]
-    unrolling: Any
+    unrolling: Unrolling
     # Which of the operands are long streams of memory.
-    streams: Any
+    streams: tuple[int, ...]
     # Whether there is no epilogue, and whole tiles can be stored straight into the result.
-    is_direct: Any
+    is_direct: bool
     left: Operand
     right: Operand
-    batch: tuple[Any, ...]
-    rows: tuple[Any, ...]
-    depth: tuple[Any, ...]
-    left_steps: tuple[Any, ...]
-    right_step: Any
-    whole: Sizes
-    block: Sizes
-    block_runs: Any
-    block_length: Any
-    tile: Sizes
+    batch: tuple[N, ...]
+    rows: tuple[N, ...]
+    depth: tuple[N, ...]
+    left_steps: tuple[N, ...]
+    right_step: N
+    whole: Sizes[N]
+    block: Sizes[N]
+    block_runs: N
+    block_length: N
+    tile: Sizes[N]
     # The routines for whole tiles and those at the last columns, then the same at the last rows.
-    tiles: tuple[Any, ...]
-    # Each of these three is empty, or holds what it is about.
-    left_packing: tuple[Packing, ...]
-    right_packing: tuple[Packing, ...]
-    # How many bytes of the next block's panel each strip prefetches, for each step of the depth.
-    prefetch_share: tuple[Any, ...]
+    tiles: tuple[R, ...]
+    left_packer: Packer[N, R] | None
+    right_packer: Packer[N, R] | None
+    # How many bytes of the next prepacked panel each strip prefetches, for each step of the depth.
+    prefetch_share: N | None
     # Where the sums are in scratch memory, and how far apart the rows of different strips are.
-    sums_at: Any
-    strip_step: Any
+    sums_at: N
+    strip_step: N
+
+
+_InKernel = ContractionParameters[Value, Value]
 
 
 def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launch:
@@ -85,49 +92,49 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     strips_at = sums_at + size * block.columns * tile.rows * (1 if is_shallow else strip_count)
     strips = block.packs_left * size * _PACKED_STRIPS * _pitch(depth, tile.rows)
     panels_at = round_up(strips_at + strips, LINE_BYTES)
-    left_packing = Packing(tile.strip_packer, product.left_steps[-1], strips_at)
+    left_packer = Packer(tile.strip_packer, product.left_steps[-1], strips_at)
     if product.right.strides[-1] == 1:
-        right_packing = Packing(tile.packer(transposes=False), product.right_step, panels_at)
+        right_packer = Packer(tile.packer(transposes=False), product.right_step, panels_at)
     else:
-        right_packing = Packing(tile.packer(transposes=True), product.right.strides[-1], panels_at)
+        right_packer = Packer(tile.packer(transposes=True), product.right.strides[-1], panels_at)
 
     operands = tuple(Operand.of(access, axis) for access in kernel.operands)
     sweeps = [n / machine.lanes for n in (columns, min(block.columns, columns))]
     last_rows = (rows - 1) % block.rows + 1
-    short, prefetches = tile.shortened(last_rows), product.is_in_panels
+    short, is_prepacked = tile.shortened(last_rows), product.is_in_panels
     tallest = min(rows, block.rows)
     variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
-    parameters = Parameters(
-        Fixed(kernel.body),
-        operands,
-        Fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
-        Fixed(_streams(kernel)),
-        Fixed(_is_direct(kernel) and columns % tile.lanes == 0),
-        Operand.of(product.left),
-        Operand.of(product.right),
-        kernel.batch,
-        kernel.rows,
-        product.depth,
-        product.left_steps,
-        product.right_step,
-        Sizes(rows, columns),
-        Sizes(block.rows, block.columns),
-        block.runs,
-        block.length,
-        Sizes(tile.rows, tile.columns),
-        tuple(_used(x, tallest, columns).routine(prefetches=prefetches) for x in variants),
-        (left_packing,) * block.packs_left,
-        (right_packing,) * block.packs_right,
-        (ceil_div(size * tile.columns, strip_count),) * prefetches,
-        sums_at,
-        0 if is_shallow else block.columns,
+    parameters = ContractionParameters(
+        body=fixed(kernel.body),
+        operands=operands,
+        unrolling=fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
+        streams=fixed(_streams(kernel)),
+        is_direct=fixed(_is_direct(kernel) and columns % tile.lanes == 0),
+        left=Operand.of(product.left),
+        right=Operand.of(product.right),
+        batch=kernel.batch,
+        rows=kernel.rows,
+        depth=product.depth,
+        left_steps=product.left_steps,
+        right_step=product.right_step,
+        whole=Sizes(rows, columns),
+        block=Sizes(block.rows, block.columns),
+        block_runs=block.runs,
+        block_length=block.length,
+        tile=Sizes(tile.rows, tile.columns),
+        tiles=tuple(_used(x, tallest, columns).routine(prefetches=is_prepacked) for x in variants),
+        left_packer=left_packer if block.packs_left else None,
+        right_packer=right_packer if block.packs_right else None,
+        prefetch_share=ceil_div(size * tile.columns, strip_count) if is_prepacked else None,
+        sums_at=sums_at,
+        strip_step=0 if is_shallow else block.columns,
     )
     tasks = prod(kernel.batch) * ceil_div(rows, block.rows) * ceil_div(columns, block.columns)
     scratch = panels_at + block.packs_right * size * depth * block.columns
     return Launch(_emit, parameters, tasks, block.cycles, scratch)
 
 
-def _pitch(depth: Any, height: Any) -> Any:
+def _pitch(depth: N, height: N) -> N:
     """How far apart packed strips are. The gap takes what the last store spills over."""
     return depth * height + 16
 
@@ -152,7 +159,7 @@ def _used(tile: Tile, rows: int, columns: int) -> Tile:
     return tile.narrowed(columns) if columns < tile.columns else tile
 
 
-def _emit(k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> None:
+def _emit(k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
     task, (*outer, length) = _Task(k, p, number, scratch), p.depth
     with k.loop(0, prod(outer), p.block_runs) as run, k.loop(0, length, p.block_length) as skipped:
         depth = task.depth_block(run, skipped)
@@ -161,8 +168,8 @@ def _emit(k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> N
         with k.loop(task.first_row, task.end_row, p.tile.rows) as row:
             height = k.smaller(p.tile.rows, task.end_row - row)
             task.find_rows(reading, height)
-            if p.left_packing:
-                task.pack_rows(row, depth)
+            if p.left_packer:
+                task.pack_rows(p.left_packer, row, depth)
             sums, step = task.sums + (row - task.first_row) * p.strip_step, p.block.columns
             needs_epilogue = depth.is_last
             if p.is_direct:
@@ -197,7 +204,7 @@ class _Panels(NamedTuple):
 class _Task:
     """One block of rows and columns."""
 
-    def __init__(self, k: KernelBuilder, p: Parameters, number: Value, scratch: Pointer) -> None:
+    def __init__(self, k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
         self.k, self.p, self._scratch = k, p, scratch
         grid = (*p.batch, *map(ceil_div, p.whole, p.block))
         *self.batch, row_block, column_block = unravel(k, number, grid)
@@ -221,7 +228,7 @@ class _Task:
         runs = k.smaller(p.block_runs, prod(outer) - first_run)
         length = k.smaller(p.block_length, whole_length - skipped)
         with Cursor(k, outer, first_run).walk(runs) as (number, run):
-            self._starts[number] = 0 if p.left_packing else dot([*run, skipped], p.left_steps)
+            self._starts[number] = 0 if p.left_packer else dot([*run, skipped], p.left_steps)
         done = first_run * whole_length + skipped
         return _Depth(runs, length, done, (done + runs * length).equals(prod(p.depth)))
 
@@ -229,13 +236,12 @@ class _Task:
         p, steps = self.p, depth.runs * depth.length
         corner: list[Int] = [*self.batch, *[0] * len(p.rows), self.first_column]
         matrix = p.right.address + dot(corner, p.right.strides) + depth.done * p.right_step
-        for pack, step, at in p.right_packing:
-            packed = self._in_scratch(at)
-            self.k.run(
-                pack, matrix.address, step, steps, self._width, packed.address, p.tile.columns
-            )
-            return _Panels(packed, p.tile.columns, steps)
-        return _Panels(matrix, p.right_step, p.right.strides[-1])
+        if p.right_packer is None:
+            return _Panels(matrix, p.right_step, p.right.strides[-1])
+        pack, step, at = p.right_packer
+        packed = self._in_scratch(at)
+        self.k.run(pack, matrix.address, step, steps, self._width, packed.address, p.tile.columns)
+        return _Panels(packed, p.tile.columns, steps)
 
     def find_rows(self, cursor: Cursor, height: Value) -> None:
         with cursor.walk(height) as (i, row):
@@ -246,9 +252,9 @@ class _Task:
                 place = stream.address + dot([*self.batch, *row, self.first_column], stream.strides)
                 lines[i] = place.address
 
-    def pack_rows(self, row: Value, depth: _Depth) -> None:
+    def pack_rows(self, packer: Packer[Value, Value], row: Value, depth: _Depth) -> None:
         """Point the tile at a packed copy of this strip, which is made along with the next few."""
-        k, p, ((pack, step, at),) = self.k, self.p, self.p.left_packing
+        k, p, (pack, step, at) = self.k, self.p, packer
         strips, pitch = self._in_scratch(at), _pitch(depth.length, p.tile.rows)
         number = (row - self.first_row) // p.tile.rows % _PACKED_STRIPS
         with k.when(number.equals(0)):
@@ -265,12 +271,12 @@ class _Task:
         k, p = self.k, self.p
         is_short = height < p.tile.rows
         whole, narrow = (k.select(is_short, p.tiles[n + 2], p.tiles[n]) for n in (0, 1))
-        left_step = p.tile.rows if p.left_packing else p.left_steps[-1]
+        left_step = p.tile.rows if p.left_packer else p.left_steps[-1]
         left = self._rows.address, self._starts.address, depth.runs, depth.length, left_step
         strips_done = (row - self.first_row) // p.tile.rows
         with k.loop(0, self._width, p.tile.columns) as column:
             panel, upcoming = panels.start + column * panels.per_column, []
-            for share in p.prefetch_share:
+            if (share := p.prefetch_share) is not None:
                 later = (panel + p.block.columns * panels.per_column).cast(self._scratch.element)
                 upcoming = [
                     (later + strips_done * share * depth.runs * depth.length).address,
@@ -297,7 +303,7 @@ class _Task:
         """Run the epilogue on a strip of finished sums."""
         k, p, lanes = self.k, self.p, self.k.machine.lanes
         axis = len(p.batch) + len(p.rows)
-        epilogue = BodyEmitter(k, p.body, p.operands, axis, lanes, p.unrolling)
+        epilogue = Sweeper(k, p.body, p.operands, axis, lanes, p.unrolling)
         writes = [at for at, step in enumerate(p.body) if step.op in WRITES]
         (product,) = (at for at, step in enumerate(p.body) if step.op == "product")
         span = self.first_column, self.first_column + self._width

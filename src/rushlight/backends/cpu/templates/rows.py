@@ -8,28 +8,21 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cpu.launch import Fixed, Launch, Operand, ceil_div, round_up, task_count
-from rushlight.backends.cpu.machine import Machine
-from rushlight.backends.cpu.templates.body import (
-    BodyEmitter,
-    Turn,
-    Unrolling,
-    Values,
-    body_cycles,
-    identity,
-    step_cost,
-)
+from rushlight.backends.cpu.launch import Launch, Operand, task_count
+from rushlight.backends.cpu.templates.sweep import Sweeper, Turn, Unrolling, Values, body_cycles
 from rushlight.codegen import pointwise
+from rushlight.codegen.body import identity, needed, step_cost
 from rushlight.codegen.builder import KernelBuilder
-from rushlight.codegen.loops import each_point, nested
+from rushlight.codegen.loops import ceil_div, each_point, nested, round_up
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
 from rushlight.codegen.values import Int, Value, type_of
 from rushlight.compiler.ir.blocks import POSITIONS
 from rushlight.compiler.ir.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
 from rushlight.ir.dtypes import float32
 
-# A value that a later pass over the row needs is kept if it costs more instructions than this.
-_RECOMPUTED = 6
 # Across rows, so many running totals are kept at a time, which stay in the first-level cache.
 _TOTALS = 1024
 # Tasks that share a row meet at a multiple of this many elements, and so not within a cache line.
@@ -41,12 +34,12 @@ _ROW_CYCLES = 12
 _UPDATES_AHEAD, _ELEMENTS_AHEAD = 8, 64
 
 
-class Parameters(NamedTuple):
-    body: Any
+class RowParameters(NamedTuple):
+    body: Body
     operands: tuple[Operand, ...]
-    unrolling: Any
+    unrolling: Unrolling
     # The operands whose next row is worth asking for.
-    streams: Any
+    streams: tuple[int, ...]
     # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
     rows: tuple[Any, ...]
     row_count: Any
@@ -75,18 +68,18 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
     rows_per_task = ceil_div(row_count, tasks)
     columns_per_task = round_up(ceil_div(columns, ceil_div(tasks, row_count)), _SEAM)
     if along:
-        arrays, length = len(_passes(body)[1]), prod(kernel.inner)
+        arrays, length = len(kept_values(body)), prod(kernel.inner)
     else:
         arrays = sum(step.op in ("reduce", "scan") for step in body)
         length = columns_per_task = min(columns_per_task, _TOTALS) if arrays else columns_per_task
     array_bytes = round_up(8 * (length + machine.lanes), 64) if arrays else 0
     operands = tuple(Operand.of(access, axis) for access in accesses)
     unrolling = Unrolling.best_for(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
-    parameters = Parameters(
-        Fixed(body),
+    parameters = RowParameters(
+        fixed(body),
         operands,
-        Fixed(unrolling if lanes > 1 else Unrolling()),
-        Fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
+        fixed(unrolling if lanes > 1 else Unrolling()),
+        fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
         rows,
         row_count,
         rows_per_task,
@@ -120,10 +113,10 @@ def _combine(step: Instruction, total: Value, value: Value) -> Value:
     return pointwise.apply(str(step.detail), step.dtype, value, total)
 
 
-def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+def _emit_across(k: KernelBuilder, p: RowParameters, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring rows, whose running totals are arrays. A map has none."""
     body, lanes = p.body, k.machine.lanes
-    emitter = BodyEmitter(k, body, p.operands, len(p.rows), lanes, p.unrolling)
+    sweeper = Sweeper(k, body, p.operands, len(p.rows), lanes, p.unrolling)
     column_tasks = ceil_div(p.columns, p.columns_per_task)
     first_row, first = (
         task // column_tasks * p.rows_per_task,
@@ -156,58 +149,19 @@ def _emit_across(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer)
             for at in steps_of(body, "accumulate") if inner else ():
                 later = k.smaller(inner[-1] + _UPDATES_AHEAD, p.inner[-1] - 1)
                 head = first, k.smaller(first + _ELEMENTS_AHEAD, span[1])
-                emitter.prefetch_chosen(at, [*index[:-1], later], head)
+                sweeper.prefetch_chosen(at, [*index[:-1], later], head)
             summands = [body[at].args[0] for at in totals]
             if steps_of(body, "scan"):
-                emitter.sweep(summands, index, span, finish=add_to_totals)
-                emitter.sweep(inner_writes, index, span, provided=fetch)
+                sweeper.sweep(summands, index, span, finish=add_to_totals)
+                sweeper.sweep(inner_writes, index, span, provided=fetch)
             else:
-                emitter.sweep(summands + inner_writes, index, span, finish=add_to_totals)
+                sweeper.sweep(summands + inner_writes, index, span, finish=add_to_totals)
         if row_writes:
-            emitter.sweep(row_writes, [*row, 0, *[0] * len(p.inner)], span, provided=fetch)
+            sweeper.sweep(row_writes, [*row, 0, *[0] * len(p.inner)], span, provided=fetch)
 
 
 def _load_at(array: Pointer, lanes: int, position: Value) -> Value:
     return (array + position).load(lanes)
-
-
-def _passes(body: Body) -> tuple[list[list[int]], dict[int, int]]:
-    """The reductions and writes of each pass over a row, and which pass keeps each kept value."""
-    level: list[int] = []
-    for step in body:
-        level.append(max((level[arg] for arg in step.args), default=0) + (step.op == "reduce"))
-    passes: list[list[int]] = [[] for _ in range(max(level) + 1)]
-    for at, step in enumerate(body):
-        if step.op == "reduce" or (step.op in WRITES and not step.per_row):
-            passes[level[at] - (step.op == "reduce")].append(at)
-
-    first_pass: dict[int, int] = {}
-    kept: dict[int, int] = {}
-
-    def cost(at: int) -> int:
-        step = body[at]
-        return (
-            0
-            if step.per_row
-            else 1
-            if at in kept
-            else step_cost(step) + sum(costs[a] for a in step.args)
-        )
-
-    for number, goals in enumerate(passes):
-        costs: list[int] = []
-        for at in range(len(body)):
-            costs.append(cost(at))
-        wanted = {arg for goal in goals for arg in body[goal].args}
-        for at in reversed(range(len(body))):
-            if at in wanted and not body[at].per_row and at not in kept:
-                if first_pass.setdefault(at, number) < number and costs[at] > _RECOMPUTED:
-                    kept[at] = first_pass[at]
-                else:
-                    wanted.update(body[at].args)
-    return [goals for goals in passes if goals], {
-        at: sum(map(bool, passes[:number])) for at, number in kept.items()
-    }
 
 
 def _gathered(body: Body, fold: int, turns: list[Turn]) -> Value:
@@ -222,11 +176,11 @@ def _gathered(body: Body, fold: int, turns: list[Turn]) -> Value:
     return terms[0].to(type_of(body[fold].dtype))
 
 
-def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) -> None:
+def _emit_along(k: KernelBuilder, p: RowParameters, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring elements of one row, which is passed over as often as needed."""
     body, lanes = p.body, _lanes(p.body, k.machine)
-    emitter = BodyEmitter(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes, p.unrolling)
-    passes, kept = _passes(body)
+    sweeper = Sweeper(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes, p.unrolling)
+    passes, kept = row_passes(body), kept_values(body)
     arrays = {
         at: (scratch + p.array_bytes * n).cast(type_of(body[at].dtype)) for n, at in enumerate(kept)
     }
@@ -235,13 +189,13 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
     per_row, costs = [at for at, step in enumerate(body) if step.per_row], []
     for number, goals in enumerate(passes):
         terms = (arg for goal in goals for arg in body[goal].args)
-        steps = emitter.needed(terms, [*per_row, *(at for at in kept if kept[at] < number)])
+        steps = needed(body, terms, [*per_row, *(at for at in kept if kept[at] < number)])
         costs.append(sum(step_cost(body[at]) for at in steps))
     slowest = costs.index(max(costs))
 
     def pass_over(row: list[Value], number: int, known: Values) -> None:
         goals = passes[number]
-        folds = [at for at in goals if body[at].op == "reduce"] + steps_of(body, "scan")
+        folds = [at for at in goals if body[at].op not in WRITES]
         totals = {at: k.variable(k.splat(identity(k, body[at]), lanes)) for at in folds}
         to_keep = [at for at in kept if kept[at] == number]
         writes = [at for at in goals if at not in totals]
@@ -256,14 +210,14 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
                     (arrays[at] + start + position).store(k.splat(values[at], lanes))
                 values, position, mask = turns[0]
                 if number == slowest and len(turns) > 1:
-                    emitter.prefetch(p.streams, [*row[:-1], row[-1] + 1, *inner, position])
+                    sweeper.prefetch(p.streams, [*row[:-1], row[-1] + 1, *inner, position])
                 for at, total in totals.items():
                     combined = _combine(body[at], total.get(), _gathered(body, at, turns))
                     total.set(combined if mask is None else k.select(mask, combined, total.get()))
                     if body[at].op == "scan":
                         values[at] = combined
-                        emitter.evaluate(
-                            emitter.needed(writes, values), values, [*index[:-1], position], 1
+                        sweeper.evaluate(
+                            needed(body, writes, values), values, [*index[:-1], position], 1
                         )
 
             earlier: dict[int, Callable[[Value], Value]] = {
@@ -274,7 +228,7 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
                 + to_keep
                 + ([] if steps_of(body, "scan") else writes)
             )
-            emitter.sweep(wanted, index, (0, p.inner[-1]), known, earlier, finish)
+            sweeper.sweep(wanted, index, (0, p.inner[-1]), known, earlier, finish)
         for at, total in totals.items():
             known[at] = k.fold_lanes(total.get(), partial(_combine, body[at]))
 
@@ -285,10 +239,6 @@ def _emit_along(k: KernelBuilder, p: Parameters, task: Value, scratch: Pointer) 
         known: Values = {}
         origin: list[Int] = [*row, *[0] * len(p.inner)]
         for number in range(len(passes) + 1):
-            ready = set(known)
-            for at, step in enumerate(body):
-                if step.per_row and step.op != "reduce" and ready.issuperset(step.args):
-                    ready.add(at)
-            emitter.evaluate(sorted(ready - set(known)), known, origin, 1)
+            sweeper.evaluate(ready_steps(body, known), known, origin, 1)
             if number < len(passes):
                 pass_over(row, number, known)

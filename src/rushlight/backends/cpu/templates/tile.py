@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rushlight.backends.cpu.launch import Routine, ceil_div
-from rushlight.backends.cpu.machine import Machine
+from rushlight.backends.cpu.launch import Routine
 from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.loops import ceil_div
+from rushlight.codegen.machine import Machine
 from rushlight.codegen.pointers import Pointer
-from rushlight.codegen.values import I64, POINTER, U8, Type, Value
+from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10
@@ -22,14 +23,14 @@ ROWS_AHEAD = 4
 class Tile(NamedTuple):
     """`rows` by `vectors * lanes` sums of type `element`."""
 
-    element: Type
+    element: ValueType
     rows: int
     vectors: int
     lanes: int
 
     @classmethod
     def best_for(
-        cls, element: Type, rows: int, columns: int, machine: Machine, *, exactly: bool = False
+        cls, element: ValueType, rows: int, columns: int, machine: Machine, *, exactly: bool = False
     ) -> Tile:
         """The tile that covers `rows` by `columns` soonest, or that is `exactly` that wide."""
         lanes = machine.vector_bytes * 8 // element.bits
@@ -131,7 +132,7 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
         places[at].store(total.get())
 
 
-def _emit_pack(k: KernelBuilder, element: Type, lanes: int, vectors: int) -> None:
+def _emit_pack(k: KernelBuilder, element: ValueType, lanes: int, vectors: int) -> None:
     """Copy a matrix, whose rows are contiguous and `step` apart, into panels of `vectors`."""
     source, step, depth, columns, panels, _ = k.arguments
     width = vectors * lanes
@@ -155,7 +156,7 @@ def _emit_pack(k: KernelBuilder, element: Type, lanes: int, vectors: int) -> Non
             copy(row, whole, is_whole=False)
 
 
-def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
+def _emit_strip_pack(k: KernelBuilder, element: ValueType, height: int) -> None:
     """Copy a matrix, whose columns are contiguous and `step` apart, into strips `pitch` apart.
 
     Each store spills over into the next column's place, or at the end into the gap between strips.
@@ -172,7 +173,7 @@ def _emit_strip_pack(k: KernelBuilder, element: Type, height: int) -> None:
             written.set((place + pitch).address)
 
 
-def _emit_transposing_pack(k: KernelBuilder, element: Type, lanes: int) -> None:
+def _emit_transposing_pack(k: KernelBuilder, element: ValueType, lanes: int) -> None:
     """Copy a matrix, whose columns are contiguous and `step` apart, into panels of `width`."""
     source, step, depth, columns, panels, width = k.arguments
     with (

@@ -1,30 +1,30 @@
-"""The CPU's builder, with a GPU's threads, memories and shuffles."""
+"""A GPU's threads, memories and shuffles, in LLVM's NVPTX dialect."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.backends.cpu.machine import Machine
-from rushlight.codegen.builder import ENTRY, KernelBuilder
-from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Type, Value
+from rushlight.backends.gpu.builder import GpuBuilder, SharedArray
+from rushlight.codegen.builder import ENTRY
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Value, ValueType
 
 # The driver compiles PTX for whichever GPU it has, so it is written for the oldest of CUDA 13.
 # PTX 8.1 is the first that takes more than 4 KiB of parameters.
 MACHINE = Machine("nvptx64-nvidia-cuda", "sm_75", frozenset({"ptx81"}))
-WARP = 32
 # How the names of libdevice, the GPU's maths library, begin.
 LIBDEVICE_PREFIX = "__nv_"
 _SHUFFLE = "llvm.nvvm.shfl.sync.idx.i32"
 
 
-class GpuBuilder(KernelBuilder):
-    """Writes a kernel for blocks of `threads`. Its one parameter is an array of 64-bit words."""
+class PtxBuilder(GpuBuilder):
+    """The kernel's one parameter is an array of 64-bit words."""
 
     def __init__(self, threads: int) -> None:
         super().__init__(MACHINE, [POINTER])
         self.threads = threads
         self._word_count = 0
-        self._tables: dict[tuple[Type, tuple[float, ...]], Value] = {}
+        self._tables: dict[tuple[ValueType, tuple[float, ...]], Value] = {}
 
     def text(self) -> str:
         words = f"ptr byval([{self._word_count} x i64]) align 8 {self.arguments[0].name}"
@@ -40,21 +40,20 @@ class GpuBuilder(KernelBuilder):
             f'!0 = !{{ptr @{ENTRY}, !"maxntidx", i32 {self.threads}}}',
         ])  # fmt: skip
 
-    def call(self, function: str | Value, result: Type, *arguments: Value | str) -> Value:
+    def call(self, function: str | Value, result: ValueType, *arguments: Value | str) -> Value:
         """As on the CPU, except that the C library's functions are libdevice's."""
         if isinstance(function, str) and not function.startswith("llvm."):
             function = LIBDEVICE_PREFIX + function
         return super().call(function, result, *arguments)
 
-    def table(self, element: Type, numbers: Sequence[float]) -> Value:
+    def table(self, element: ValueType, numbers: Sequence[float]) -> Value:
         # A body is emitted once for each element that a thread has, and they can share these.
         key = element, tuple(numbers)
         if key not in self._tables:
             self._tables[key] = super().table(element, numbers)
         return self._tables[key]
 
-    def word(self, type: Type = I64) -> Value:
-        """The next parameter."""
+    def word(self, type: ValueType = I64) -> Value:
         place = self.value(
             POINTER, f"getelementptr i64, {self.arguments[0]}, i64 {self._word_count}"
         )
@@ -64,23 +63,20 @@ class GpuBuilder(KernelBuilder):
     # Threads.
 
     def thread(self) -> Value:
-        """This thread's number in its block."""
         return self.call("llvm.nvvm.read.ptx.sreg.tid.x", U32)
 
     def block(self) -> Value:
         return self.call("llvm.nvvm.read.ptx.sreg.ctaid.x", U32)
 
     def barrier(self) -> None:
-        """Wait for the whole block."""
         self.run("llvm.nvvm.barrier0")
 
     def from_lane(self, x: Value, lane: Value) -> Value:
-        """What thread `lane % 32` of this warp has for `x`. The whole warp must ask at once."""
 
         def exchanged(part: Value) -> Value:
             return self.call(_SHUFFLE, U32, "i32 -1", part.to(I32), lane, "i32 31")
 
-        unsigned = Type("unsigned", x.type.bits)
+        unsigned = ValueType("unsigned", x.type.bits)
         bits = x.bits_as(unsigned)
         result = exchanged(bits)
         if x.type.bits == 64:
@@ -88,13 +84,14 @@ class GpuBuilder(KernelBuilder):
         return result.to(unsigned).bits_as(x.type)
 
     def ballot(self, x: Value) -> Value:
-        """A bit for each thread of this warp, set if its `x` is. The whole warp must ask."""
         return self.call("llvm.nvvm.vote.ballot.sync", U32, "i32 -1", x)
 
-    # Memory. An address in global memory is an int64.
+    def trailing_zeros(self, bits: Value) -> Value:
+        return self.call("llvm.cttz.i32", U32, bits, "i1 true")
 
-    def load(self, address: Value, element: Type, count: int = 1) -> list[Value]:
-        """`count` neighbouring elements, which must be aligned as a whole."""
+    # Memory.
+
+    def load(self, address: Value, element: ValueType, count: int = 1) -> list[Value]:
         type, place = self._global(address, element, count)
         whole = self.value(type, f"load {type}, {place}")
         lanes = [whole.lane(lane) for lane in range(count)]
@@ -109,7 +106,7 @@ class GpuBuilder(KernelBuilder):
         pointer = self.value(POINTER, f"inttoptr {address} to ptr addrspace(1)")
         self.emit(f"atomicrmw add ptr addrspace(1) {pointer.name}, {integer} monotonic")
 
-    def _global(self, address: Value, element: Type, count: int) -> tuple[Type, str]:
+    def _global(self, address: Value, element: ValueType, count: int) -> tuple[ValueType, str]:
         type = (U8 if element == BOOL else element).times(count)
         pointer = self.value(POINTER, f"inttoptr {address} to ptr addrspace(1)")
         return type, f"ptr addrspace(1) {pointer.name}, align {count * type.bits // 8}"
@@ -117,20 +114,18 @@ class GpuBuilder(KernelBuilder):
     def shared(self, count: int) -> SharedArray:
         name = self._fresh("@shared")
         self._globals[name] = f"{name} = internal addrspace(3) global [{count} x i64] undef"
-        return SharedArray(self, name)
+        return _PtxSharedArray(self, name)
 
 
-class SharedArray:
-    """Memory that a block's threads have in common, with room for any scalar in each slot."""
-
-    def __init__(self, k: GpuBuilder, name: str) -> None:
+class _PtxSharedArray(SharedArray):
+    def __init__(self, k: PtxBuilder, name: str) -> None:
         self._k, self._name = k, name
 
     def _slot(self, index: Value) -> str:
         place = self._k.value(POINTER, f"getelementptr i64, ptr addrspace(3) {self._name}, {index}")
         return f"ptr addrspace(3) {place.name}, align 8"
 
-    def get(self, index: Value, type: Type) -> Value:
+    def get(self, index: Value, type: ValueType) -> Value:
         return self._k.value(type, f"load {type}, {self._slot(index)}")
 
     def set(self, index: Value, value: Value) -> None:

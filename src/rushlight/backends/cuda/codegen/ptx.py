@@ -7,11 +7,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cpu.machine import Machine
-from rushlight.backends.cpu.objects import cached_code
 from rushlight.backends.cuda import toolkit
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX, MACHINE
 from rushlight.codegen.builder import ENTRY
+from rushlight.codegen.machine import Machine
+from rushlight.codegen.objects import cached_code
 
 
 def ptx_for(ir: str) -> bytes:

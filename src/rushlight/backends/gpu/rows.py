@@ -8,29 +8,30 @@ from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
-from rushlight.backends.cpu.templates.body import identity
-from rushlight.backends.cuda.codegen.builder import WARP
-from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.templates.frame import (
+from rushlight.backends.gpu.builder import WARP
+from rushlight.backends.gpu.dispatch import (
     ENOUGH_THREADS,
     LARGEST_BLOCK,
     USUAL_BLOCK,
-    Frame,
-    Launch,
-    ceil_div,
-    launch_of,
+    Dispatch,
+    Scope,
+    dispatch_of,
     power_of_two,
 )
-from rushlight.backends.cuda.templates.point import (
+from rushlight.backends.gpu.loops import Loops
+from rushlight.backends.gpu.point import (
     Point,
     affordable_elements,
     in_lanes,
     lanes_for,
 )
-from rushlight.backends.cuda.templates.team import Combine, Team
+from rushlight.backends.gpu.team import Combine, Team
 from rushlight.codegen import pointwise
+from rushlight.codegen.body import identity
+from rushlight.codegen.loops import ceil_div
+from rushlight.codegen.row_passes import ready_steps, row_passes
 from rushlight.codegen.values import Value
-from rushlight.compiler.ir.kernels import WRITES, Body, Instruction, steps_of
+from rushlight.compiler.ir.kernels import WRITES, Instruction, steps_of
 
 # A thread keeps at most this many elements of a row in registers from pass to pass...
 _RESIDENT = 16
@@ -48,7 +49,7 @@ class Options(NamedTuple):
     is_resident: bool
 
 
-def schedule(loops: Loops) -> Launch:
+def schedule(loops: Loops) -> Dispatch:
     rows, is_scan = prod(loops.outer), bool(steps_of(loops.body, "scan"))
     lanes = lanes_for(loops) if loops.along and not is_scan else 1
     inner = in_lanes(loops.inner, lanes)
@@ -72,19 +73,19 @@ def schedule(loops: Loops) -> Launch:
         options = Options(team, loops.along, streamed, is_resident=False)
     blocks = ceil_div(rows, threads // team)
     spaces = [loops.outer, inner]
-    return launch_of(emit, options, loops, spaces, blocks=blocks, threads=threads, lanes=lanes)
+    return dispatch_of(emit, options, loops, spaces, blocks=blocks, threads=threads, lanes=lanes)
 
 
-def emit(frame: Frame, options: Options) -> None:
-    k, body, (outer, inner) = frame.k, frame.body, frame.spaces
+def emit(scope: Scope, options: Options) -> None:
+    k, body, (outer, inner) = scope.k, scope.body, scope.spaces
     team = Team(k, options.team, options.along)
-    index, exists = outer.point(frame.first_of_block(team.rows) + team.row.to(frame.index_type))
-    row = Point(frame, [*index, *[0] * inner.rank], exists)
+    index, exists = outer.point(scope.first_of_block(team.rows) + team.row.to(scope.index_type))
+    row = Point(scope, [*index, *[0] * inner.rank], exists)
 
     def points_from(first: Value | int) -> list[Point]:
-        mine = team.member.to(frame.index_type) + first
+        mine = team.member.to(scope.index_type) + first
         places = (inner.point(mine + turn * options.team) for turn in range(options.turns))
-        return [Point(frame, [*index, *at], exists & is_inside, row) for at, is_inside in places]
+        return [Point(scope, [*index, *at], exists & is_inside, row) for at, is_inside in places]
 
     resident = points_from(0) if options.is_resident else None
 
@@ -96,8 +97,8 @@ def emit(frame: Frame, options: Options) -> None:
         with k.loop(0, inner.count, options.team * options.turns) as first:
             yield points_from(first)
 
-    for goals in _passes(body):
-        _evaluate_known(row, body)
+    for goals in row_passes(body):
+        row.evaluate(at for at in ready_steps(body, row.values) if body[at].op not in WRITES)
         folds = [at for at in goals if body[at].op not in WRITES]
         writes = [at for at in goals if body[at].op in WRITES]
         totals = {at: k.variable(identity(k, body[at])) for at in folds}
@@ -127,28 +128,6 @@ def emit(frame: Frame, options: Options) -> None:
         row.prepare(writes)
         for at in writes:
             row.write(at)
-
-
-def _passes(body: Body) -> list[list[int]]:
-    """For each pass over a row, its reductions, scans and writes."""
-    # How many passes must be over before each step's value is known.
-    waits: list[int] = []
-    passes: dict[int, list[int]] = {}
-    for at, step in enumerate(body):
-        wait = max((waits[arg] for arg in step.args), default=0)
-        waits.append(wait + (step.op == "reduce"))
-        if step.op in ("reduce", "scan") or (step.op in WRITES and not step.per_row):
-            passes.setdefault(wait, []).append(at)
-    return [passes[wait] for wait in sorted(passes)]
-
-
-def _evaluate_known(row: Point, body: Body) -> None:
-    """Emit each value of the whole row that waits for no reduction, outside any loop."""
-    known = set(row.values)
-    for at, step in enumerate(body):
-        if step.per_row and step.op not in ("reduce", *WRITES) and known.issuperset(step.args):
-            known.add(at)
-    row.evaluate(known)
 
 
 def _combiner(step: Instruction) -> Combine:

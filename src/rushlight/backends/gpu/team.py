@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-from rushlight.backends.cuda.codegen.builder import WARP, GpuBuilder
+from rushlight.backends.gpu.builder import WARP, GpuBuilder
 from rushlight.codegen.values import Value
 
 Combine = Callable[[Value, Value], Value]

@@ -1,4 +1,4 @@
-"""The error of the inline float32 functions: `python -m tests.backends.accuracy [STEP]`.
+"""The error of the inline float32 functions: `python -m tests.codegen.accuracy [STEP]`.
 
 It tries every `STEP`th of the 2**32 bit patterns, against float64.
 """

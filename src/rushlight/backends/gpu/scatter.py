@@ -9,26 +9,26 @@ from __future__ import annotations
 
 from math import prod
 
-from rushlight.backends.cuda.codegen.builder import WARP
-from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.templates.frame import (
+from rushlight.backends.gpu.builder import WARP
+from rushlight.backends.gpu.dispatch import (
     ENOUGH_THREADS,
     USUAL_BLOCK,
-    Frame,
-    Launch,
-    ceil_div,
-    launch_of,
+    Dispatch,
+    Scope,
+    dispatch_of,
     power_of_two,
 )
-from rushlight.backends.cuda.templates.point import Point, affordable_elements
-from rushlight.codegen.values import I64, U32, Value
+from rushlight.backends.gpu.loops import Loops
+from rushlight.backends.gpu.point import Point, affordable_elements
+from rushlight.codegen.loops import ceil_div
+from rushlight.codegen.values import I64, Value
 from rushlight.compiler.ir.kernels import WRITES, steps_of
 
 # A thread fetches this many indices before it looks at any.
 _LOOKAHEAD = 8
 
 
-def schedule(loops: Loops) -> Launch:
+def schedule(loops: Loops) -> Dispatch:
     (write,) = steps_of(loops.body, *WRITES)
     indexed = loops.operands[int(loops.body[write].detail)].indexed
     assert indexed is not None
@@ -39,25 +39,25 @@ def schedule(loops: Loops) -> Launch:
     spaces = [(owners, *loops.outer), (owners,), loops.inner]
     options = affordable_elements(loops.body, _LOOKAHEAD), searchers
     blocks = ceil_div(owners * rows * searchers, USUAL_BLOCK)
-    return launch_of(emit, options, loops, spaces, blocks=blocks, threads=USUAL_BLOCK)
+    return dispatch_of(emit, options, loops, spaces, blocks=blocks, threads=USUAL_BLOCK)
 
 
-def emit(frame: Frame, options: tuple[int, int]) -> None:
-    k, (teams, owners, inner), (turns, searchers) = frame.k, frame.spaces, options
-    (write,) = steps_of(frame.body, *WRITES)
-    target, choice = frame.operands[int(frame.body[write].detail)], frame.body[write].args[1]
-    thread = k.thread().to(frame.index_type)
+def emit(scope: Scope, options: tuple[int, int]) -> None:
+    k, (teams, owners, inner), (turns, searchers) = scope.k, scope.spaces, options
+    (write,) = steps_of(scope.body, *WRITES)
+    target, choice = scope.operands[int(scope.body[write].detail)], scope.body[write].args[1]
+    thread = k.thread().to(scope.index_type)
     member, team = thread & searchers - 1, thread // searchers
-    (me, *row), exists = teams.point(frame.first_of_block(k.threads // searchers) + team)
+    (me, *row), exists = teams.point(scope.first_of_block(k.threads // searchers) + team)
 
     def point_at(position: Value) -> Point:
         at, is_inside = inner.point(position)
-        return Point(frame, [*row, *at], is_inside)
+        return Point(scope, [*row, *at], is_inside)
 
     def is_mine(point: Point) -> Value:
         point.evaluate([choice])
         owner = target.chosen(*point.values[choice]) & (owners.count - 1).to(I64)
-        return point.exists & owner.to(frame.index_type).equals(me)
+        return point.exists & owner.to(scope.index_type).equals(me)
 
     def apply(point: Point, condition: Value) -> None:
         with k.when(condition):
@@ -75,6 +75,6 @@ def emit(frame: Frame, options: tuple[int, int]) -> None:
             with k.repeat() as leave_if:
                 bits = waiting.get()
                 leave_if(bits.equals(0))
-                earliest = k.call("llvm.cttz.i32", U32, bits, "i1 true").to(frame.index_type)
+                earliest = k.trailing_zeros(bits).to(scope.index_type)
                 apply(point_at(start + earliest), member.equals(0))
                 waiting.set(bits & bits - 1)

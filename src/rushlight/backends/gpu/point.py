@@ -1,15 +1,14 @@
-"""A kernel's body at one point of its loops. The arithmetic is the CPU's, one lane at a time."""
+"""The values that one thread has at one point of a kernel's loops, and its loads and stores."""
 
 from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
-from rushlight.backends.cpu.templates.body import literal, step_cost
-from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.places import VECTOR_BYTES
-from rushlight.backends.cuda.templates.frame import Frame, Walk, is_vector
-from rushlight.codegen import casts, pointwise
+from rushlight.backends.gpu.dispatch import Scope, Walk, is_vector
+from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops
+from rushlight.codegen import pointwise
+from rushlight.codegen.body import ACCESSES, compute, needed, step_cost
 from rushlight.codegen.values import Int, Value, type_of
 from rushlight.compiler.ir.kernels import Body, Instruction
 
@@ -45,47 +44,36 @@ class Point:
     """The values at `index`, whose last entry counts runs of lanes. `row` has those of its row."""
 
     def __init__(
-        self, frame: Frame, index: Sequence[Int], exists: Value, row: Point | None = None
+        self, scope: Scope, index: Sequence[Int], exists: Value, row: Point | None = None
     ) -> None:
-        self._frame, self._k, self.exists = frame, frame.k, exists
-        self.index = [*index[:-1], index[-1] * frame.lanes]
+        self._scope, self._k, self.exists = scope, scope.k, exists
+        self.index = [*index[:-1], index[-1] * scope.lanes]
         self.values: ChainMap[int, Lanes] = row.values.new_child() if row else ChainMap()
 
     def evaluate(self, goals: Iterable[int]) -> None:
         """Emit the steps that `goals` need and that this point has not had yet."""
-        body, wanted = self._frame.body, set(goals)
-        for at in reversed(range(len(body))):
-            if at in wanted and at not in self.values:
-                wanted.update(body[at].args)
-        for at in sorted(wanted):
-            if at not in self.values:
-                self.values[at] = self._step(body[at])
+        for at in needed(self._scope.body, goals, self.values):
+            self.values[at] = self._step(self._scope.body[at])
 
     def prepare(self, steps: Iterable[int]) -> None:
         """Evaluate the arguments of `steps`."""
-        self.evaluate(arg for at in steps for arg in self._frame.body[at].args)
+        self.evaluate(arg for at in steps for arg in self._scope.body[at].args)
 
     def lanes_of(self, at: int) -> Lanes:
         values = self.values[at]
-        return values * (self._frame.lanes // len(values))
+        return values * (self._scope.lanes // len(values))
 
     def _step(self, step: Instruction) -> Lanes:
-        if step.op == "literal":
-            number = float(step.detail) if step.dtype.is_float else int(step.detail)
-            return [literal(self._k, number, step.dtype)]
-        count = max((len(self.values[arg]) for arg in step.args), default=1)
-        if step.op in ("load", "position"):
-            return self._load(step, self._frame.operands[int(step.detail)], count)
-        columns = zip(*(self.lanes_of(arg)[:count] for arg in step.args), strict=True)
-        source = self._frame.body[step.args[-1]].dtype
-        if step.op == "cast":
-            return [casts.convert(x, source, step.dtype) for (x,) in columns]
-        if step.op == "bitcast":
-            return [x.bits_as(type_of(step.dtype)) for (x,) in columns]
-        return [pointwise.apply(step.op, source, *operands) for operands in columns]
+        scope, count = self._scope, max((len(self.values[arg]) for arg in step.args), default=1)
+        if step.op in ACCESSES:
+            return self._load(step, scope.operands[int(step.detail)], count)
+        return [
+            compute(self._k, scope.body, step, [self.lanes_of(arg)[lane] for arg in step.args])
+            for lane in range(count)
+        ]
 
     def _load(self, step: Instruction, walk: Walk, count: int) -> Lanes:
-        count = self._frame.lanes if walk.moves_with_lanes else count
+        count = self._scope.lanes if walk.moves_with_lanes else count
         width = self._width(walk)
         choices = self.lanes_of(step.args[0]) if step.args else [None] * count
         places = [walk.address(self.index, lane, choices[lane]) for lane in range(0, count, width)]
@@ -96,12 +84,12 @@ class Point:
         return [x for place in places for x in self._k.load(place, type_of(step.dtype), width)]
 
     def _width(self, walk: Walk) -> int:
-        return min(self._frame.lanes, VECTOR_BYTES // walk.dtype.itemsize) if walk.is_vector else 1
+        return min(self._scope.lanes, VECTOR_BYTES // walk.dtype.itemsize) if walk.is_vector else 1
 
     def write(self, at: int) -> None:
         """Do a write that has been prepared. The caller makes sure that the point exists."""
-        k, step = self._k, self._frame.body[at]
-        walk, values = self._frame.operands[int(step.detail)], self.lanes_of(step.args[0])
+        k, step = self._k, self._scope.body[at]
+        walk, values = self._scope.operands[int(step.detail)], self.lanes_of(step.args[0])
         count, width = 1 if step.per_row else len(values), self._width(walk)
         choices = self.lanes_of(step.args[1]) if len(step.args) > 1 else [None] * count
         for lane in range(0, count, width):

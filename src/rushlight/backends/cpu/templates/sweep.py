@@ -1,23 +1,19 @@
-"""A kernel's body at one point of its loops, which every template evaluates in the same way."""
+"""Sweeping a kernel's body along one axis in vectors, which is how every template runs it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from rushlight.backends.cpu.launch import Fixed, Operand
-from rushlight.backends.reference.primitives import number_as_array
-from rushlight.codegen import casts, pointwise
+from rushlight.backends.cpu.launch import Operand
+from rushlight.codegen import pointwise
+from rushlight.codegen.body import ACCESSES, clamped, compute, needed, step_cost
 from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.parameters import Fixed
 from rushlight.codegen.pointers import Pointer, dot
-from rushlight.codegen.values import I64, Int, Value, type_of
+from rushlight.codegen.values import I64, Int, Value
 from rushlight.compiler.ir.kernels import WRITES, Body, Instruction
-from rushlight.ir.dtypes import INTEGER_RANGES, DType
-from rushlight.ir.ops.pointwise import TABLE
 
 Values = dict[int, Value]
 # A body at least this long is emitted once, with masks, where the machine has cheap ones.
@@ -26,13 +22,6 @@ _LONG_BODY = 24
 _UNROLLED = ((4, 40), (2, 400))
 # ...in a kernel of at least this many cycles, which repays the longer code.
 _UNROLLED_FROM = 2_000
-
-
-def step_cost(step: Instruction) -> int:
-    """Roughly, in instructions."""
-    if step.op in TABLE:
-        return TABLE[step.op].cost
-    return 0 if step.op == "literal" else 8 if step.op == "load" and step.args else 1
 
 
 def body_cycles(body: Body) -> float:
@@ -70,22 +59,7 @@ class Turn(NamedTuple):
     mask: Value | None
 
 
-def literal(k: KernelBuilder, number: Any, dtype: DType) -> Value:
-    if dtype.is_half:
-        with np.errstate(over="ignore"):
-            number = int(number_as_array(number, dtype).view(np.uint16))
-    return k.constant(type_of(dtype), number)
-
-
-def identity(k: KernelBuilder, step: Instruction) -> Value:
-    """The value that a reduction or a scan starts from."""
-    is_float = step.dtype.is_float
-    low, high = (-math.inf, math.inf) if is_float else INTEGER_RANGES.get(step.dtype, (0, 1))
-    start = {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[str(step.detail)]
-    return literal(k, start, step.dtype)
-
-
-class BodyEmitter:
+class Sweeper:
     """Evaluates steps with vectors along one axis. What does not vary along it stays scalar."""
 
     def __init__(
@@ -110,15 +84,6 @@ class BodyEmitter:
         stride = operand.strides[self._axis]
         return isinstance(stride, int) and stride in strides
 
-    def needed(self, goals: Iterable[int], known: Iterable[int] = ()) -> list[int]:
-        """The steps that lead from `known` to `goals`, with the writes last."""
-        wanted, known = set(goals), set(known)
-        for at in reversed(range(len(self.body))):
-            if at in wanted and at not in known:
-                wanted.update(self.body[at].args)
-        # A result may take the place of an operand, so every load must come first.
-        return sorted(wanted - known, key=lambda at: (self.body[at].op in WRITES, at))
-
     def sweep(
         self,
         goals: Iterable[int],
@@ -134,7 +99,7 @@ class BodyEmitter:
         `finish` gets the vectors that were evaluated together.
         """
         goals, fixed, provided = list(goals), dict(known or {}), provided or {}
-        steps = self.needed(goals, [*fixed, *provided])
+        steps = needed(self.body, goals, [*fixed, *provided])
         used = {*goals, *(arg for at in steps for arg in self.body[at].args)}
         k, lanes, vectors = self.k, self.lanes, set(provided)
         for at in steps:
@@ -182,7 +147,7 @@ class BodyEmitter:
     def prefetch_chosen(self, at: int, index: Sequence[Int], span: tuple[Int, Int]) -> None:
         """Ask for the row that step `at` will choose at `index`, if it is a contiguous one."""
         operand, choice = self._operands[int(self.body[at].detail)], self.body[at].args[-1]
-        steps = self.needed([choice])
+        steps = needed(self.body, [choice])
         if self._is_fixed(operand, 1) and not any(self._has_lanes(self.body[n]) for n in steps):
             values: Values = {}
             self.evaluate(steps, values, index, 1)
@@ -203,17 +168,10 @@ class BodyEmitter:
         for at in steps:
             step = self.body[at]
             args = [values[arg] for arg in step.args]
-            if step.op in ("load", "position", *WRITES):
+            if step.op in ACCESSES:
                 values[at] = self._access(step, args, index, lanes, mask)
-            elif step.op == "literal":
-                number = float(step.detail) if step.dtype.is_float else int(step.detail)
-                values[at] = literal(self.k, number, step.dtype)
-            elif step.op == "cast":
-                values[at] = casts.convert(args[0], self.body[step.args[0]].dtype, step.dtype)
-            elif step.op == "bitcast":
-                values[at] = args[0].bits_as(type_of(step.dtype))
             else:
-                values[at] = pointwise.apply(step.op, self.body[step.args[-1]].dtype, *args)
+                values[at] = compute(self.k, self.body, step, args)
 
     def _access(
         self,
@@ -245,8 +203,6 @@ class BodyEmitter:
 
     def _chosen(self, operand: Operand, index: Value) -> Value:
         """The offset of `index` along the indexed axis, which it cannot leave."""
-        k, (length, stride) = self.k, operand.indexed
-        offset: Value = (
-            k.smaller(k.larger(k.select(index < 0, index + length, index), 0), length - 1) * stride
-        )
+        length, stride = operand.indexed
+        offset: Value = clamped(index, length) * stride
         return offset

@@ -14,7 +14,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cpu.machine import Machine
+from rushlight.codegen.machine import Machine
 
 # The folder has 256 parts, each of at most this many entries of a few kilobytes.
 ENTRIES_PER_PART = 128

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from rushlight.backends.cpu import jit
-from rushlight.backends.cpu.machine import host
 from rushlight.codegen import elementary
+from rushlight.codegen.machine import host
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import F32, I64
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it relies on ho
 CROWDED = """
 import mmap
 import numpy as np
-from tests.backends.test_loading import exp_and_erf
+from tests.backends.cpu.test_loading import exp_and_erf
 
 def address(mapping):
     return np.frombuffer(mapping, np.uint8).ctypes.data

@@ -9,7 +9,8 @@ import numpy as np
 
 from rushlight.backends.cuda import routines
 from rushlight.backends.cuda.gpu import Gpu
-from rushlight.backends.cuda.places import Array, Operand
+from rushlight.backends.cuda.places import Array
+from rushlight.backends.gpu.loops import PlacedOperand
 from rushlight.backends.reference.primitives import evaluate
 from rushlight.compiler.passes.link import Place
 from rushlight.ir.node import Node
@@ -17,12 +18,12 @@ from rushlight.ir.primitive import MultiPrimitive
 from rushlight.ir.shapes import Shape
 
 
-class HostStep(NamedTuple):
+class HostCallStep(NamedTuple):
     """As in `HostKernel`."""
 
     node: Node
-    inputs: tuple[Operand, ...]
-    outputs: tuple[Operand, ...]
+    inputs: tuple[PlacedOperand, ...]
+    outputs: tuple[PlacedOperand, ...]
     is_conditional: bool
 
     def run(self, gpu: Gpu, bases: Sequence[Any]) -> None:
@@ -34,7 +35,7 @@ class HostStep(NamedTuple):
             address = address_of(place)
             return address if place.is_number else int(gpu.read(address, 8).view(np.int64)[0])
 
-        def arrays(operands: Sequence[Operand], shapes: Sequence[Shape]) -> list[Array]:
+        def arrays(operands: Sequence[PlacedOperand], shapes: Sequence[Shape]) -> list[Array]:
             pairs = zip(operands, shapes, strict=True)
             return [Array(address_of(x.place), shape, x.dtype, x.strides) for x, shape in pairs]
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rushlight as rl
-from tests.backends.accuracy import FUNCTIONS, errors_in_ulp, worst_error
+from tests.codegen.accuracy import FUNCTIONS, errors_in_ulp, worst_error
 
 INFO = np.finfo(np.float32)
 EDGES = [0, INFO.smallest_subnormal, INFO.tiny, 1, 4, 87.4, 88.72, 88.73, 103.9, 104.1, 2**20]

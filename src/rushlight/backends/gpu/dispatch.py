@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.cuda.codegen.builder import GpuBuilder
-from rushlight.backends.cuda.loops import Loops
-from rushlight.backends.cuda.places import VECTOR_BYTES, Operand, alignment, reach
-from rushlight.codegen.values import I32, I64, U32, U64, Int, Type, Value
+from rushlight.backends.gpu.builder import GpuBuilder
+from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops, PlacedOperand, alignment, reach
+from rushlight.codegen.body import clamped
+from rushlight.codegen.values import I32, I64, U32, U64, Int, Value, ValueType
 from rushlight.compiler.ir.kernels import Body
 from rushlight.compiler.passes.link import ZERO, Place
 from rushlight.ir.dtypes import DType
@@ -45,7 +45,7 @@ class OperandForm(NamedTuple):
 class Form(NamedTuple):
     """All that a kernel's code depends on."""
 
-    emit: Callable[[Frame, Any], None]
+    emit: Callable[[Scope, Any], None]
     options: Any
     threads: int
     # How many neighbours on the last axis a thread takes at once.
@@ -55,13 +55,13 @@ class Form(NamedTuple):
     ranks: tuple[int, ...]
     is_narrow: bool
 
-    def ir(self) -> str:
-        k = GpuBuilder(self.threads)
-        self.emit(Frame(k, self), self.options)
+    def text(self, builder: Callable[[int], GpuBuilder]) -> str:
+        k = builder(self.threads)
+        self.emit(Scope(k, self), self.options)
         return k.text()
 
 
-class Launch(NamedTuple):
+class Dispatch(NamedTuple):
     form: Form
     blocks: int
     # The parameters that follow the table's address. They begin with an offset for each of `slots`.
@@ -69,8 +69,8 @@ class Launch(NamedTuple):
     slots: list[int]
 
 
-def launch_of(
-    emit: Callable[[Frame, Any], None],
+def dispatch_of(
+    emit: Callable[[Scope, Any], None],
     options: Any,
     loops: Loops,
     spaces: Sequence[Shape],
@@ -78,8 +78,8 @@ def launch_of(
     blocks: int,
     threads: int,
     lanes: int = 1,
-) -> Launch:
-    """A launch of what `emit(frame, options)` writes, in which `frame.spaces` are `spaces`."""
+) -> Dispatch:
+    """A dispatch of what `emit(scope, options)` writes, in which `scope.spaces` are `spaces`."""
     shape = loops.outer + loops.inner
     offsets = (abs(end) for x in loops.operands for end in reach(shape, x.strides))
     is_narrow = max(*map(prod, spaces), *offsets) < NARROW_BELOW
@@ -100,10 +100,10 @@ def launch_of(
     words += [word for x in loops.operands for word in _operand_words(x)]
     ranks = tuple(map(len, spaces))
     form = Form(emit, options, threads, lanes, loops.body, operands, ranks, is_narrow)
-    return Launch(form, blocks, words, [place.slot for place in places])
+    return Dispatch(form, blocks, words, [place.slot for place in places])
 
 
-def is_vector(x: Operand, lanes: int) -> bool:
+def is_vector(x: PlacedOperand, lanes: int) -> bool:
     """Whether each run of `lanes` elements on the last axis is contiguous and aligned."""
     if x.strides[-1] != 1 or x.place.slot == ZERO or x.indexed:
         return False
@@ -112,7 +112,7 @@ def is_vector(x: Operand, lanes: int) -> bool:
     return all(step % nbytes == 0 for step in (alignment(x.place), *steps))
 
 
-class Frame:
+class Scope:
     """A kernel's parameters, as its code sees them."""
 
     def __init__(self, k: GpuBuilder, form: Form) -> None:
@@ -139,7 +139,7 @@ def _space_words(extents: Shape, is_narrow: bool) -> Iterator[int]:
 class Space:
     """`count` points in C order."""
 
-    def __init__(self, k: GpuBuilder, rank: int, type: Type) -> None:
+    def __init__(self, k: GpuBuilder, rank: int, type: ValueType) -> None:
         self._k, self.rank, self.count = k, rank, k.word(type)
         self._divisors = [
             (k.word(type), (k.word(U32), k.word(U32)) if type == I32 else None)
@@ -204,7 +204,7 @@ def _address(k: GpuBuilder, form: PlaceForm, starts: Iterator[Value]) -> Value:
     return address
 
 
-def _operand_words(x: Operand) -> Iterator[int]:
+def _operand_words(x: PlacedOperand) -> Iterator[int]:
     yield from _scales(x.place)
     yield from (stride for stride in x.strides if stride not in (0, 1))
     yield from x.indexed or ()
@@ -214,7 +214,7 @@ class Walk:
     """An operand in a kernel."""
 
     def __init__(
-        self, k: GpuBuilder, form: OperandForm, starts: Iterator[Value], type: Type
+        self, k: GpuBuilder, form: OperandForm, starts: Iterator[Value], type: ValueType
     ) -> None:
         self._k, self.dtype, self.is_vector = k, form.dtype, form.is_vector
         self._start = _address(k, form.place, starts)
@@ -227,8 +227,7 @@ class Walk:
     def chosen(self, choice: Value) -> Value:
         """The place on the indexed axis that `choice` names, which cannot be outside it."""
         assert self._indexed is not None
-        k, length = self._k, self._indexed[0]
-        return k.smaller(k.larger(k.select(choice < 0, choice + length, choice), 0), length - 1)
+        return clamped(choice, self._indexed[0])
 
     def address(self, index: Sequence[Int], lane: int = 0, choice: Value | None = None) -> Value:
         offset: Int = 0
@@ -241,10 +240,6 @@ class Walk:
         if choice is not None and self._indexed is not None:
             elements = self.chosen(choice) * self._indexed[1] + elements
         return self._start + elements * self._unit
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def power_of_two(least: int) -> int:

@@ -1,0 +1,1 @@
+"""The kernel templates that all GPUs share. Of a device they know only its `GpuBuilder`."""
