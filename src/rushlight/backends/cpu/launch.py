@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rushlight.backends.cpu import jit
 from rushlight.codegen.builder import KernelBuilder
@@ -35,6 +35,10 @@ class Routine:
 
     def load(self) -> jit.Function:
         return jit.function(self.emit, self.types, *self.options)
+
+
+# A routine as the schedule has it, or its address in the kernel.
+R = TypeVar("R", Routine, Value)
 
 
 class Operand(NamedTuple):

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
-from rushlight.backends.cpu.launch import Launch, Operand, task_count
+from rushlight.backends.cpu.launch import Launch, Operand, R, task_count
 from rushlight.backends.cpu.templates.blocking import MAX_DEPTH
 from rushlight.backends.cpu.templates.tile import ROWS_AHEAD, Tile
 from rushlight.codegen import pointwise
@@ -25,7 +25,7 @@ from rushlight.codegen.loops import ceil_div, round_up, unravel
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer, dot
-from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, Value, type_of
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, N, Value, type_of
 from rushlight.compiler.ir.kernels import AttentionKernel
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, Settings, extras_of
 
@@ -38,25 +38,28 @@ _SOFTMAX_CYCLES = 16
 _COPIED_FROM = 4
 
 
-class AttentionParameters(NamedTuple):
-    settings: Any
-    tile: Any
+class AttentionParameters(NamedTuple, Generic[N, R]):
+    settings: Settings
+    tile: Tile
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
-    batch: tuple[Any, ...]
-    queries: Any
-    keys: Any
+    batch: tuple[N, ...]
+    queries: N
+    keys: N
     # The sizes of a query and of a value.
-    sizes: tuple[Any, Any]
+    sizes: tuple[N, N]
     # How many tasks share each head's blocks of queries, and whether each copies keys and values.
-    shares: Any
-    copies: Any
+    shares: N
+    copies: bool
     # The tile's routine for each even height.
-    multiply: tuple[Any, ...]
-    pack: Any
-    transpose: Any
+    multiply: tuple[R, ...]
+    pack: R
+    transpose: R
     # Where each array begins in scratch memory, in elements.
-    arrays: tuple[Any, ...]
+    arrays: tuple[N, ...]
+
+
+_InKernel = AttentionParameters[Value, Value]
 
 
 def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
@@ -89,20 +92,20 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     sizes += [copies * keys * round_up(size, lanes) for size in (d, e)]
     starts = [round_up(sum(sizes[:n]), lanes) for n in range(len(sizes) + 1)]
     parameters = AttentionParameters(
-        fixed(op.settings),
-        fixed(tile),
-        tuple(Operand.of(x, len(batch) if x.strides else None) for x in kernel.inputs),
-        tuple(map(Operand.of, kernel.outputs)),
-        tuple(batch),
-        queries,
-        keys,
-        (d, e),
-        shares,
-        fixed(copies),
-        tuple(tile._replace(rows=n).routine() for n in range(2, tile.rows + 1, 2)),
-        tile.packer(transposes=False),
-        tile.packer(transposes=True),
-        tuple(starts[:-1]),
+        settings=fixed(op.settings),
+        tile=fixed(tile),
+        inputs=tuple(Operand.of(x, len(batch) if x.strides else None) for x in kernel.inputs),
+        outputs=tuple(map(Operand.of, kernel.outputs)),
+        batch=tuple(batch),
+        queries=queries,
+        keys=keys,
+        sizes=(d, e),
+        shares=shares,
+        copies=fixed(copies),
+        multiply=tuple(tile._replace(rows=n).routine() for n in range(2, tile.rows + 1, 2)),
+        pack=tile.packer(transposes=False),
+        transpose=tile.packer(transposes=True),
+        arrays=tuple(starts[:-1]),
     )
     emit = _emit_forward if is_forward else _emit_gradient
     return Launch(emit, parameters, prod(batch) * shares, cycles, starts[-1] * q.dtype.itemsize)
@@ -124,12 +127,9 @@ class _Matrix(NamedTuple):
 class _Head:
     """What the forward and the gradient kernel share, for one point of the batch."""
 
-    def __init__(
-        self, k: KernelBuilder, p: AttentionParameters, number: Value, scratch: Pointer
-    ) -> None:
+    def __init__(self, k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
         self.k, self.p, self.number = k, p, number
-        self.tile: Tile = p.tile
-        self.settings: Settings = p.settings
+        self.tile, self.settings = p.tile, p.settings
         self.width, self.lanes = self.tile.columns, self.tile.lanes
         self.columns = range(0, self.width, self.lanes)
         self._point = unravel(k, number, p.batch)
@@ -295,7 +295,7 @@ class _Head:
 _exp, _scale = pointwise.FUNCTIONS["exp"], pointwise.FUNCTIONS["scale"]
 
 
-def _emit_forward(k: KernelBuilder, p: AttentionParameters, task: Value, scratch: Pointer) -> None:
+def _emit_forward(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -> None:
     head = _Head(k, p, task // p.shares, scratch)
     keys, values = head.keys_and_values()
     with k.loop(task % p.shares * head.width, p.queries, p.shares * head.width) as first:
@@ -349,7 +349,7 @@ def _emit_block(head: _Head, keys: _Matrix, values: _Matrix, first: Value) -> No
     head.write_panel(sums, spare, output.from_row(first), count, e)
 
 
-def _emit_gradient(k: KernelBuilder, p: AttentionParameters, task: Value, scratch: Pointer) -> None:
+def _emit_gradient(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -> None:
     head = _Head(k, p, task, scratch)
     width, lanes, (d, e) = head.width, head.lanes, p.sizes
     queries, grads, *per_row = map(head.matrix, (p.inputs[0], *p.inputs[3:7]))

@@ -9,9 +9,9 @@ are never copied. The epilogue runs on each finished strip while that is in the 
 from __future__ import annotations
 
 from math import prod
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
-from rushlight.backends.cpu.launch import Launch, Operand, Routine
+from rushlight.backends.cpu.launch import Launch, Operand, R
 from rushlight.backends.cpu.templates.blocking import blocking
 from rushlight.backends.cpu.templates.sweep import Sweeper, Unrolling
 from rushlight.backends.cpu.templates.tile import MAX_ROWS, Tile
@@ -28,10 +28,6 @@ from rushlight.compiler.ir.kernels import WRITES, Body, ContractionKernel
 _PACKED_STRIPS = 8
 # A tile of less depth than this is over before anything that it prefetched could arrive.
 _PREFETCHING_DEPTH = 32
-
-
-# A routine as the schedule has it, or its address in the kernel.
-R = TypeVar("R", Routine, Value)
 
 
 class Sizes(NamedTuple, Generic[N]):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 from rushlight.backends.cpu.launch import Launch, Operand, task_count
 from rushlight.backends.cpu.templates.sweep import Sweeper, Turn, Unrolling, Values, body_cycles
@@ -18,7 +18,7 @@ from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
-from rushlight.codegen.values import Int, Value, type_of
+from rushlight.codegen.values import Int, N, Value, type_of
 from rushlight.compiler.ir.blocks import POSITIONS
 from rushlight.compiler.ir.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
 from rushlight.ir.dtypes import float32
@@ -34,21 +34,24 @@ _ROW_CYCLES = 12
 _UPDATES_AHEAD, _ELEMENTS_AHEAD = 8, 64
 
 
-class RowParameters(NamedTuple):
+class RowParameters(NamedTuple, Generic[N]):
     body: Body
     operands: tuple[Operand, ...]
     unrolling: Unrolling
     # The operands whose next row is worth asking for.
     streams: tuple[int, ...]
     # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
-    rows: tuple[Any, ...]
-    row_count: Any
-    rows_per_task: Any
-    columns: Any
-    columns_per_task: Any
-    inner: tuple[Any, ...]
+    rows: tuple[N, ...]
+    row_count: N
+    rows_per_task: N
+    columns: N
+    columns_per_task: N
+    inner: tuple[N, ...]
     # The size of each array in scratch memory.
-    array_bytes: Any
+    array_bytes: N
+
+
+_InKernel = RowParameters[Value]
 
 
 def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
@@ -76,17 +79,17 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
     operands = tuple(Operand.of(access, axis) for access in accesses)
     unrolling = Unrolling.best_for(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
     parameters = RowParameters(
-        fixed(body),
-        operands,
-        fixed(unrolling if lanes > 1 else Unrolling()),
-        fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
-        rows,
-        row_count,
-        rows_per_task,
-        columns,
-        columns_per_task,
-        kernel.inner,
-        array_bytes,
+        body=fixed(body),
+        operands=operands,
+        unrolling=fixed(unrolling if lanes > 1 else Unrolling()),
+        streams=fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
+        rows=rows,
+        row_count=row_count,
+        rows_per_task=rows_per_task,
+        columns=columns,
+        columns_per_task=columns_per_task,
+        inner=kernel.inner,
+        array_bytes=array_bytes,
     )
     tasks = ceil_div(row_count, rows_per_task) * ceil_div(columns, columns_per_task)
     return Launch(
@@ -113,7 +116,7 @@ def _combine(step: Instruction, total: Value, value: Value) -> Value:
     return pointwise.apply(str(step.detail), step.dtype, value, total)
 
 
-def _emit_across(k: KernelBuilder, p: RowParameters, task: Value, scratch: Pointer) -> None:
+def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring rows, whose running totals are arrays. A map has none."""
     body, lanes = p.body, k.machine.lanes
     sweeper = Sweeper(k, body, p.operands, len(p.rows), lanes, p.unrolling)
@@ -176,7 +179,7 @@ def _gathered(body: Body, fold: int, turns: list[Turn]) -> Value:
     return terms[0].to(type_of(body[fold].dtype))
 
 
-def _emit_along(k: KernelBuilder, p: RowParameters, task: Value, scratch: Pointer) -> None:
+def _emit_along(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -> None:
     """Vectors hold neighbouring elements of one row, which is passed over as often as needed."""
     body, lanes = p.body, _lanes(p.body, k.machine)
     sweeper = Sweeper(k, body, p.operands, len(p.rows) + len(p.inner) - 1, lanes, p.unrolling)
