@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from rushlight.array.chance import random
-from rushlight.ir.modes import setting
+from rushlight.tensors.extension import setting
 
 T = TypeVar("T")
 

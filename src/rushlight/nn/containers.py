@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, overload
 
-from rushlight.ir.modes import active_trace
 from rushlight.nn.module import Module
+from rushlight.tensors.extension import active_trace
 
 
 class _Container(Module):

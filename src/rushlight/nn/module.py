@@ -11,11 +11,11 @@ from rushlight.array import api as rl
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.errors import DTypeError
-from rushlight.ir.modes import active_trace
 from rushlight.nn.parameter import Parameter, settle
 from rushlight.nn.spellings import METHODS, MissingMethod
 from rushlight.nn.state import IncompatibleKeys, load_state
 from rushlight.tensors.autograd import HookHandle
+from rushlight.tensors.extension import active_trace, become
 from rushlight.tensors.tensor import Tensor
 
 # A "transient" is a buffer that is left out of the state dict.
@@ -319,7 +319,7 @@ class Module:
             values = {x: converted(x) for x in (*self.parameters(), *self.buffers())}
             for parameter in self.parameters():
                 if values[parameter] is not parameter:
-                    parameter._become(values[parameter])
+                    become(parameter, values[parameter])
                     parameter.grad = grads.get(parameter)
         for module in self.modules():
             for name, buffer in module._own("buffer", "transient"):

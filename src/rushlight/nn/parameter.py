@@ -11,7 +11,7 @@ from rushlight.array.arrangement.manipulation import is_read_only
 from rushlight.compat.options import require_flag
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError
-from rushlight.ir.modes import setting
+from rushlight.tensors.extension import alias_as, copy_as, setting
 from rushlight.tensors.tensor import Tensor
 
 _deferring: ContextVar[bool] = ContextVar("deferring", default=False)
@@ -54,7 +54,7 @@ class Parameter(Tensor):
             data = data.copy()
         # Stored first, so that the two have one buffer.
         settle(data)
-        self = cls._on(*data._detached_parts(data._view))
+        self = alias_as(cls, data)
         settle(self)
         return self.requires_grad_(requires_grad)
 
@@ -64,16 +64,7 @@ class Parameter(Tensor):
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 
-    def _become(self, value: Tensor) -> None:
-        """Take the dtype, device and values of untracked `value`, and stay the same object."""
-        cell = self._cell
-        if cell.aliases is not None:
-            # Detached tensors cannot follow it to another dtype or device.
-            del cell.aliases.regions[cell]
-            cell.aliases = None
-        cell.write(value._node)
-
 
 def blank(shape: tuple[int, ...], device: str | None, dtype: DType | None) -> Parameter:
     """A parameter that takes no memory until `reset_parameters` fills it."""
-    return Parameter._of(rl.zeros(shape, dtype=dtype, device=device)._node).requires_grad_()
+    return copy_as(Parameter, rl.zeros(shape, dtype=dtype, device=device)).requires_grad_()

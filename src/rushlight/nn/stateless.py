@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight.compat.options import checked
-from rushlight.ir.modes import active_trace
 from rushlight.nn.functional.arguments import require_tensor
 from rushlight.nn.module import Module
 from rushlight.nn.state import StateError
+from rushlight.tensors.extension import active_trace
 from rushlight.tensors.tensor import Tensor
 
 

@@ -14,7 +14,7 @@ from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.onnx.program import Program
 from rushlight.onnx.values import Value, as_tensor
-from rushlight.tensors.operands import common_device
+from rushlight.tensors.extension import common_device
 from rushlight.tensors.tensor import Tensor
 
 

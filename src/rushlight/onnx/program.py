@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from rushlight.ir.modes import Sealed
 from rushlight.onnx.registry import Operator, Takes
 from rushlight.onnx.values import HOST, SMALL, Known, Value, as_tensor, untraced
+from rushlight.tensors.extension import Sealed
 from rushlight.tensors.tensor import Tensor
 
 # A graph inside a node, as its operator sees it: from a list of inputs to a list of outputs.

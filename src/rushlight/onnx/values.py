@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from rushlight.io.reading import handed_over
 from rushlight.ir.dtypes import DType, as_dtype
-from rushlight.ir.modes import active_trace, setting
-from rushlight.lazy.evaluation import deferred
+from rushlight.tensors.extension import active_trace, setting
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.updates import deferred
 
 # Up to this many elements, work on known values is done on the host. Shapes, pads and lists of
 # lengths fit easily; masks and tables are better left to a kernel.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rushlight.array import api as rl
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import GradientError
-from rushlight.ir.modes import sparing_modes
+from rushlight.tensors.extension import sparing_modes
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.updates import Update, deferred

@@ -15,13 +15,11 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from rushlight.array import api as rl
+from rushlight.array.arithmetic.elementwise import from_parts
 from rushlight.ir.dtypes import real_of, widened
 from rushlight.ir.errors import ShapeError
-from rushlight.ir.modes import Sealed, active_trace, sparing_modes
-from rushlight.ir.ops.pointwise import make_complex
-from rushlight.ir.tracer import Trace
 from rushlight.optim.optimizer import Closure, Group, Optimizer, Params, State
-from rushlight.tensors.operands import wrap
+from rushlight.tensors.extension import Sealed, Trace, active_trace, sparing_modes
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.updates import Update, deferred, live_number
@@ -327,7 +325,7 @@ def _updated(
     new = kind._update(widen(param), widen(-grad if h.maximize else grad), moments, h)
     for old, x in zip((param, *state.values()), (new, *moments.values()), strict=True):
         if param.dtype.is_complex:
-            x = wrap(make_complex(x[0]._node, x[1]._node))
+            x = from_parts(x[0], x[1])
         yield x.astype(old.dtype)
 
 

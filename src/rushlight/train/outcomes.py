@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rushlight.data.collate import map_columns
 from rushlight.nn.functional.ledger import LabelMean, Ledger
+from rushlight.tensors.extension import share_base
 from rushlight.tensors.tensor import Tensor
 
 # Marks sums that were begun without counts of labels, and so must go on by items alone.
@@ -49,11 +50,11 @@ def reading_of(ledger: Ledger, output: Any, target: Any) -> Reading:
     ignored, thresholds = set(), set()
     if isinstance(target, Tensor) and target.dtype.is_integer:
         # Labels that were converted or reshaped may be a copy, which only its size gives away.
-        ignored = {index for x, index in ledger.labels if x._cell is target._cell} or {
+        ignored = {index for x, index in ledger.labels if share_base(x, target)} or {
             index for x, index in ledger.labels if x.size == target.size
         }
     if isinstance(output, Tensor):
-        thresholds = {level for x, level in ledger.scores if x._cell is output._cell}
+        thresholds = {level for x, level in ledger.scores if share_base(x, output)}
     return Reading(
         ignored.pop() if len(ignored) == 1 else None,
         thresholds.pop() if len(thresholds) == 1 else None,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from rushlight.array import api as rl
 from rushlight.array.chance.random import Generator
 from rushlight.nn import Parameter
+from rushlight.tensors.extension import version
 from rushlight.tensors.tensor import Tensor
 from rushlight.train import checkpoints
 
@@ -23,7 +24,7 @@ class Snapshot:
         self._lists = [(x, x.copy()) for x in held if type(x) is list]
         self._generators = [(x, x.get_state()) for x in held if isinstance(x, Generator)]
         self._tensors = [
-            (x, x._cell.node, x.detach().copy())
+            (x, version(x), x.detach().copy())
             for x in held
             if isinstance(x, Tensor) and not isinstance(x, Parameter)
         ]
@@ -39,6 +40,6 @@ class Snapshot:
         for generator, state in self._generators:
             generator.set_state(state)
         with rl.no_grad():
-            for x, node, value in self._tensors:
-                if x._cell.node is not node:
+            for x, before, value in self._tensors:
+                if version(x) is not before:
                     x[...] = value

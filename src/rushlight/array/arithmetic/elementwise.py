@@ -364,3 +364,8 @@ def nan_to_num(
     if node.dtype.is_complex:
         return wrap(pw.make_complex(replaced(pw.real(node)), replaced(pw.imag(node))))
     return wrap(replaced(node))
+
+
+def from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + 1j * imag` for parts of one shape and dtype, where infinities make no NaN."""
+    return wrap(pw.make_complex(real._node, imag._node))

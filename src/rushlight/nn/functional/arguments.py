@@ -16,7 +16,7 @@ from rushlight.compat.options import require_probability as require_probability
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, ShapeError
-from rushlight.tensors.operands import common_device
+from rushlight.tensors.extension import common_device, overwrite
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
@@ -145,7 +145,7 @@ def may_write(function: Function) -> Function:
         input = args[0] if args else options["input"]
         if result is not input:
             refuse_snapshot(input)
-            input._write(result._node)
+            overwrite(input, result)
         return input
 
     return cast(Function, call)

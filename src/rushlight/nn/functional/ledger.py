@@ -12,10 +12,15 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from rushlight.array import api as rl
-from rushlight.ir.modes import active_trace, grad_enabled, setting
 from rushlight.tensors import autograd
+from rushlight.tensors.extension import (
+    active_trace,
+    grad_enabled,
+    selected_axes,
+    setting,
+    share_base,
+)
 from rushlight.tensors.tensor import Tensor
-from rushlight.tensors.views import Selection
 
 
 class LabelMean(NamedTuple):
@@ -52,12 +57,12 @@ class Ledger:
 
     def spans_batch(self, labels: Tensor) -> bool:
         """False for one item's labels, as in `target[i]`, whose mean is that item's own loss."""
-        taken = _selection(labels)
+        taken = selected_axes(labels)
         for column in self._columns:
-            if taken is not None and column.ndim and column._cell is labels._cell:
-                whole = _selection(column)
-                items = 0 if whole is None else whole.axes[0]
-                if items is not None and items not in taken.axes:
+            if taken is not None and column.ndim and share_base(column, labels):
+                whole = selected_axes(column)
+                items = 0 if whole is None else whole[0]
+                if items is not None and items not in taken:
                     return False
         return True
 
@@ -87,11 +92,6 @@ class Ledger:
             slope = None if probe is None else slopes.get(probe)
             found.append(entry._replace(slope=float(loss is result) if slope is None else slope))
         return found
-
-
-def _selection(x: Tensor) -> Selection | None:
-    steps = () if x._view is None else x._view.steps
-    return steps[0] if steps and isinstance(steps[0], Selection) else None
 
 
 _ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)

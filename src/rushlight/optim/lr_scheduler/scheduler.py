@@ -10,8 +10,8 @@ from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 from rushlight.ir.errors import DTypeError, TraceError
-from rushlight.ir.modes import active_trace
 from rushlight.optim.optimizer import Optimizer
+from rushlight.tensors.extension import active_trace
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ import pytest
 
 import rushlight as rl
 from rushlight.compat import numpy_spellings, spellings, torch_spellings
-from tests.array import porting
+from tests.compat import porting
 
 
 def test_the_porting_guide_is_current():
-    assert porting.PAGE.read_text() == porting.page(), "Run python -m tests.array.porting"
+    assert porting.PAGE.read_text() == porting.page(), "Run python -m tests.compat.porting"
 
 
 def test_each_missing_method_names_its_replacement():
