@@ -10,7 +10,7 @@ import rushlight as rl
 from tests.programs.bounds import UnfitError
 from tests.programs.moves import compose
 from tests.programs.shrinker import script, shrink, symptom
-from tests.programs.trials import TRIALS, Program
+from tests.programs.trials import TRIALS
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
             print(f"seed {seed} {name}", flush=True)
         lines = compose(seed, TRIALS[name].style).lines
         try:
-            TRIALS[name].run(Program(lines))
+            TRIALS[name].run(lines)
             outcomes["agreed"] += 1
         except UnfitError:
             outcomes["undecided"] += 1

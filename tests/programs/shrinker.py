@@ -6,7 +6,9 @@ import textwrap
 import traceback
 
 from tests.programs.bounds import UnfitError
-from tests.programs.trials import TRIALS, MismatchError, Program
+from tests.programs.extents import common_shape, count_cases, with_cases
+from tests.programs.program import MismatchError, cases_of
+from tests.programs.trials import TRIALS
 
 # The most smaller programs that are tried for one failure.
 PATIENCE = 400
@@ -23,7 +25,7 @@ def symptom(error):
 def failure(trial, lines):
     """The exception that the program raises, if it is a valid program."""
     try:
-        TRIALS[trial].run(Program(lines))
+        TRIALS[trial].run(lines)
     except UnfitError:
         return None
     except Exception as error:
@@ -78,6 +80,10 @@ def _without(lines, position):
 
 
 def _smaller(lines):
+    text = "\n".join(lines)
+    if len(cases := range(count_cases(text))) > 1:
+        for kept in (*([k] for k in cases), *([j for j in cases if j != k] for k in cases)):
+            yield with_cases(text, kept).splitlines()
     definitions = [
         (i, *m.groups()) for i, s in enumerate(lines) if (m := re.match(r"(v\d+) = (.*)", s))
     ]
@@ -89,8 +95,7 @@ def _smaller(lines):
     for position, name, expression in definitions:
         for simpler in (*_fresh_data(lines, position), *_parts(expression)):
             yield [*lines[:position], f"{name} = {simpler}", *lines[position + 1 :]]
-    text = "\n".join(lines)
-    shapes = " ".join(re.findall(r"draw\(\d+, (\(.*?\))", text))
+    shapes = " ".join(re.findall(r"draw\(\d+, (\(.*\)), '", text))
     for length in sorted(set(map(int, re.findall(r"\d+", shapes))), reverse=True):
         for shorter in sorted({1, 2, 3, 17, length // 2}):
             if 0 < shorter < length:
@@ -105,12 +110,13 @@ def _smaller(lines):
 def _fresh_data(lines, position):
     if "draw(" in lines[position]:
         return
-    program = Program([*lines[: position + 1], f"check({_names(lines[position])[0]})"])
+    cases = cases_of([*lines[: position + 1], f"check({_names(lines[position])[0]})"])
     try:
-        value = program.expected(program.inputs())[-1]
+        values = [program.expected(program.inputs())[-1] for program in cases]
     except UnfitError:
         return
-    yield f"draw({position}, {value.shape}, {value.dtype.name!r}, 'normal')"
+    shape = common_shape(x.shape for x in values)
+    yield f"draw({position}, {shape}, {values[0].dtype.name!r}, 'normal')"
 
 
 def _parts(expression):
@@ -128,7 +134,7 @@ def script(trial, lines, error, device):
     return (
         f"{comment}\n"
         "import rushlight as rl\n"
-        "from tests.programs import trials\n"
+        "from tests.programs.trials import TRIALS\n"
         f"rl.set_default_device({device!r})\n"
-        f'trials.{trial}(trials.Program("""\n{body}\n""".splitlines()))\n'
+        f'TRIALS[{trial!r}].run("""\n{body}\n""".splitlines())\n'
     )

@@ -5,15 +5,18 @@ import pytest
 
 from rushlight.backends.reference.pointwise import FUNCTIONS
 from rushlight.ir.ops import pointwise
+from rushlight.runtime import cache
 from tests.programs.bounds import UnfitError
+from tests.programs.extents import AWKWARD
 from tests.programs.moves import MOVES, compose
+from tests.programs.program import MismatchError, cases_of, default_device
 from tests.programs.shrinker import failure, script, shrink
-from tests.programs.trials import TRIALS, MismatchError, Program, default_device
+from tests.programs.trials import ENOUGH_CASES, TRIALS
 from tests.programs.writer import Style
 
 # Programs for each unit of a trial's share. Nearly every one costs a few compilations.
-PER_SHARE = {"reference": 25}
-COMPILED_PER_SHARE = 6
+PER_SHARE = {"reference": 6}
+COMPILED_PER_SHARE = 2
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def test_random_programs_agree_with_numpy(name, device):
     for seed in range(2 * wanted):
         lines = compose(seed, trial.style).lines
         try:
-            trial.run(Program(lines))
+            trial.run(lines)
         except UnfitError:
             continue
         except Exception as error:
@@ -48,7 +51,7 @@ def test_a_value_that_is_constant_along_a_row_reaches_a_later_pass(device):
         " dilation=(1, 1), groups=1)",
         "check(rl.min(y, axis=None, keepdims=True))",
     ]
-    TRIALS["compiled_gradient"].run(Program(lines))
+    TRIALS["compiled_gradient"].run(lines)
 
 
 @pytest.mark.parametrize("style", Style)
@@ -89,6 +92,28 @@ def test_a_small_fault_is_found_and_shrunk(row, fault, on_reference, monkeypatch
         exec(text)
     monkeypatch.undo()
     exec(text)
+
+
+def test_a_sum_whose_order_depends_on_the_caches_is_found(on_reference, monkeypatch):
+    def add(x, y):
+        total = x + y
+        return np.nextafter(total, np.inf) if len(cache._entries) > 1 else total
+
+    monkeypatch.setitem(FUNCTIONS, "add", add)
+    lines = ["v0 = draw(1, (n(9, 17),), 'float64', 'normal')", "check(rl.sum(v0) + 0.5)"]
+    with pytest.raises(MismatchError, match="bits: array 0 of case 1"):
+        TRIALS["values"].run(lines)
+
+
+def test_programs_are_seen_at_edge_and_long_extents(on_reference):
+    seen = set()
+    for seed in range(150):
+        cases = cases_of(compose(seed, Style.PURE).lines)
+        shapes = {program.draws[0][1] for program in cases if program.draws}
+        assert len(shapes) >= ENOUGH_CASES
+        seen.update(*shapes)
+    assert seen >= {0, 1, *AWKWARD}
+    assert max(seen) > 1000
 
 
 @pytest.mark.parametrize("name", ["gradient", "tangent"])

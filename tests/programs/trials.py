@@ -1,86 +1,28 @@
-"""The ways of running a program. Each raises `MismatchError` if Rushlight and the model differ."""
+"""The ways of running a program.
 
-import re
+Each raises `MismatchError` if Rushlight and the model differ, and gives the arrays that it read.
+"""
+
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 import rushlight as rl
-from tests.programs import layers, model
-from tests.programs.bounds import UnfitError, need
-from tests.programs.samples import is_float, sample
-from tests.programs.value import Value
-from tests.programs.writer import REJECTIONS, Style
+from rushlight.runtime import cache
+from tests.programs.bounds import UnfitError, need, same_bits
+from tests.programs.program import MismatchError, Program, cases_of, compare, default_device
+from tests.programs.samples import is_float
+from tests.programs.writer import Style
 
 # The step of a finite difference, and the relative error that it should leave in float64.
 STEP, TOLERANCE = 1e-5, 1e-5
 # The error of a float32 gradient, relative to its largest element.
 SINGLE_TOLERANCE = 2e-3
 BATCH = 3
-
-
-class MismatchError(AssertionError):
-    pass
-
-
-@contextmanager
-def default_device(device):
-    before = rl.get_default_device()
-    rl.set_default_device(device)
-    try:
-        yield
-    finally:
-        rl.set_default_device(before)
-
-
-class Program:
-    """Lines that get their data from `draw` and hand their results to `check`."""
-
-    def __init__(self, lines):
-        self.lines = lines
-        self.code = compile("\n".join(lines), "<program>", "exec")
-        self.draws = [eval(f"({text})") for text in re.findall(r"= draw\((.*)\)", "\n".join(lines))]
-
-    def inputs(self, variant=0):
-        return [sample(seed + variant, *rest) for seed, *rest in self.draws]
-
-    def run(self, library, inputs, check):
-        supply, functional = iter(inputs), layers if library is model else rl.nn.functional
-        names = {"rl": library, "F": functional, "draw": lambda *_: next(supply), "check": check}
-        exec(self.code, names)
-
-    def expected(self, arrays):
-        results = []
-        try:
-            with np.errstate(all="ignore"):
-                self.run(model, map(Value.exactly, arrays), lambda x: results.append(x.copy()))
-        except (*REJECTIONS, NameError) as error:
-            raise UnfitError from error
-        return results
-
-    def function(self, *tensors):
-        results = []
-        self.run(rl, tensors, lambda x: results.append(x.copy()))
-        return results
-
-
-def compare(got, expected):
-    for number, (array, bounds) in enumerate(zip(got, expected, strict=True)):
-        if (array.shape, array.dtype) != (bounds.shape, bounds.dtype):
-            raise MismatchError(
-                f"type: check {number} gave {array.dtype}{array.shape}, "
-                f"not {bounds.dtype}{bounds.shape}"
-            )
-        with np.errstate(invalid="ignore"):
-            wrong = np.argwhere(~bounds.admits(array))
-        if len(wrong):
-            at = tuple(wrong[0].tolist())
-            raise MismatchError(
-                f"value: check {number} has {len(wrong)} of {array.size} wrong; at {at} it gave "
-                f"{array[at]}, not between {bounds.low[at]} and {bounds.high[at]}"
-            )
+# A program counts as decided if the model could judge this many of its cases.
+ENOUGH_CASES = 4
 
 
 def values(program):
@@ -88,6 +30,7 @@ def values(program):
     expected, got = program.expected(program.inputs()), []
     program.run(rl, map(rl.tensor, program.inputs()), lambda x: got.append(x.numpy()))
     compare(got, expected)
+    return got
 
 
 def _variants(program, count):
@@ -105,8 +48,9 @@ def compiled(program):
     """Trace it once and replay it on other data. All the results are read at the end."""
     function, variants = rl.compile(program.function), _variants(program, BATCH)
     results = [function(*map(rl.tensor, arrays)) for arrays, _ in variants]
-    for got, (_, expected) in zip(results, variants, strict=True):
-        compare([x.numpy() for x in got], expected)
+    got = [x.numpy() for tensors in results for x in tensors]
+    compare(got, [bounds for _, expected in variants for bounds in expected])
+    return got
 
 
 def batched(program):
@@ -127,6 +71,7 @@ def batched(program):
     results = [x.numpy() for x in rl.vmap(program.function, in_axes=tuple(axes))(*inputs)]
     for position, bounds in enumerate(expected):
         compare([array[position, ...] for array in results], bounds)
+    return results
 
 
 class Perturbation:
@@ -191,6 +136,7 @@ def _compare_slopes(got, slopes, tolerance=TOLERANCE):
         error = np.abs(array - slope).max(initial=0)
         if not error <= tolerance * _scale(slope):
             raise MismatchError(f"derivative: number {number} is off by {error} in {_scale(slope)}")
+    return [tensor.numpy() for tensor in got]
 
 
 def _check_backward(moved, leaves, outputs):
@@ -204,13 +150,14 @@ def _check_backward(moved, leaves, outputs):
     if not abs(got - terms.sum()) <= TOLERANCE * (1 + np.abs(terms).sum()):
         raise MismatchError(f"derivative: backward gave {got}, not {terms.sum()}")
     compare([y.numpy() for y in outputs], [moved.expected[i] for i in moved.smooth])
+    return [x.numpy() for x in (*outputs, *(x.grad for x in leaves)) if x is not None]
 
 
 def gradient(program):
     """`backward`, after whatever the program stored or dropped, against finite differences."""
     moved = Perturbation(program)
     leaves = [rl.tensor(x, requires_grad=True) for x in moved.point]
-    _check_backward(moved, leaves, moved.outputs(*leaves))
+    return _check_backward(moved, leaves, moved.outputs(*leaves))
 
 
 def single_gradient(program):
@@ -227,14 +174,14 @@ def single_gradient(program):
 
     with default_device("reference"):
         expected = [g.numpy() for g in gradients(rl.float64)]
-    _compare_slopes(gradients(rl.float32), expected, SINGLE_TOLERANCE)
+    return _compare_slopes(gradients(rl.float32), expected, SINGLE_TOLERANCE)
 
 
 def compiled_gradient(program):
     """`backward` through the compiled program."""
     moved = Perturbation(program)
     leaves = [rl.tensor(x, requires_grad=True) for x in moved.point]
-    _check_backward(moved, leaves, rl.compile(moved.outputs)(*leaves))
+    return _check_backward(moved, leaves, rl.compile(moved.outputs)(*leaves))
 
 
 def tangent(program):
@@ -242,7 +189,7 @@ def tangent(program):
     moved = Perturbation(program)
     slopes = moved.slopes(moved.modelled)
     point, direction = (tuple(map(rl.tensor, arrays)) for arrays in (moved.point, moved.direction))
-    _compare_slopes(rl.jvp(moved.outputs, point, direction)[1], slopes)
+    return _compare_slopes(rl.jvp(moved.outputs, point, direction)[1], slopes)
 
 
 def curvature(program):
@@ -256,18 +203,35 @@ def curvature(program):
         pairs = zip(first(tensors), moved.direction, strict=True)
         return sum(rl.sum(g * rl.tensor(d)) for g, d in pairs)
 
-    _compare_slopes(rl.grad(along)([rl.tensor(x) for x in moved.point]), slopes)
+    return _compare_slopes(rl.grad(along)([rl.tensor(x) for x in moved.point]), slopes)
 
 
 @dataclass(frozen=True)
 class Trial:
-    run: Callable
+    run_case: Callable
     style: Style
     share: int  # Of a mixed run.
 
+    def run(self, lines):
+        """Try each case in turn through the same caches, and then each alone with empty ones."""
+        cases, results = cases_of(lines), {}
+        cache.clear()
+        for program in cases:
+            with suppress(UnfitError):
+                results[program] = self.run_case(program)
+        for program, warm in list(results.items())[1:]:
+            cache.clear()
+            for number, (a, b) in enumerate(zip(warm, self.run_case(program), strict=True)):
+                if not same_bits(a, b).all():
+                    raise MismatchError(
+                        f"bits: array {number} of case {cases.index(program)} differs with empty "
+                        f"caches in {np.sum(~same_bits(a, b))} of {a.size} elements"
+                    )
+        need(len(results) >= min(len(cases), ENOUGH_CASES))
+
 
 TRIALS = {
-    trial.run.__name__: trial
+    trial.run_case.__name__: trial
     for trial in (
         Trial(values, Style.ANY, 11),
         Trial(gradient, Style.SMOOTH, 2),

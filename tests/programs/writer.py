@@ -2,21 +2,31 @@
 
 import math
 import random
+from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
 from tests.programs import layers, model
 from tests.programs.bounds import UnfitError, need
+from tests.programs.extents import (
+    CASES,
+    by_case,
+    choose_extents,
+    common_shape,
+    each,
+    extent,
+    with_cases,
+)
 from tests.programs.samples import DTYPES, FLOATS, INTEGERS, is_float, sample
 from tests.programs.value import Value
 
 # What the model raises for a line that is wrong or that it cannot follow.
 REJECTIONS = (UnfitError, ValueError, IndexError, OverflowError, np.exceptions.AxisError)
-# Lengths on either side of the vector widths and of the matmul tile.
-AWKWARD = (7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 70)
 # The most elements in a value of an ordinary program, and of one that is meant to use threads.
 ORDINARY_SIZE, LARGE_SIZE = 6_000, 300_000
+# Where its long extents come from, so that sums are split in several ways.
+LONG_RANGES = (*[(200, 1100), (1000, 5000)] * 5, (30_000, 100_003))
 # Finite differences lose their digits on larger values.
 SMOOTH_LIMIT = 1e3
 
@@ -27,24 +37,39 @@ class Style(Enum):
     SMOOTH = auto()  # Also computes in float64 and avoids singularities.
 
 
+@dataclass(frozen=True)
+class Variable:
+    """What a move may know of a value: that which holds in every case."""
+
+    shape: tuple
+    dtype: np.dtype
+    is_writable: bool
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+
+    @classmethod
+    def of(cls, values):
+        is_writable = all(x.low.flags.writeable for x in values)
+        return cls(common_shape(x.shape for x in values), values[0].dtype, is_writable)
+
+
 class Writer:
     def __init__(self, seed, style):
         self.random = random.Random(seed)
         self.style, self.smooth = style, style is Style.SMOOTH
         self.lines, self.moves, self._names = [], [], 0
-        self.scope = {"rl": model, "F": layers, "draw": self._draw, "check": lambda value: None}
-        self.extents = [self._extent() for _ in range(self.random.randint(2, 4))]
-        self.limit = ORDINARY_SIZE
-        if self.chance(0.06):
-            self.limit = LARGE_SIZE
-            self.extents[0] = self.pick(*[self.random.randint(200, 5000)] * 3, 100_003)
+        self.scope, self._cases = {}, [self._namespace() for _ in range(CASES)]
+        self.extents, self.limit = choose_extents(self.random), ORDINARY_SIZE
+        if self.chance(0.08):
+            self.limit, lengths = LARGE_SIZE, list(by_case(self.extents[0]))
+            for case in self.random.sample(range(CASES), self.pick(1, 2, 2, 4)):
+                lengths[case] = self.random.randint(*self.pick(*LONG_RANGES))
+            self.extents[0] = extent(lengths)
         self.main_dtype = self.pick(*["float32"] * 4, self.pick(*FLOATS), self.pick(*INTEGERS))
 
-    def _extent(self):
-        small, any_length = self.random.randint(2, 6), self.random.randint(1, 70)
-        return (
-            0 if self.chance(0.015) else self.pick(1, small, small, self.pick(*AWKWARD), any_length)
-        )
+    def _namespace(self):
+        return {"rl": model, "F": layers, "draw": self._draw, "check": lambda value: None}
 
     def _draw(self, *arguments):
         value = Value.exactly(sample(*arguments))
@@ -58,12 +83,22 @@ class Writer:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def shape(self, rank=None):
+    def between(self, low, high):
+        """An integer from `low` to `high`: fixed, a fixed way from `high`, or in proportion."""
+        room = min(by_case(high - low))
+        need(room >= 0)
+        offset, fraction = self.random.randint(0, room), self.random.random()
+        share = each(lambda span: int(fraction * (span + 1)), high - low)
+        return self.pick(low + offset, high - offset, low + share)
+
+    def shape(self, rank=None, *, including=()):
         rank = self.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4) if rank is None else rank
-        shape = [self.pick(*self.extents) for _ in range(rank)]
+        shape = [self.pick(*self.extents) for _ in range(rank - len(including))]
         # Reducing an empty axis leaves all the others.
-        while math.prod(filter(None, shape)) > self.limit:
-            shape[self.random.randrange(rank)] = self.random.randint(1, 3)
+        while not math.prod(each(max, n, 1) for n in (*shape, *including)) <= self.limit:
+            shape[self.random.randrange(len(shape))] = self.random.randint(1, 3)
+        for length in including:
+            shape.insert(self.random.randint(0, len(shape)), length)
         return tuple(shape)
 
     def dtype(self):
@@ -73,7 +108,7 @@ class Writer:
 
     @property
     def variables(self):
-        return [name for name, value in self.scope.items() if isinstance(value, Value)]
+        return list(self.scope)
 
     def variable(self, fits=lambda value: True):
         """A variable's name and value. Recent ones are favoured, which makes chains."""
@@ -113,23 +148,41 @@ class Writer:
             ]
         return self.fresh(shape, dtype)
 
+    def evaluate(self, expression):
+        """The model's value in each case."""
+        values = []
+        for case, names in enumerate(self._cases):
+            values.append(value := eval(with_cases(expression, [case]), names))
+            need(value.size <= self.limit and value.ndim <= 5)
+        return values
+
     def define(self, expression):
         """Add `name = expression`, and give the name."""
-        value = eval(expression, self.scope)
-        need(value.size <= self.limit and value.ndim <= 5)
-        if self.smooth and is_float(value.dtype):
-            need(value.dtype.name == "float64" and (np.abs(value.middle) < SMOOTH_LIMIT).all())
+        values = self.evaluate(expression)
+        if self.smooth and is_float(values[0].dtype):
+            need(values[0].dtype.name == "float64")
+            need(all((np.abs(x.middle) < SMOOTH_LIMIT).all() for x in values))
         name, self._names = f"v{self._names}", self._names + 1
-        self.scope[name] = value
+        self.scope[name] = Variable.of(values)
+        for names, value in zip(self._cases, values, strict=True):
+            names[name] = value
         self.lines.append(f"{name} = {expression}")
         return name
 
     def do(self, statement):
-        exec(statement, self.scope)
+        for case, names in enumerate(self._cases):
+            try:
+                exec(with_cases(statement, [case]), names)
+            except REJECTIONS:
+                # The earlier cases have made a write that the program will not have.
+                for earlier in range(case):
+                    exec(with_cases("\n".join(self.lines), [earlier]), self._cases[earlier])
+                raise
+        self.scope = {name: x for name, x in self.scope.items() if name in self._cases[0]}
         self.lines.append(statement)
 
     def attempt(self, move):
-        """Make `move`, unless the model rejects it. Only its last line may write."""
+        """Make `move`, unless the model rejects it in some case. Only its last line may write."""
         length, scope = len(self.lines), dict(self.scope)
         try:
             with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ __all__ = ["MOVES", "arrangement", "compose", "pointwise", "subscripts", "sums"]
 def compose(seed, style):
     """The writer of program number `seed`, with its lines done."""
     w = Writer(seed, style)
-    w.fresh(w.shape())
+    w.fresh(w.shape(w.pick(1, 1, 2, 2, 2, 2, 3, 3, 4), including=w.extents[:1]))
     # Leaving some moves out makes programs that are dense in the others.
     weights = [weight * w.pick(0.05, 1, 1, 3) for weight in MOVES.values()]
     length = w.pick(2, 3, 4, 5, 6, 8, 10, 14)

@@ -27,7 +27,7 @@ def reshape(w):
         if w.chance(0.45):
             shape[at : at + 2] = [math.prod(shape[at : at + 2])]
         elif w.chance(0.7) and shape[at]:
-            part = w.pick(*(n for n in range(1, 71) if shape[at] % n == 0))
+            part = w.pick(*(n for n in (*range(1, 71), *w.extents) if n and shape[at] % n == 0))
             shape[at : at + 1] = w.random.sample([part, shape[at] // part], 2)
         else:
             w.random.shuffle(shape)

@@ -3,13 +3,15 @@
 import math
 
 from tests.programs.bounds import need
+from tests.programs.extents import each
 from tests.programs.moves.choices import move, pick_axis, pick_operand
 from tests.programs.samples import INTEGERS
-from tests.programs.writer import Style
+from tests.programs.writer import Style, Variable
 
 
 def _slice(w, length):
-    start, stop = sorted(w.random.randint(0, length) for _ in range(2))
+    ends = w.between(0, length), w.between(0, length)
+    start, stop = each(min, *ends), each(max, *ends)
     stop += start == stop and w.chance(0.9)
     return w.pick(
         ":", ":", "1:", ":-1", "::2", "::-1", f"{start}:{stop}", f"{start}::3", f"{stop}::-2"
@@ -21,9 +23,10 @@ def _basic_key(w, x):
     skipped = w.random.randint(0, x.ndim) if w.chance(0.25) else None
     for length in x.shape[: w.random.randint(1, 4)] if skipped is None else x.shape[skipped:]:
         parts += ["None"] * w.chance(0.1)
-        parts.append(
-            str(w.random.randrange(-length, length)) if w.chance(0.25) else _slice(w, length)
-        )
+        if w.chance(0.25):
+            parts.append(str(w.between(0, length - 1) - w.pick(0, length)))
+        else:
+            parts.append(_slice(w, length))
     return ", ".join(parts if parts and skipped is None else ["...", *parts])
 
 
@@ -50,7 +53,7 @@ def _advanced_key(w, x, *, masks):
 
 
 def _writable(w):
-    return w.number(lambda x: x.low.flags.writeable)
+    return w.number(lambda x: x.is_writable)
 
 
 @move(6)
@@ -68,7 +71,7 @@ def gather(w):
 @move(2)
 def take(w):
     name, x = w.variable()
-    axis, count = pick_axis(w, x), w.random.randint(1, 9)
+    axis, count = pick_axis(w, x), w.pick(w.random.randint(1, 9), w.pick(*w.extents))
     shape = list(x.shape)
     shape[axis] = count
     function, shape = w.pick(("take", (count,)), ("take_along_axis", shape))
@@ -89,7 +92,7 @@ def assign(w):
     name, x = _writable(w)
     advanced = w.chance(0.3)
     key = _advanced_key(w, x, masks=w.style is Style.ANY) if advanced else _basic_key(w, x)
-    shape = eval(f"{name}[{key}]", w.scope).shape
+    shape = Variable.of(w.evaluate(f"{name}[{key}]")).shape
     value = pick_operand(w, x, shape, x.dtype.name)
     if w.chance(0.2):
         value = f"{name}[{key}]" + w.pick("[::-1]", " * 2")
@@ -132,6 +135,6 @@ def scatter(w):
 def window(w):
     name, x = w.variable(lambda x: x.size)
     axis = pick_axis(w, x)
-    length = w.random.randint(1, x.shape[axis])
+    length = w.between(1, x.shape[axis])
     start = f"{w.fresh((), 'int64', 'normal')} % {x.shape[axis] - length + 1}"
     w.define(f"rl.dynamic_slice({name}, {start}, {length}, axis={axis})")

@@ -3,6 +3,7 @@
 import math
 
 from tests.programs.bounds import need
+from tests.programs.extents import each
 from tests.programs.moves.choices import move, pick_axes, pick_axis
 from tests.programs.samples import is_float
 
@@ -48,7 +49,11 @@ def cumulate(w):
 def sort(w):
     name, x = w.number(lambda x: x.dtype.kind != "b")
     axis = pick_axis(w, x)
-    options = [f"sort({name}, axis={axis})", f"topk({name}, {min(x.shape[axis], 3)}, {axis})[0]"]
+    count = each(min, x.shape[axis], 3)
+    options = [
+        f"sort({name}, axis={axis})",
+        f"topk({name}, {count}, {axis})[0]",
+    ]
     w.define("rl." + w.pick(*options, *([] if w.smooth else [f"argsort({name}, axis={axis})"])))
 
 
@@ -67,10 +72,10 @@ def matmul(w):
     name, x = w.number(lambda x: x.ndim)
     on_left, width = w.chance(0.6), w.pick(*w.extents, w.random.randint(1, 70))
     depth = x.shape[-1 if on_left or x.ndim == 1 else -2]
-    need(x.size // max(depth, 1) * width <= w.limit)
+    need(x.size // each(max, depth, 1) * width <= w.limit)
     if x.ndim > 1 and w.chance(0.2):
         other = f"rl.moveaxis({name}, -1, -2)"
-        need(x.size // max(depth, 1) * max(x.shape[-2:]) <= w.limit)
+        need(x.size // each(max, depth, 1) * each(max, *x.shape[-2:]) <= w.limit)
     elif w.chance(0.15):
         other = w.fresh((depth,))
     else:
@@ -106,7 +111,9 @@ def _images(w):
     name, x = w.number(lambda x: is_float(x.dtype) and x.ndim > 1 and x.size)
     if x.ndim != 4 and w.chance(0.6):
         channels = w.pick(1, 2, 3, 6, 16, 17, 40)
-        shape = (w.pick(1, 2, 3), channels, w.random.randint(1, 9), w.random.randint(1, 14))
+        shape = [w.pick(1, 2, 3), channels, w.random.randint(1, 9), w.random.randint(1, 14)]
+        for axis in w.random.sample(range(4), w.pick(1, 1, 2)):
+            shape[axis] = each(lambda n: n if n < 18 else n % 17 + 1, w.pick(*w.extents))
         name = w.fresh(shape, x.dtype.name)
     elif x.ndim < 4:
         name = w.define(f"{name}[{'None, ' * (4 - x.ndim)}...]")
@@ -121,8 +128,8 @@ def _pair(w, *options):
 def convolve(w):
     name, x = _images(w)
     channels = x.shape[1]
-    groups = w.pick(1, 1, w.pick(*(n for n in range(1, channels + 1) if channels % n == 0)))
-    filters = groups * w.pick(1, 2, *((5, 16, 33) if groups < 3 else ()))
+    groups = w.pick(1, 1, w.pick(*(n for n in (*range(1, 71), channels) if channels % n == 0)))
+    filters = groups * w.pick(1, 2, *((5, 16, 33) if groups <= 2 else ()))
     need(x.size // channels * filters <= w.limit)
     weight = _factor(w, (filters, channels // groups, *_pair(w, 1, 2, 3, 3)), x.dtype.name)
     w.define(
