@@ -3,7 +3,8 @@
 import importlib
 import pkgutil
 
-from rushlight import ir as graph
+from rushlight import ir
+from rushlight.backends import host_calls
 from rushlight.backends.reference import pointwise as reference_pointwise
 from rushlight.backends.reference.primitives import compute
 from rushlight.codegen.pointwise import FUNCTIONS
@@ -16,8 +17,8 @@ HANDLED_ABOVE = {"Argument", "Data", "Transfer"}
 
 
 def final_primitives():
-    for module in pkgutil.iter_modules(graph.__path__):
-        importlib.import_module(f"{graph.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(ir.__path__, f"{ir.__name__}."):
+        importlib.import_module(module.name)
     kinds = [Primitive]
     for kind in kinds:
         kinds += kind.__subclasses__()
@@ -29,9 +30,21 @@ def final_primitives():
     ]
 
 
+def unknown_to(rules):
+    fallback = rules.dispatch(Primitive)
+    return {kind for kind in final_primitives() if rules.dispatch(kind) is fallback}
+
+
 def test_the_reference_computes_every_primitive():
-    fallback = compute.dispatch(Primitive)
-    assert [kind for kind in final_primitives() if compute.dispatch(kind) is fallback] == []
+    assert unknown_to(compute) & unknown_to(host_calls.compute) == set()
+
+
+def test_whatever_can_be_complex_has_a_host_call():
+    never_called = (Fusion.COMPOSITE, Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE)
+    missing = [kind for kind in unknown_to(host_calls.compute) if kind.fusion not in never_called]
+    assert [kind.__name__ for kind in missing] == ["Iota"]  # It gives only integers.
+    rows = {name for name, op in TABLE.items() if op.kinds >= COMPLEX}
+    assert rows | {"complex"} == host_calls.FUNCTIONS.keys()
 
 
 def test_the_planner_lowers_every_primitive():

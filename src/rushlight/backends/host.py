@@ -57,7 +57,7 @@ def allocate(nbytes: int) -> tuple[object, int]:
     return memory, addressof(c_char.from_buffer(memory.data)) + ALIGNMENT - 1 & -ALIGNMENT
 
 
-class _Pool:
+class _BlockPool:
     """Large blocks that are waiting to be used again."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class _Lease:
     """A block that returns to the pool when nothing points at it."""
 
     __slots__ = ("block", "size")
-    pool = _Pool()
+    pool = _BlockPool()
 
     def __init__(self, size: int) -> None:
         self.size = 0
@@ -118,7 +118,7 @@ class _Lease:
             self.pool.give_back(self.size, self.block)
 
 
-class _Window:
+class _ArrayInterface:
     """Shows a buffer's memory to NumPy, and keeps the buffer from being overwritten meanwhile."""
 
     __slots__ = ("__array_interface__", "buffer")
@@ -137,7 +137,7 @@ class _Window:
 
 def as_array(buffer: Buffer, *, writable: bool = False) -> NDArray[Any]:
     """The elements, in place."""
-    array = np.asarray(_Window(buffer, writable))
+    array = np.asarray(_ArrayInterface(buffer, writable))
     return array.view(bfloat16.numpy) if buffer.layout.dtype is bfloat16 else array
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from rushlight.backends.reference import primitives
 from rushlight.ir.buffer import Buffer
+from rushlight.ir.conversion import number_as_array
 from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import Identity
-from rushlight.ir.ops.movement import View
+from rushlight.ir.ops.movement import Slice, View
 from rushlight.ir.ops.sources import known_number, stored
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import evaluate, note_stored, refuse_in_trace
@@ -58,12 +59,26 @@ def read(node: Node) -> NDArray[Any]:
         array = device.download(data)
     else:
         with np.errstate(over="ignore"):
-            array = primitives.number_as_array(data, base.dtype)
+            array = number_as_array(data, base.dtype)
     for view, starts in reversed(views):
-        array = primitives.evaluate(view, (array, *starts))
+        array = _viewed(array, view, starts)
     if array.flags.writeable:
         array.flags.writeable = False
     return array
+
+
+def _viewed(array: NDArray[Any], view: Node, starts: list[int]) -> NDArray[Any]:
+    """The value of `view`, given that of its input."""
+    assert isinstance(view.op, View)
+    strides = view.op.strides(array.shape, array.strides)
+    if view.size == 0:
+        return np.empty(view.shape, array.dtype)
+    if strides is None:
+        return array.reshape(view.shape)
+    if isinstance(view.op, Slice):
+        begins = dict(zip(view.op.offset_axes, starts, strict=True))
+        array = array[(*[slice(begins.get(axis), None) for axis in range(array.ndim)], ...)]
+    return as_strided(array, view.shape, strides, writeable=False)
 
 
 def read_item(node: Node) -> Any:

@@ -1,4 +1,4 @@
-"""Library calls that are large enough to stay on the GPU."""
+"""Host calls that are large enough to stay on the GPU."""
 
 import numpy as np
 import pytest

@@ -5,17 +5,13 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from rushlight.backends import host
+from rushlight.backends import host, host_calls
 from rushlight.backends.arenas import Arena, Arenas
 from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
 from rushlight.backends.cpu.table import Table
 from rushlight.backends.cpu.threads import get_num_threads, pool
-from rushlight.backends.reference.primitives import evaluate
 from rushlight.codegen import machine
 from rushlight.compiler import Code, Frame, Plan
 from rushlight.compiler.ir.kernels import HostKernel
@@ -126,8 +122,5 @@ def _call_host(kernel: HostKernel, addresses: Sequence[int]) -> None:
         Buffer(Layout(shape, dtype, access.strides), None, address)
         for (shape, dtype), access, address in zip(types, accesses, addresses, strict=True)
     ]
-    with np.errstate(all="ignore"):
-        found: Any = evaluate(node, [host.as_array(buffer) for buffer in buffers[:count]])
-        results = found if isinstance(found, list) else [found]
-        for buffer, result in zip(buffers[count:], results, strict=True):
-            host.as_array(buffer, writable=True)[...] = result
+    arrays = [host.as_array(buffer, writable=at >= count) for at, buffer in enumerate(buffers)]
+    host_calls.call(node, arrays[:count], arrays[count:])

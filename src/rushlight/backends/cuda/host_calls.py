@@ -1,4 +1,4 @@
-"""Library calls. Those for which the GPU has no routine take their arrays to NumPy and back."""
+"""Host calls. Those for which the GPU has no routine take their arrays to NumPy and back."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rushlight.backends import host_calls
 from rushlight.backends.cuda import routines
 from rushlight.backends.cuda.gpu import Gpu
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.gpu.loops import PlacedOperand
-from rushlight.backends.reference.primitives import evaluate
 from rushlight.compiler.passes.link import Place
 from rushlight.ir.node import Node
-from rushlight.ir.primitive import MultiPrimitive
+from rushlight.ir.primitive import types_of
 from rushlight.ir.shapes import Shape
 
 
@@ -41,21 +41,20 @@ class HostCallStep(NamedTuple):
 
         if self.is_conditional and not gpu.read(address_of(self.inputs[-1].place), 1)[0]:
             return
-        node, shapes = self.node, [self.node.shape]
-        if isinstance(node.op, MultiPrimitive):
-            shapes = [shape for shape, _ in node.op.result_types(*node.inputs)]
+        node = self.node
         inputs = arrays(self.inputs, [x.shape for x in node.inputs])
-        outputs = arrays(self.outputs, shapes)
+        outputs = arrays(self.outputs, [shape for shape, _ in types_of(node)])
         if not routines.compute(gpu, node.op, inputs, outputs):
             _through_numpy(gpu, node, inputs, outputs)
 
 
 def _through_numpy(gpu: Gpu, node: Node, inputs: list[Array], outputs: list[Array]) -> None:
-    with np.errstate(all="ignore"):
-        found = evaluate(node, [x.within(gpu.read(*x.span), x.span[0]) for x in inputs])
-        results = found if isinstance(node.op, MultiPrimitive) else [found]
-        for output, result in zip(outputs, results, strict=True):
-            start, nbytes = output.span
-            memory = gpu.read(start, nbytes) if output.has_gaps else np.empty(nbytes, np.uint8)
-            output.within(memory, start)[...] = result
-            gpu.write(start, memory)
+    # What lies in the gaps between an output's elements must be written back as it was.
+    copies = [gpu.read(*x.span) if x.has_gaps else np.empty(x.span[1], np.uint8) for x in outputs]
+    host_calls.call(
+        node,
+        [x.within(gpu.read(*x.span), x.span[0]) for x in inputs],
+        [x.within(memory, x.span[0]) for x, memory in zip(outputs, copies, strict=True)],
+    )
+    for x, memory in zip(outputs, copies, strict=True):
+        gpu.write(x.span[0], memory)

@@ -1,4 +1,4 @@
-"""The library calls that CuPy does on the GPU: sorts, Fourier transforms and decompositions."""
+"""The host calls that CuPy does on the GPU: sorts, Fourier transforms and decompositions."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ _ROUTINES: dict[type[Primitive], Routine] = {
 
 
 def compute(gpu: Gpu, op: Primitive, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
-    """Queue a library call if the GPU has a routine that suits it, and say whether it has."""
+    """Queue a host call if the GPU has a routine that suits it, and say whether it has."""
     routine = _ROUTINES.get(type(op))
     if routine is None or prod(inputs[0].shape) < SMALLEST or inputs[0].dtype.is_half:
         return False

@@ -1,4 +1,4 @@
-"""The pointwise table and casts, in NumPy."""
+"""The pointwise table, in NumPy."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rushlight.backends import host_calls
+from rushlight.backends.host_calls import Array
 from rushlight.ir.dtypes import as_dtype
 from rushlight.ir.ops.pointwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
-
-Array = NDArray[Any]
 
 
 def _power(x: Array, p: Array) -> Array:
@@ -24,12 +23,6 @@ def _power(x: Array, p: Array) -> Array:
 def _sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
-
-
-def _complex(a: Array, b: Array) -> Array:
-    z = np.empty(np.broadcast_shapes(a.shape, b.shape), np.result_type(a, np.complex64))
-    z.real, z.imag = a, b
-    return z
 
 
 def _threefry(key: Array, counter: Array) -> Array:
@@ -52,19 +45,17 @@ def _precisely(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda *xs: function(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in xs))
 
 
-_SAME_NAME = """add subtract negative multiply divide floor_divide remainder abs sign where copysign
-    floor ceil trunc rint sqrt equal not_equal less less_equal signbit bitwise_and bitwise_or
-    bitwise_xor bitwise_invert real imag conj"""
-_TRANSCENDENTAL = """exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh
-    asinh acosh atanh hypot"""
+_SAME_NAME = """floor_divide remainder copysign floor ceil trunc less less_equal signbit bitwise_and
+    bitwise_or bitwise_xor bitwise_invert"""
+_TRANSCENDENTAL = f"{host_calls.TRANSCENDENTAL} atan2 hypot"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **host_calls.FUNCTIONS,
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     **{name: _precisely(getattr(np, name)) for name in _TRANSCENDENTAL.split()},
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
     "sigmoid": _precisely(_sigmoid),
-    "scale": lambda a, b: np.where(a == 0, a, a * b),
     "maximum": lambda a, b: np.where((a > b) | (a != a), a, b),
     "minimum": lambda a, b: np.where((a < b) | (a != a), a, b),
     "relu": lambda x: np.where(x < 0, np.zeros_like(x), x),
@@ -73,7 +64,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
     "random_bits": _threefry,
-    "complex": _complex,
 }
 
 
