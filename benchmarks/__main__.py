@@ -5,16 +5,20 @@ import json
 import os
 import re
 import statistics
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
+from benchmarks.shapes.report import print_streams
 from benchmarks.table import print_header, print_row, print_timing, verdict
 from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
 from rushlight.backends.cpu.threads import usable_cores
 
+ALL_SUITES = [*SUITES, "shapes", "costs"]
 PEERS = ["pytorch", "jax", "onnxruntime"]
+PACKAGES = {"pytorch": "torch"}
 # What holds Rushlight, PyTorch and JAX to AVX2. ONNX Runtime has no such switch.
 AVX2 = {
     "RUSHLIGHT_TARGET": "avx2",
@@ -24,36 +28,9 @@ AVX2 = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "suites", nargs="*", help=f"any of {', '.join(SUITES)}, costs; by default all"
-    )
-    parser.add_argument("--only", default="", help="a pattern that workload names must contain")
-    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
-    parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each variant in each round")
-    parser.add_argument("--json", type=Path, help="also write every median to this file")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--avx2", action="store_true", help="use no wider instructions")
-    options = parser.parse_args()
-    os.environ.update(AVX2 if options.avx2 else {})
-    if options.device == "cuda":
-        from benchmarks import gpu
-
-        gpu.report(options)
-        return
-    suites = options.suites or [*SUITES, "costs"]
-    if unknown := set(suites) - {*SUITES, "costs"}:
-        parser.error(f"there is no suite {min(unknown)!r}")
-
-    timings = {}
+def print_fixed_shapes(suites, options, timings):
     with workers_for([OURS, *options.peers], options.threads) as workers:
-        versions = ", ".join(f"{worker.library} {worker.version}" for worker in workers)
-        print(f"{describe()['target']}, {options.threads} threads; {versions}\n")
-        print_header("Workload", "Rushlight", "Fastest peer", "Speed-up", "Target")
-        for suite in (name for name in suites if name in SUITES):
+        for suite in suites:
             chosen = [
                 workload for workload in SUITES[suite] if re.search(options.only, workload.name)
             ]
@@ -66,6 +43,40 @@ def main():
                 )
                 name = f"matmul, geometric mean of {len(chosen)}"
                 print_row(name, "", "", f"{mean:.2f}", verdict(mean, 1.0))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(ALL_SUITES)}; by default all")
+    parser.add_argument("--only", default="", help="a pattern that workload names must contain")
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each variant in each round")
+    parser.add_argument("--steps", type=int, help="the most calls in a row of `shapes`")
+    parser.add_argument("--warm", action="store_true", help="`shapes` has filled the kernel cache")
+    parser.add_argument("--json", type=Path, help="also write every median to this file")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--avx2", action="store_true", help="use no wider instructions")
+    options = parser.parse_args()
+    os.environ.update(AVX2 if options.avx2 else {})
+    if options.device == "cuda":
+        from benchmarks import gpu
+
+        gpu.report(options)
+        return
+    suites = options.suites or ALL_SUITES
+    if unknown := set(suites) - set(ALL_SUITES):
+        parser.error(f"there is no suite {min(unknown)!r}")
+
+    timings = {}
+    libraries = (f"{name} {version(PACKAGES.get(name, name))}" for name in (OURS, *options.peers))
+    print(f"{describe()['target']}, {options.threads} threads; {', '.join(libraries)}\n")
+    print_header("Workload", "Rushlight", "Fastest peer", "Speed-up", "Target")
+    if fixed := [name for name in suites if name in SUITES]:
+        print_fixed_shapes(fixed, options, timings)
+    if "shapes" in suites:
+        print_streams(options, timings)
     if options.json:
         options.json.write_text(
             json.dumps({name: vars(timing) for name, timing in timings.items()}, indent=1)

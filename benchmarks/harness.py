@@ -8,8 +8,11 @@ import statistics
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+
+from benchmarks.shapes.streams import STREAMS
 
 OURS = "rushlight"
 # Results may differ by this fraction of their largest element, for the order of their sums.
@@ -21,7 +24,7 @@ def _serve(library, threads, pipe):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     module = importlib.import_module(f"benchmarks.libraries.{library}")
     module.set_threads(threads)
-    pipe.send(module.VERSION)
+    pipe.send("ready")
     runs = {}
     for request, *details in iter(pipe.recv, None):
         if request == "prepare":
@@ -32,10 +35,23 @@ def _serve(library, threads, pipe):
                 if not wanted or f"{library} {variant}" in wanted:
                     runs[variant], results[variant] = prepare()
             pipe.send(results)
+        elif request == "open":
+            name, compiled, seed = details
+            step, batches = STREAMS[name].start(library, compiled, seed)
+            remaining = iter(batches)
+            pipe.send(len(batches))
+        elif request == "advance":
+            pipe.send([_timed(step, batch) for batch in islice(remaining, *details)])
         else:
             variant, seconds = details
             _times(runs[variant], seconds / 4)
             pipe.send(_times(runs[variant], seconds))
+
+
+def _timed(step, batch):
+    start = time.perf_counter()
+    result = step(*batch)
+    return time.perf_counter() - start, np.array(result)
 
 
 def _times(run, seconds):
@@ -57,7 +73,7 @@ class Worker:
         self._process = context.Process(target=_serve, args=(library, threads, theirs))
         self._process.start()
         theirs.close()
-        self.version = self._pipe.recv()
+        self._pipe.recv()
 
     def ask(self, *request):
         os.kill(self._process.pid, signal.SIGCONT)
@@ -100,17 +116,25 @@ class Timing:
         return min(self.peers.values()) / min(self.ours.values())
 
 
+def require_agreement(row, results):
+    """Stop unless every variant's result is close to the last one's."""
+    expected = next(reversed(results.values()))
+    for variant, result in results.items():
+        if result.shape != expected.shape:
+            raise SystemExit(f"{row}: {variant} has shape {result.shape}, not {expected.shape}")
+        error = np.abs(result - expected).max() / np.abs(expected).max()
+        if not error <= AGREEMENT:
+            raise SystemExit(f"{row}: {variant} is off by {error:.2g}")
+
+
 def measure(workload, workers, rounds, seconds):
     arrays, results = workload.arrays(np.random.default_rng(0)), {}
     for worker in workers:
         wanted = () if worker.library == OURS else workload.against
         prepared = worker.ask("prepare", workload.kind, arrays, workload.options, wanted)
         results.update({(worker, variant): result for variant, result in prepared.items()})
-    expected = next(reversed(results.values()))
-    for (worker, variant), result in results.items():
-        error = np.abs(result - expected).max() / np.abs(expected).max()
-        if result.shape != expected.shape or not error <= AGREEMENT:
-            raise SystemExit(f"{workload.name}: {worker.library} {variant} is off by {error:.2g}")
+    named = {f"{worker.library} {variant}": x for (worker, variant), x in results.items()}
+    require_agreement(workload.name, named)
 
     times = {contestant: [] for contestant in results}
     for _ in range(rounds):

@@ -19,7 +19,7 @@ def verdict(speed_up, target):
 
 
 def print_row(*cells):
-    padded = (cell.ljust(width) for cell, width in zip(cells, (34, 10, 40, 8, 13), strict=False))
+    padded = (cell.ljust(width) for cell, width in zip(cells, (40, 10, 40, 8, 13), strict=False))
     print(f"| {' | '.join(padded)} |", flush=True)
 
 
@@ -28,7 +28,7 @@ def print_header(*titles):
     print_row(*["---"] * len(titles))
 
 
-def _compare(name, ours, peers, target):
+def print_comparison(name, ours, peers, target):
     peer = min(peers, key=peers.get)
     speed_up, rival = peers[peer] / ours, f"{peer} {duration(peers[peer])}"
     print_row(name, duration(ours), rival, f"{speed_up:.2f}", verdict(speed_up, target))
@@ -37,11 +37,13 @@ def _compare(name, ours, peers, target):
 def print_timing(workload, timings):
     timing, usual = timings[workload.name], timings.get(workload.name.split(",")[0])
     target = workload.target or (usual and KEPT * usual.speed_up)
-    _compare(workload.name, min(timing.ours.values()), timing.peers, target)
+    print_comparison(workload.name, min(timing.ours.values()), timing.peers, target)
     eager = {name: t for name, t in timing.peers.items() if name.startswith("pytorch eager")}
     if not (eager and workload.target and workload.kind == "training"):
         return
     plain, compiled = (timing.ours[f"{OURS} {variant}"] for variant in ("plain", "compiled"))
-    _compare("  as a plain loop", plain, eager, 1.0)
+    print_comparison("  as a plain loop", plain, eager, 1.0)
     if workload.options["network"] in ("cnn", "transformer"):
-        _compare("  plain against compiled", plain, {f"{OURS} compiled": compiled}, 1 / PLAIN_SLACK)
+        print_comparison(
+            "  plain against compiled", plain, {f"{OURS} compiled": compiled}, 1 / PLAIN_SLACK
+        )

@@ -5,8 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-VERSION = jax.__version__
-
 
 def set_threads(count):
     """JAX uses the cores that its process may run on, which the harness sets."""

@@ -8,7 +8,6 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks import workloads
 
-VERSION = onnxruntime.__version__
 _OPTIONS = onnxruntime.SessionOptions()
 
 

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from benchmarks import networks, workloads
 
-VERSION = torch.__version__
 set_threads = torch.set_num_threads
+tensor, zeros_like, adam = torch.tensor, torch.zeros_like, partial(torch.optim.Adam, fused=True)
 # Without this, Adam's decaying moments slow PyTorch's step as training goes on.
 torch.set_flush_denormal(True)
 
@@ -200,3 +200,9 @@ def gpt2(arrays, capacity, int8):
 
     yield "eager", lambda: prepare(transformers.DynamicCache(config=model.config), False)
     yield "compiled", lambda: prepare(transformers.StaticCache(model.config, capacity), True)
+
+
+def first_token(name, wrap):
+    model = _transformers().LlamaForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prefill = wrap(torch.inference_mode()(partial(model, logits_to_keep=1)))
+    return lambda tokens: workloads.centred(prefill(torch.tensor(tokens)).logits[:, -1].numpy())

@@ -7,8 +7,8 @@ from benchmarks import networks, workloads
 from rushlight import nn
 from rushlight.nn import functional as F
 
-VERSION = rl.__version__
 set_threads = rl.set_num_threads
+tensor, zeros_like, adam, compile = rl.tensor, rl.zeros_like, rl.optim.Adam, rl.compile
 # By this many runs, weights have their packed copies, so the plan that is checked is the one timed.
 WARM_UP = 6
 
@@ -116,3 +116,17 @@ def gpt2(arrays, capacity, int8):
         return logits
 
     return _inference(decode, arrays["tokens"][:, -1:], finish=workloads.centred)
+
+
+def first_token(name, wrap):
+    from benchmarks.shapes.llama import load_pretrained
+
+    model = load_pretrained(name)
+    prefill = wrap(rl.no_grad()(lambda tokens: model(tokens)))
+
+    def step(tokens):
+        logits, caches = prefill(rl.tensor(tokens))
+        rl.materialize(logits, *caches)
+        return workloads.centred(logits.numpy())
+
+    return step

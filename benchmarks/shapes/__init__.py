@@ -1,0 +1,1 @@
+"""New shapes, starting up and small operations: the suite `shapes`."""
