@@ -137,7 +137,7 @@ def pytest_configure(config):
     memory = SharedMemory()
     host.allocate, host.can_share = memory.allocate, lambda array: False
     # Only now, since the back end takes `allocate` and makes its pool when it is imported.
-    from rushlight.backends.cpu import jit, program, threads
+    from rushlight.backends.cpu import backend, jit, threads
     from rushlight.codegen import machine, objects
 
     arm = ArmProcess(memory, lambda ir: objects.object_code(ir, machine.host()))
@@ -152,7 +152,11 @@ def pytest_configure(config):
 
     class SharedWords:
         def __mul__(self, length):
-            return lambda: (ctypes.c_int64 * length).from_address(memory.allocate(8 * length)[1])
+            def from_buffer_copy(words):
+                address = ctypes.memmove(memory.allocate(len(words))[1], words, len(words))
+                return (ctypes.c_int64 * length).from_address(address)
+
+            return SimpleNamespace(from_buffer_copy=from_buffer_copy)
 
     def start_worker(pool, number):
         line = threads._FIRST_THREAD + number * threads._LINE
@@ -166,4 +170,4 @@ def pytest_configure(config):
         assert ctypes.c_int(failure).value == 0
 
     jit.Function, threads.Pool._start = Function, start_worker
-    program.ctypes = SimpleNamespace(c_int64=SharedWords(), addressof=ctypes.addressof)
+    backend.ctypes = SimpleNamespace(c_int64=SharedWords(), addressof=ctypes.addressof)

@@ -10,8 +10,9 @@ from math import inf
 from weakref import WeakKeyDictionary
 
 from rushlight.backends import host
-from rushlight.backends.cpu import backend, program, runner, threads
+from rushlight.backends.cpu import backend, runner, table
 from rushlight.codegen.loops import round_up
+from rushlight.compiler.passes.link import ZERO, Linker, Place
 from rushlight.runtime import devices
 
 _protect = ctypes.CDLL(None).mprotect
@@ -41,24 +42,21 @@ def guard_buffers(make):
 
 
 def guard_temporaries(make):
-    usual_locator = program.Program._locator
+    usual_locate, blocks = Linker.locate, WeakKeyDictionary()
 
-    def locator(self, plan, *places):
-        usual = usual_locator(self, plan, *places)
-        blocks = {block: make(block.nbytes) for block in plan.memory.arena_offsets}
-        vars(self).setdefault("guarded", []).append(blocks)
+    def locate(self, block):
+        home = self._memory.home(block)
+        if home not in self._memory.arena_offsets:
+            return usual_locate(self, block)
+        if home not in blocks:
+            blocks[home] = make(home.nbytes)
+        return Place(ZERO, blocks[home].address)
 
-        def locate(block):
-            own = blocks.get(plan.memory.home(block))
-            return usual(block) if own is None else program.Place(self._zero, own.address)
-
-        return locate
-
-    program.Program._locator = locator
+    Linker.locate = locate
 
 
 def guard_scratch(make):
-    needs, usual_step = WeakKeyDictionary(), backend._Compiled._step
+    needs, usual_advance = WeakKeyDictionary(), backend._Frame._advance
 
     def noting_needs(template):
         def schedule(kernel, *options):
@@ -68,15 +66,15 @@ def guard_scratch(make):
 
         return schedule
 
-    def one_step(self, linked, budget):
-        kernel, _ = linked.kernels[linked.words[runner.NEXT]]
-        scratch = make(needs.get(kernel, 0), count=threads.pool._started)
-        linked.words[runner.SCRATCH] = scratch.address
-        linked.words[runner.SCRATCH_STEP] = scratch.step
-        usual_step(self, linked, 0)
+    def one_step(self, budget):
+        kernel, _ = self.table.steps[self.words[runner.NEXT]]
+        scratch = make(needs.get(kernel, 0), count=self.words[runner.WORKERS])
+        self.words[runner.SCRATCH] = scratch.address
+        self.words[runner.SCRATCH_STEP] = scratch.step
+        usual_advance(self, 0)
 
-    program.TEMPLATES.update({kind: noting_needs(t) for kind, t in program.TEMPLATES.items()})
-    backend._Compiled._step = one_step
+    table.TEMPLATES.update({kind: noting_needs(t) for kind, t in table.TEMPLATES.items()})
+    backend._Frame._advance = one_step
 
 
 GUARDS = {"buffers": guard_buffers, "temporaries": guard_temporaries, "scratch": guard_scratch}

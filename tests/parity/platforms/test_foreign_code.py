@@ -4,18 +4,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rushlight.backends.cpu.program import TEMPLATES, Program
 
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
 from rushlight.backends.cpu.coff import in_one_section
+from rushlight.backends.cpu.table import TEMPLATES, Table
 from rushlight.codegen.machine import NARROWER, Machine
 from rushlight.codegen.objects import object_code
 from rushlight.codegen.values import I64, POINTER
-from rushlight.compiler import plan
+from rushlight.compiler import compile_graph, plan
 from rushlight.ir import dtypes
-from rushlight.ir.modes import setting
-from rushlight.lazy.evaluation import plan_watcher
+from rushlight.runtime import cache
 from tests.array import test_attention, test_recurrence
 from tests.backends import test_kernels, test_pointwise
 from tests.parity.platforms.symbols import sections_referred_to, undefined_symbols
@@ -45,10 +44,17 @@ CODE_SECTION = 1
 
 
 @pytest.fixture(scope="module")
-def jobs():
+def graphs():
     """The work of the kernel tests: every pointwise row and cast, and every template."""
-    found, rng, where = {}, np.random.default_rng(0), "reference"
-    with setting(plan_watcher, lambda nodes, job: found.update({id(job): job})):
+    found, rng, where = [], np.random.default_rng(0), "reference"
+
+    def noting(graph, signature, backend):
+        found.append((graph, signature))
+        return compile_graph(graph, signature, backend)
+
+    cache.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "compile_graph", noting)
         for dtype in dtypes.REAL:
             test_pointwise.test_casts_match_the_reference(where, dtype, rng)
             for approximate in (False, True):
@@ -71,11 +77,11 @@ def jobs():
             # Optimizers like to merge these two into one call that C does not have.
             x = rl.tensor([1.0, 2.0], dtype=rl.float64)
             rl.materialize(rl.sin(x[0]) + rl.cos(x[0]), 10 ** x[1], rl.sin(x) * rl.cos(x))
-    return list(found.values())
+    return found
 
 
-def sources_for(machine, jobs, monkeypatch):
-    """The IR of each function that running `jobs` on `machine` would load."""
+def sources_for(machine, graphs, monkeypatch):
+    """The IR of each function that running `graphs` on `machine` would load."""
     wanted = {
         (runner._emit_runner, (I64,) * 3): None,
         (threads._emit_worker, (POINTER,)): None,
@@ -86,15 +92,15 @@ def sources_for(machine, jobs, monkeypatch):
         return SimpleNamespace(address=0)
 
     monkeypatch.setattr(jit, "function", note)
-    programs = [Program(plan(job, machine.target), machine, threads=2) for job in jobs]
-    assert {type(kernel) for x in programs for kernel, _ in x.kernels} >= TEMPLATES.keys()
+    tables = [Table(plan(*graph, machine.target), machine, threads=2) for graph in graphs]
+    assert {type(kernel) for x in tables for kernel, _ in x.steps} >= TEMPLATES.keys()
     return [jit.ir_for(machine, *function) for function in wanted]
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_kernels_need_only_the_c_library(name, jobs, monkeypatch):
+def test_kernels_need_only_the_c_library(name, graphs, monkeypatch):
     machine, needed = MACHINES[name], set()
-    sources = sources_for(machine, jobs, monkeypatch)
+    sources = sources_for(machine, graphs, monkeypatch)
     for ir in sources:
         code = object_code(ir, machine)
         if machine.is_windows:
