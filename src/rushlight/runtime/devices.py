@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from rushlight.backends.cuda import presence
+from rushlight.backends.cuda.system import presence
 from rushlight.compiler import Backend
 from rushlight.ir.errors import DeviceError
 
@@ -26,7 +26,7 @@ def _cuda() -> Backend:
     if (error := presence.obstacle()) is not None:
         raise error
     from rushlight.backends.cuda.backend import CudaBackend
-    from rushlight.backends.cuda.driver import CupyGpu
+    from rushlight.backends.cuda.system.driver import CupyGpu
 
     return CudaBackend(CupyGpu())
 

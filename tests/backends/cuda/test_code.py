@@ -6,7 +6,7 @@ import re
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cuda import program
+from rushlight.backends.cuda import commands
 from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.codegen.ptx import compile_ir
 from rushlight.codegen.values import I32, I64
@@ -17,7 +17,7 @@ from tests.backends.cuda.simulation.device import KernelFaultError
 def test_arithmetic_is_rounded_as_written_and_memory_moves_in_vectors(simulation, monkeypatch):
     x, found = rl.ones(1 << 18).materialize(), []
     monkeypatch.setattr(simulation, "on_load", found.append)
-    program._loaded.cache_clear()
+    commands._loaded.cache_clear()
     cache.clear()
     (rl.sqrt(x * x + x) / x).materialize()
     (ptx,) = (compile_ir(ir).decode() for ir in found)

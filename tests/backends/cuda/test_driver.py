@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cuda import presence, toolkit
+from rushlight.backends.cuda.system import presence, toolkit
 from rushlight.ir.errors import DeviceError
 from rushlight.runtime import devices
 from tests.backends.cuda.simulation import cupy_runtime
@@ -33,7 +33,7 @@ def start(monkeypatch):
         for name, module in cupy_runtime.modules(major, minor).items():
             monkeypatch.setitem(sys.modules, name, module)
         # Run apart, so that no later import finds a module that holds the stand-ins.
-        return runpy.run_module("rushlight.backends.cuda.driver")["CupyGpu"]()
+        return runpy.run_module("rushlight.backends.cuda.system.driver")["CupyGpu"]()
 
     return start
 

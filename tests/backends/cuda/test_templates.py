@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 import rushlight as rl
-from rushlight.backends.cuda import program
+from rushlight.backends.cuda import commands
 from rushlight.backends.gpu import dispatch
 from rushlight.codegen.machine import host
 from rushlight.nn import functional as F
@@ -99,6 +99,6 @@ def test_new_sizes_seldom_need_new_kernels(compiled, rng):
     def run(sizes):
         for size in sizes:
             F.softmax(rl.tensor(whole(rng, size, 24), device=compiled) * 2, axis=1).materialize()
-        return program._loaded.cache_info().misses
+        return commands._loaded.cache_info().misses
 
     assert run(range(2, 6)) == run(range(6, 30))

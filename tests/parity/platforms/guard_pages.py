@@ -7,7 +7,7 @@ that cannot be touched, and starts out as NaN. `--guard end` or `--guard start` 
 import ctypes
 import mmap
 from math import inf
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from rushlight.backends import host
 from rushlight.backends.cpu import backend, runner, table
@@ -42,17 +42,20 @@ def guard_buffers(make):
 
 
 def guard_temporaries(make):
-    usual_locate, blocks = Linker.locate, WeakKeyDictionary()
+    usual_init, usual_locate, owned = Linker.__init__, Linker.locate, {}
+
+    def init(self, plan, *places):
+        usual_init(self, plan, *places)
+        if id(plan) not in owned:
+            owned[id(plan)] = {block: make(block.nbytes) for block in plan.memory.arena_offsets}
+            finalize(plan, owned.pop, id(plan))
+        self.guarded = owned[id(plan)]
 
     def locate(self, block):
-        home = self._memory.home(block)
-        if home not in self._memory.arena_offsets:
-            return usual_locate(self, block)
-        if home not in blocks:
-            blocks[home] = make(home.nbytes)
-        return Place(ZERO, blocks[home].address)
+        own = self.guarded.get(self._memory.home(block))
+        return usual_locate(self, block) if own is None else Place(ZERO, own.address)
 
-    Linker.locate = locate
+    Linker.__init__, Linker.locate = init, locate
 
 
 def guard_scratch(make):

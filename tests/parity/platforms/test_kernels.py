@@ -21,7 +21,7 @@ KERNEL_TESTS = [
     "tests/nn/test_quantized.py",
     "tests/programs/test_programs.py::test_random_programs_agree_with_numpy",
 ]
-ACCURACY_TESTS = ["tests/codegen/test_elementary.py", "tests/backends/test_repeatability.py"]
+ACCURACY_TESTS = ["tests/codegen/test_elementary.py", "tests/backends/cpu/test_repeatability.py"]
 # Only a hang takes this long, even in an emulator.
 PATIENCE_SECONDS = 3600
 

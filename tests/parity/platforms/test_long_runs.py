@@ -10,7 +10,6 @@ import rushlight as rl
 from rushlight.backends.cpu import jit
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import I64
-from rushlight.lazy import backlog as pending
 from rushlight.runtime import cache
 from tests.robustness.processes import calling, memory_bytes, output_of
 from tests.robustness.workloads import Training
@@ -23,7 +22,6 @@ PATIENCE_SECONDS = 3600
 
 def objects_outside_bounded_caches():
     cache.clear()
-    pending._recent.clear()
     for x in gc.get_objects():
         if type(x) is type(jit.function) and x.cache_info().maxsize:
             x.cache_clear()

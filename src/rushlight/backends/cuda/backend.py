@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.arenas import Arenas
-from rushlight.backends.cuda.gpu import Batch, Command, Gpu
+from rushlight.backends.cuda.commands import Commands, Piece, product_command
+from rushlight.backends.cuda.device import Batch, Command, Gpu
 from rushlight.backends.cuda.host_calls import HostCallStep
 from rushlight.backends.cuda.linking import Linked
 from rushlight.backends.cuda.places import Array, is_worth_remembering
 from rushlight.backends.cuda.products import Gemm
-from rushlight.backends.cuda.program import Commands, Piece, product_command
 from rushlight.backends.host import format_bytes
 from rushlight.compiler import Backend, Code, Frame, Plan, Target
 from rushlight.compiler.ir.kernels import Kernel

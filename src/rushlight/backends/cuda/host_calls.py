@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight.backends import host_calls
 from rushlight.backends.cuda import routines
-from rushlight.backends.cuda.gpu import Gpu
+from rushlight.backends.cuda.device import Gpu
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.gpu.loops import PlacedOperand
 from rushlight.compiler.passes.link import Place

@@ -10,6 +10,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from rushlight.backends.gpu.loops import Loops, PlacedOperand, copying
+from rushlight.codegen.loops import round_up
 from rushlight.compiler.ir.blocks import Access, coalesce
 from rushlight.compiler.ir.kernels import ContractionKernel
 from rushlight.compiler.passes.link import Place
@@ -23,7 +24,7 @@ _STAGED_BYTES = 1 << 23
 
 
 def aligned(nbytes: int) -> int:
-    return nbytes + -nbytes % _ALIGNMENT
+    return round_up(nbytes, _ALIGNMENT)
 
 
 class Matrices(NamedTuple):
@@ -86,7 +87,7 @@ class Gemm(NamedTuple):
         return [*before, gemm, *after] if all(x.slot in pinned for x in gemm.places) else [self]
 
 
-class _Matrices(NamedTuple):
+class _MatrixStack(NamedTuple):
     """An operand whose axes are those of `batch`, then `rows`, then `columns`."""
 
     operand: PlacedOperand
@@ -117,8 +118,8 @@ def lowered(
     )
     factors = []
     for stack in (
-        _Matrices(operand(left), batch, rows, product.depth),
-        _Matrices(operand(right), batch, (depth,), columns),
+        _MatrixStack(operand(left), batch, rows, product.depth),
+        _MatrixStack(operand(right), batch, (depth,), columns),
     ):
         matrices = _in_place(stack)
         if matrices is None:
@@ -128,7 +129,7 @@ def lowered(
             yield copying(stack.shape, stack.operand, copy)
         factors.append(matrices)
 
-    stack, sizes = _Matrices(operand(target), batch, rows, columns), (prod(batch), prod(rows))
+    stack, sizes = _MatrixStack(operand(target), batch, rows, columns), (prod(batch), prod(rows))
     result, copy = _in_place(stack), stack.operand
     if result is None or not result.by_rows:
         copy, result = _dense(stack, scratch, by_rows=True)
@@ -143,7 +144,7 @@ def _one_stride(shape: Shape, strides: Strides) -> int | None:
     return None if len(loops) > 1 else strides[loops[0][0]] if loops else 0
 
 
-def _in_place(stack: _Matrices) -> Matrices | None:
+def _in_place(stack: _MatrixStack) -> Matrices | None:
     """The operand where it is, if cuBLAS can take that."""
     place, height, width = stack.operand.place, prod(stack.rows), prod(stack.columns)
     step, down, across = map(_one_stride, stack[1:], stack.strides())
@@ -156,7 +157,7 @@ def _in_place(stack: _Matrices) -> Matrices | None:
     return None
 
 
-def _suits_rows(stack: _Matrices) -> bool:
+def _suits_rows(stack: _MatrixStack) -> bool:
     """Whether a copy that is stored by rows reads memory in at least as good an order."""
     down, across = (
         min((abs(stride) for stride in strides if stride), default=inf)
@@ -166,7 +167,7 @@ def _suits_rows(stack: _Matrices) -> bool:
 
 
 def _dense(
-    stack: _Matrices, scratch: Callable[[int], Place], *, by_rows: bool
+    stack: _MatrixStack, scratch: Callable[[int], Place], *, by_rows: bool
 ) -> tuple[PlacedOperand, Matrices]:
     """Room for a copy of the operand, as loops and as cuBLAS see it."""
     axes, first, second = tuple(range(len(stack.shape))), len(stack.batch), -len(stack.columns)

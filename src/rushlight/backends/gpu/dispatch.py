@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rushlight.backends.gpu.builder import GpuBuilder
 from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops, PlacedOperand, alignment, reach
 from rushlight.codegen.body import clamped
+from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.values import I32, I64, U32, U64, Int, Value, ValueType
 from rushlight.compiler.ir.kernels import Body
 from rushlight.compiler.passes.link import ZERO, Place
@@ -133,7 +134,7 @@ def _space_words(extents: Shape, is_narrow: bool) -> Iterator[int]:
         if is_narrow:
             # `n // extent` is `n * factor >> shift` for all `n < 2**31`, and the factor is 32-bit.
             shift = 31 + (extent - 1).bit_length()
-            yield from (-(-(1 << shift) // extent), shift)
+            yield from (ceil_div(1 << shift, extent), shift)
 
 
 class Space:

@@ -9,9 +9,9 @@ from time import perf_counter
 
 import numpy as np
 
-from rushlight.backends.cuda.blas import Blas
-from rushlight.backends.cuda.gpu import Batch, Gpu, Queue
+from rushlight.backends.cuda.device import Batch, Gpu, Queue
 from rushlight.backends.cuda.places import Array
+from rushlight.backends.cuda.system.blas import Blas
 from rushlight.backends.gpu.dispatch import LARGEST_BLOCK
 from rushlight.ir.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation

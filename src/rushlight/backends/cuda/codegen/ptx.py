@@ -7,8 +7,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rushlight.backends.cuda import toolkit
 from rushlight.backends.cuda.codegen.builder import LIBDEVICE_PREFIX, MACHINE
+from rushlight.backends.cuda.system import toolkit
 from rushlight.codegen.builder import ENTRY
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.objects import cached_code

@@ -7,7 +7,7 @@ from ctypes import c_int, c_int64, c_size_t, c_void_p
 from functools import partial
 from typing import Any
 
-from rushlight.backends.cuda.gpu import Command
+from rushlight.backends.cuda.device import Command
 from rushlight.backends.cuda.products import Gemm
 from rushlight.ir import dtypes
 from rushlight.ir.errors import DeviceError

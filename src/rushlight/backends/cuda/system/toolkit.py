@@ -6,7 +6,7 @@ import ctypes
 from functools import cache
 from pathlib import Path
 
-from rushlight.backends.cuda.presence import INSTALL_HINT
+from rushlight.backends.cuda.system.presence import INSTALL_HINT
 from rushlight.extras import require
 from rushlight.ir.errors import DeviceError
 

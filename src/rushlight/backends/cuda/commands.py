@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.cuda.codegen.builder import PtxBuilder
-from rushlight.backends.cuda.gpu import Command, Gpu, Queue
+from rushlight.backends.cuda.device import Command, Gpu, Queue
 from rushlight.backends.cuda.host_calls import HostCallStep
 from rushlight.backends.cuda.linking import Action, Linked
 from rushlight.backends.cuda.products import Gemm

@@ -15,12 +15,12 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from rushlight.backends.cuda import presence, toolkit
-from rushlight.backends.cuda.blas import WORKSPACE_BYTES, Blas
 from rushlight.backends.cuda.codegen.ptx import ptx_for
-from rushlight.backends.cuda.gpu import Batch, Command, Gpu, Queue
+from rushlight.backends.cuda.device import Batch, Command, Gpu, Queue
 from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
+from rushlight.backends.cuda.system import presence, toolkit
+from rushlight.backends.cuda.system.blas import WORKSPACE_BYTES, Blas
 from rushlight.backends.host import format_bytes
 from rushlight.codegen.builder import ENTRY
 from rushlight.ir.dtypes import bfloat16

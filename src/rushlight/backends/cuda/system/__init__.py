@@ -1,0 +1,1 @@
+"""Finding and calling NVIDIA's driver and libraries. Nothing else touches a real GPU."""
