@@ -1,11 +1,13 @@
 """Rushlight: NumPy-style arrays and PyTorch-style training, run as fused machine code."""
 
+import sys as _sys
 import typing as _typing  # Type checkers know `TYPE_CHECKING` by that name only.
 from importlib import import_module as _import_module
 
 from rushlight.array import api as _api
 from rushlight.array import inspection as _inspection
 from rushlight.array.api import *  # noqa: F403
+from rushlight.compat import pickles as _pickles
 from rushlight.compat import spellings as _spellings
 
 __version__ = "0.1.0"
@@ -30,6 +32,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "fused", "vmap"), "transforms"),
     **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
 }
+_sys.meta_path.append(_pickles.ModuleFinder(_MODULES))
 
 if _typing.TYPE_CHECKING:
     from rushlight import data as data

@@ -22,10 +22,9 @@ def options():
     for module in MODULES:
         for name in module.__all__:
             function = getattr(module, name)
-            home = getattr(function, "__module__", "")
-            if not callable(function) or not home.startswith(("rushlight.array", "rushlight.nn")):
-                continue
-            if home.endswith(("autograd", "losses", "state")):
+            if not callable(function) or (
+                inspect.isclass(function) and issubclass(function, Exception)
+            ):
                 continue
             parameters = inspect.signature(function).parameters
             for p in parameters.values():
@@ -102,3 +101,17 @@ def test_a_difference_of_order_zero_joins_nothing():
     x = np.array([1, 2])
     found = rl.diff(rl.tensor(x), 0, prepend=9.5, append=rl.tensor([7]))
     np.testing.assert_array_equal(found, np.diff(x, 0, prepend=9.5, append=[7]), strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        rl.set_grad_enabled,
+        lambda flag: setattr(rl.ones(1), "requires_grad", flag),
+        lambda flag: rl.nn.KLDivLoss(log_target=flag),
+    ],
+)
+def test_a_switch_refuses_text(call):
+    with pytest.raises(rl.DTypeError, match="True or False"):
+        call("False")
+    assert rl.is_grad_enabled()

@@ -162,3 +162,10 @@ def test_a_parameter_lets_go_of_a_source_that_nothing_else_holds():
     del source
     nn.init.ones_(weight)
     assert weight._cell.aliases is None and memory() is None
+
+
+@pytest.mark.parametrize("part", [rl.real, rl.imag])
+@pytest.mark.parametrize("number", [1.0, 1 + 2j])
+def test_a_write_to_a_complex_part_is_refused_and_not_lost(part, number):
+    with pytest.raises(ValueError, match="read-only"):
+        part(rl.full((2,), number))[0] = 5

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from rushlight.compat.pickles import publish
 from rushlight.nn import functional, init
 from rushlight.nn.containers import ModuleDict, ModuleList, Sequential
 from rushlight.nn.layers.activations import (
@@ -191,3 +192,5 @@ __all__ = [
     "quantize",
     "summary",
 ]
+
+publish(__name__, globals())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.ir.dtypes import DType, as_dtype, bfloat16
+from rushlight.ir.dtypes import as_dtype, bfloat16
 from rushlight.ir.errors import DTypeError, GradientError, ShapeError
 from rushlight.ir.modes import grad_enabled
 from rushlight.ir.ops.identities import detached
@@ -121,15 +121,21 @@ def reduce_for_pickle(x: Tensor) -> tuple[Any, ...]:
     array = np.asarray(x.numpy(), order="C")
     # NumPy pickles only its own dtypes by name.
     values = array.view(np.uint16) if x.dtype is bfloat16 else array
-    parts = (type(x), values, x.dtype, x.device, x.requires_grad)
-    return _restore, parts, getattr(x, "__dict__", None) or None
+    state = (values, x.dtype, x.device, x.requires_grad, getattr(x, "__dict__", None))
+    return object.__new__, (type(x),), state
 
 
-def _restore(
-    kind: type[Tensor], values: NDArray[Any], dtype: DType, device: str, requires_grad: bool
-) -> Tensor:
+def restore(x: Tensor, state: tuple[Any, ...] | dict[str, Any]) -> None:
+    """Fill an unpickled tensor. Version 0.1.0 gives a subclass's attributes by themselves."""
+    if isinstance(state, dict):
+        vars(x).update(state)
+        return
+    values, dtype, device, requires_grad, attributes = state
     array = values.view(dtype.numpy) if as_dtype(values.dtype) is not dtype else values
-    return kind._of(upload(array, devices.resolve(device))).requires_grad_(requires_grad)
+    x._cell, x._view = wrap(upload(array, devices.resolve(device)))._cell, None
+    x.requires_grad_(requires_grad)
+    if attributes:
+        vars(x).update(attributes)
 
 
 def duplicate(x: Tensor, copy_of: Callable[[Any], Any]) -> Tensor:

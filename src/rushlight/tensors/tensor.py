@@ -75,16 +75,12 @@ class Tensor(Handle):
     @property
     def real(self) -> Tensor:
         """The real part. That of a complex tensor is read-only."""
-        return (
-            late.manipulation.read_only(late.elementwise.real(self))
-            if self.dtype.is_complex
-            else self
-        )
+        return late.elementwise.real(self) if self.dtype.is_complex else self
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part, which is read-only."""
-        return late.manipulation.read_only(late.elementwise.imag(self))
+        return late.elementwise.imag(self)
 
     # Laziness and reading.
 
@@ -397,6 +393,9 @@ class Tensor(Handle):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return late.interop.reduce_for_pickle(self)
+
+    def __setstate__(self, state: Any) -> None:
+        late.interop.restore(self, state)
 
     def __copy__(self) -> Tensor:
         return late.interop.duplicate(self, dict)

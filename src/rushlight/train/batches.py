@@ -14,20 +14,21 @@ from rushlight.data.collate import as_tensors, map_columns
 from rushlight.data.datasets import ConcatDataset, Dataset, Subset
 from rushlight.data.loader import DataLoader, Portion, as_fields, share_out
 from rushlight.data.seeding import drawn_from, stream_of
+from rushlight.data.tables import is_labelled
 from rushlight.distributed.collectives import all_gather, rank, world_size
 from rushlight.distributed.sampler import DistributedSampler
 from rushlight.distributed.world import RankError
 from rushlight.tensors.tensor import Tensor
 
 
+def _is_table(x: Any) -> bool:
+    return isinstance(x, Tensor | np.ndarray) or is_labelled(x)
+
+
 def require_batches(data: Any) -> None:
     """Raise if iterating over `data` would give single items."""
-    is_columns = isinstance(data, tuple) and any(isinstance(x, Tensor | np.ndarray) for x in data)
-    if (
-        is_columns
-        or isinstance(data, Dataset | Tensor | np.ndarray)
-        or not isinstance(data, Iterable)
-    ):
+    is_columns = isinstance(data, tuple) and any(map(_is_table, data))
+    if is_columns or _is_table(data) or isinstance(data, Dataset) or not isinstance(data, Iterable):
         raise TypeError(
             f"a Learner needs batches, not a {type(data).__name__}. "
             "Pass rl.data.DataLoader(dataset, batch_size), with a TensorDataset around arrays."

@@ -7,6 +7,7 @@ from functools import wraps
 from itertools import accumulate
 from typing import Any
 
+from rushlight.compat.options import checked
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
@@ -22,6 +23,7 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
+@checked
 def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that gives the gradient of the scalar `function` for its arguments `argnums`.
 
@@ -41,6 +43,7 @@ def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Fun
     return gradient
 
 
+@checked
 def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`."""
 
@@ -53,6 +56,7 @@ def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = Fal
     return both
 
 
+@checked
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(output, pullback)`, and with `has_aux` also `aux`.
 
@@ -71,6 +75,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     return (run.value(), pullback, run.aux) if has_aux else (run.value(), pullback)
 
 
+@checked
 def jvp(
     function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -90,6 +95,7 @@ def jvp(
     return (run.value(), pushed, run.aux) if has_aux else (run.value(), pushed)
 
 
+@checked
 def jacobian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that gives every derivative of `function`, in shape `(*output, *input)`.
 
@@ -114,6 +120,7 @@ def jacobian(function: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     return derivatives
 
 
+@checked
 def hessian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that gives the second derivatives, in shape `(*output, *input, *input)`.
 

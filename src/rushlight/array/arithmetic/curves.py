@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from math import inf, nan
 from typing import Any
 
+from rushlight.array.analysis.searching import where
 from rushlight.array.analysis.statistics import reduced
 from rushlight.array.arguments import AxisLike, require_choice, require_real
 from rushlight.array.arithmetic.products import vecdot
 from rushlight.array.arrangement.indexing import along
-from rushlight.array.arrangement.manipulation import joined
-from rushlight.array.creation import fill_node, promoted_with_lists
+from rushlight.array.arrangement.manipulation import concat, joined
+from rushlight.array.creation import fill_node, ones_like, promoted_with_lists
 from rushlight.compat.spellings import spelled
-from rushlight.ir.dtypes import widened
+from rushlight.ir.dtypes import bool_, widened
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
@@ -174,14 +176,50 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
         )
     short, long = sorted((reshape(node, (node.size,)) for node in given), key=lambda n: n.size)
     reach = short.size - 1
-    widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
-    if long.dtype.is_float:
+    ends = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    before, after = ends[mode]
+    signal, taps = wrap(long), wrap(short)
+    result = _slid(signal, taps, before, after)
+    if not long.dtype.is_float or not before:
+        return result
+    stop = result.size - after
+    parts = [_mended(result[:before], signal, taps), result[before:stop]]
+    if after:
+        parts.append(_mended(result[stop:][::-1], signal[::-1], taps[::-1])[::-1])
+    return concat(parts)
+
+
+def _slid(signal: Tensor, taps: Tensor, before: int, after: int) -> Tensor:
+    """The complete overlaps of `taps` with `signal`, once it is padded with zeros."""
+    if signal.dtype.is_float:
         # The gradient of windows would be one kernel for each of their elements.
-        slide = Convolution((1,), (widths[mode],), (1,), 1)
-        result = slide(reshape(long, (1, 1, long.size)), wrap(short)[None, None, ::-1]._node)
-        return wrap(reshape(result, (result.size,)))
-    windows = Windows(short.shape, (1,), (1,))(pad(long, [widths[mode]]))
-    return vecdot(wrap(pw.conjugate(short))[::-1], wrap(windows))
+        slide = Convolution((1,), ((before, after),), (1,), 1)
+        return wrap(slide(signal[None, None]._node, taps[None, None, ::-1]._node))[0, 0].copy()
+
+    def windows(x: Tensor) -> Tensor:
+        return wrap(Windows(taps.shape, (1,), (1,))(pad(x._node, [(before, after)])))
+
+    weights = taps.conj()[::-1]
+    if signal.dtype.is_complex:
+        # An infinite tap times a padded zero would be NaN.
+        weights = where(windows(ones_like(signal, dtype=bool_)), weights, 0)
+    return vecdot(weights, windows(signal))
+
+
+def _mended(head: Tensor, signal: Tensor, taps: Tensor) -> Tensor:
+    """The results before the first complete overlap, where infinite taps met padded zeros.
+
+    The infinite terms of a result add up to an infinity if their signs agree, and else to NaN.
+    Counting them is far cheaper than leaving the padding out of each sum.
+    """
+    reach, is_sound = taps.size - 1, taps.isfinite().all()
+    signal, taps = (wrap(_wide(x.detach()[:reach]._node)) for x in (signal, taps))
+    finite, signs = taps.isfinite(), where(taps.isinf(), taps.sign(), 0)
+    tame = _slid(signal, where(finite, taps, signs), head.size - 1, 0)
+    votes = _slid(signal.sign(), signs, head.size - 1, 0)
+    count = (~finite).cumulative_sum()[-head.size :]
+    wild = where(count == 0, 0, where(votes.abs() == count, votes * inf, nan))
+    return where(is_sound, head, (tame + wild).astype(head.dtype))
 
 
 def polyval(p: Any, x: Any) -> Tensor:

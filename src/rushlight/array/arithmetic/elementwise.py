@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 from rushlight.array.arguments import as_integer
+from rushlight.array.arrangement.manipulation import read_only
 from rushlight.array.creation import promoted_with_lists
 from rushlight.array.datatypes import finfo
 from rushlight.compat.options import checked
@@ -229,10 +230,6 @@ square: Unary = _unary("square", lambda x: x * x, "`x * x`.")
 reciprocal: Unary = _unary("reciprocal", lambda x: 1 / x, "`1 / x`.", inexact=True)
 rsqrt: Unary = _unary("rsqrt", lambda x: 1 / pw.sqrt(x), "`1 / sqrt(x)`.", inexact=True)
 relu: Unary = _unary("relu", pw.relu, "`maximum(x, 0)`, with gradient 0 at 0.")
-real: Unary = _unary("real", lambda x: pw.real(x) if x.dtype.is_complex else x, "The real part.")
-imag: Unary = _unary(
-    "imag", lambda x: pw.imag(x) if x.dtype.is_complex else zeros(x.shape, x), "The imaginary part."
-)
 conj: Unary = _unary("conj", pw.conjugate, "The complex conjugate.")
 floor: Unary = _rounding(pw.floor, "Round down.")
 ceil: Unary = _rounding(pw.ceil, "Round up.")
@@ -366,6 +363,18 @@ def nan_to_num(
     return wrap(replaced(node))
 
 
-def from_parts(real: Tensor, imag: Tensor) -> Tensor:
-    """`real + 1j * imag` for parts of one shape and dtype, where infinities make no NaN."""
-    return wrap(pw.make_complex(real._node, imag._node))
+def real(x: Operand, /) -> Tensor:
+    """The real part, which is read-only: a write to it could not reach `x`."""
+    z = node_of("real", x)
+    return read_only(wrap(pw.real(z) if z.dtype.is_complex else z))
+
+
+def imag(x: Operand, /) -> Tensor:
+    """The imaginary part, which is read-only: a write to it could not reach `x`."""
+    z = node_of("imag", x)
+    return read_only(wrap(pw.imag(z) if z.dtype.is_complex else zeros(z.shape, z)))
+
+
+def from_parts(re: Tensor, im: Tensor) -> Tensor:
+    """`re + 1j * im` for parts of one shape and dtype, where infinities make no NaN."""
+    return wrap(pw.make_complex(re._node, im._node))

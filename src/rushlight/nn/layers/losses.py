@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rushlight.array.arguments import require_choice
+from rushlight.compat.options import checked
 from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_probability
 from rushlight.nn.functional.losses import REDUCTIONS
@@ -30,6 +31,7 @@ class _WeightedLoss(_Loss):
 class CrossEntropyLoss(_WeightedLoss):
     """`cross_entropy`: logits `(batch, classes, ...)` against labels or probabilities."""
 
+    @checked
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -56,6 +58,7 @@ class CrossEntropyLoss(_WeightedLoss):
 class NLLLoss(_WeightedLoss):
     """`nll_loss`: log-probabilities `(batch, classes, ...)` against labels."""
 
+    @checked
     def __init__(
         self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
@@ -137,6 +140,7 @@ class KLDivLoss(_Loss):
 
     _reductions = (*REDUCTIONS, "batchmean")
 
+    @checked
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction)
         self.log_target = log_target

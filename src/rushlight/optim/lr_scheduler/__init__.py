@@ -1,5 +1,6 @@
 """Schedules, which change an optimizer's learning rates each time that they are stepped."""
 
+from rushlight.compat.pickles import publish
 from rushlight.optim.lr_scheduler.curves import (
     ConstantLR,
     CosineAnnealingLR,
@@ -31,3 +32,5 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+
+publish(__name__, globals())

@@ -273,7 +273,7 @@ class Reachable:
 
     def _instance(self, x: Any, label: str, by: Contact) -> None:
         kind, attributes = type(x), attributes_of(x)
-        is_ours = any(base.__module__.startswith("rushlight.") for base in kind.__mro__)
+        is_ours = any(base.__module__.partition(".")[0] == "rushlight" for base in kind.__mro__)
         if attributes is not None and "__wrapped__" in attributes:
             self._follow(x, Use(("__wrapped__",)), label, by)
             if is_ours or kind is LRU_CACHE:
