@@ -7,8 +7,11 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn
+from rushlight.backends.cpu import jit
 from rushlight.ir.errors import TraceError
-from rushlight.runtime.execution import counters
+from rushlight.ir.modes import setting
+from rushlight.runtime import cache
+from rushlight.runtime.execution import counters, kernel_timer
 
 
 def here(offset=0):
@@ -49,7 +52,7 @@ def test_explain_predicts_the_memory_that_a_run_takes(monkeypatch):
     plan = rl.explain(y)
     # Without memory left over from earlier runs, all that this one needs is newly allocated.
     monkeypatch.setattr(backend._arenas, "idle", [])
-    monkeypatch.setattr(host._Lease, "pool", host._Pool())
+    monkeypatch.setattr(host._Lease, "pool", host._BlockPool())
     tracemalloc.start()
     y.materialize()
     peak = tracemalloc.get_traced_memory()[1]
@@ -57,6 +60,108 @@ def test_explain_predicts_the_memory_that_a_run_takes(monkeypatch):
     assert plan.peak_bytes == plan.arena_bytes + y.size * 4
     assert plan.arena_bytes >= y.size * 4
     assert plan.peak_bytes <= peak <= plan.peak_bytes * 1.1
+
+
+def kernels_run(*tensors):
+    seen = []
+    with setting(kernel_timer, lambda _, kernel, *times: seen.append(kernel)):
+        rl.materialize(*tensors)
+    return seen
+
+
+def described(kernels):
+    return [
+        (x.kind, x.shape, x.body, [(a.block.index, a.strides) for a in x.reads]) for x in kernels
+    ]
+
+
+def levels(plan):
+    return plan.graph, plan.stages, plan.loops, plan.llvm
+
+
+def test_explain_follows_a_weight_as_it_becomes_prepacked():
+    x, w, packs = stored(8, 64), stored(96, 64), []
+    for _ in range(7):
+        plan = rl.explain(y := rl.tanh(x @ w.T))
+        *packing, product = kernels_run(y)
+        assert described([product]) == described(plan.kernels)
+        assert len(packing) == str(plan).count("1 to be packed first")
+        assert product.product.is_in_panels == ("prepacked(arg" in plan.loops)
+        packs += packing
+    assert len(packs) == 1 and str(plan).endswith("reads 1 prepacked weight")
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_explain_shows_a_write_in_place_if_there_will_be_one(is_shared):
+    w = stored(64, 64)
+    address, others = w._node.data.address, [w.numpy()] * is_shared
+    before = w.max()
+    w *= 2
+    plan = rl.explain(w)
+    assert described(kernels_run(w)) == described(plan.kernels) and before.is_materialized
+    assert ("overwrites 1 tensor" in str(plan)) == ("over arg0" in plan.loops) == (not others)
+    assert (w._node.data.address == address) == (not others)
+
+
+def test_explaining_changes_nothing_about_later_runs():
+    def runs(look):
+        x, w = stored(8, 64), stored(96, 64)
+        for _ in range(3):
+            look(y := x @ w.T)
+        seen = [kernels_run(x @ w.T) for _ in range(6)]
+        y = x @ w.T
+        w -= 1
+        look(w)  # This plan would overwrite a weight that has a prepacked copy.
+        buffer = y._node.inputs[1].inputs[0].data
+        state = buffer.layout, buffer.uses, len(buffer.copies or ()), buffer.claim
+        del buffer
+        return [*map(described, (*seen, kernels_run(y), kernels_run(w)))], state
+
+    assert runs(lambda x: levels(rl.explain(x))) == runs(lambda x: None)
+
+
+def test_a_constant_weight_is_explained_as_it_will_be_overwritten():
+    x, w = stored(8, 64), stored(96, 64)
+    for _ in range(6):
+        (x @ w.T).materialize()
+    y = x @ w.T
+    w -= 1
+    plan = rl.explain(y, w)
+    assert described(kernels_run(y, w)) == described(plan.kernels)
+    assert "overwrites" in str(plan) and "prepacked" not in str(plan)
+
+
+def assorted(x, rows):
+    """Work with each kind of kernel, and each way of addressing memory."""
+    z = rl.tanh(x @ x.T)
+    z[rows] += rl.arange(8)
+    z = rl.sort(rl.cumulative_sum(z[:, ::-1], axis=0)).reshape(1, 1, 8, 8)
+    z = nn.functional.scaled_dot_product_attention(z, z, z)[0, 0]
+    return rl.scan(lambda old, row, _: ([rl.tanh(old[0] + row[0])], []), [z[0]], [z])[0][0]
+
+
+def test_the_llvm_ir_is_what_a_run_compiles_and_explaining_compiles_none(monkeypatch):
+    x, rows = stored(8, 16), rl.tensor([1, 2]).materialize()
+    (x + 1).materialize()  # Load the runner, which is no part of a plan.
+    y, compiled, function = assorted(x, rows), [], jit.Function
+    monkeypatch.setattr(jit, "Function", lambda ir: compiled.append(ir) or function(ir))
+    monkeypatch.setattr(jit, "function", jit.function.__wrapped__)
+    cache.clear()
+    made, texts = counters.plans_made, levels(rl.explain(y))
+    assert not compiled and counters.plans_made == made
+    assert texts == levels(rl.explain(y)) and "0x" not in "".join(texts[:3])
+    assert "graph @graph1(" in texts[0] and "for (turn<8)" in texts[1] and "sort{" in texts[2]
+    y.materialize()
+    assert all(ir in texts[3] for ir in compiled)
+    assert texts[3].count("target triple") == len(set(compiled))
+    assert levels(rl.explain(y)) == ("", "", "", "")
+
+
+def test_explain_refuses_a_value_that_escaped_from_a_transform():
+    escaped = []
+    rl.vmap(lambda x: escaped.append(x + 1) or x)(stored(2, 3))
+    with pytest.raises(TraceError, match="inside a transformed function"):
+        rl.explain(*escaped)
 
 
 def test_the_drawing_shows_names_as_text():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from rushlight.compiler.ir.blocks import Access, Block, memory_order
@@ -71,14 +71,23 @@ def _interpreted(graph: Graph, backend: Backend) -> Program:
     return Program(backend, code, None, layouts, positions, nesting)
 
 
-def plan(graph: Graph, signature: Signature, target: Target) -> Plan:
-    """How to run `graph` on `target`. It depends on nothing else, so runs repeat."""
+def plan(
+    graph: Graph,
+    signature: Signature,
+    target: Target,
+    show: Callable[[Sequence[Stage]], None] = lambda stages: None,
+) -> Plan:
+    """How to run `graph` on `target`. It depends on nothing else, so runs repeat.
+
+    `show` is given the stages, which a plan does not keep.
+    """
     inlined = inline(graph, target)
     lowering = Lowering(inlined.graph, signature, target, plan)
     results = _results(lowering, signature, inlined.graph.outputs)
     result_blocks = {result.block for result in results}
     overwritable = {lowering.arguments[index] for index in signature.donated} - result_blocks
     stages = _live(lowering.stages, result_blocks)
+    show(stages)
 
     readers: dict[Block, list[Stage]] = {}
     for stage in stages:

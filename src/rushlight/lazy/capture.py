@@ -30,11 +30,14 @@ class Capture:
     `nodes` is the pending work, oldest first, and `inputs` the stored nodes that it reads, whose
     values are `data`. `stored` are the nodes to store, and `donated` the inputs that nothing can
     read afterwards, which `claim` covers. Captures with equal keys differ only in `data`.
+    With no `claim` it is only for looking at, and changes nothing.
     """
 
     __slots__ = ("data", "donated", "inputs", "key", "nodes", "stored")
 
-    def __init__(self, roots: list[Node], claim: Lock, *, with_dependents: bool = True) -> None:
+    def __init__(
+        self, roots: list[Node], claim: Lock | None, *, with_dependents: bool = True
+    ) -> None:
         # How often the pending work reads each node. Any further reference is from outside.
         uses = dict.fromkeys(roots, 0)
         self.nodes = nodes = [*uses]
@@ -95,8 +98,10 @@ class Capture:
         """What to compile, and for which device. It keeps none of the values alive."""
         device, layouts, donated, *structure = self.key
         types = tuple([Type(x.shape, x.dtype, device) for x in self.inputs])
-        buffers = tuple([x if isinstance(x, tuple) else None for x in layouts])
-        return Graph(types, *structure), Signature(buffers, donated), device
+        buffers: list[Any] = [x if isinstance(x, tuple) else None for x in layouts]
+        for position in donated:  # A claim would have done this to the buffer itself.
+            buffers[position] = buffers[position]._replace(is_constant=False)
+        return Graph(types, *structure), Signature(tuple(buffers), donated), device
 
     def commit(self, nesting: Sequence[int | slice], results: tuple[Buffer, ...]) -> None:
         """Store the results. Another thread may have computed some of them meanwhile."""

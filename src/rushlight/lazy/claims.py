@@ -40,11 +40,14 @@ def withdraw(claim: Lock) -> None:
     active.pop(claim, None)
 
 
-def donate(nodes: list[Node], claim: Lock) -> list[bool]:
-    """Claim the buffers of `nodes` that nothing but their nodes refers to, and say which."""
+def donate(nodes: list[Node], claim: Lock | None) -> list[bool]:
+    """Claim the buffers of `nodes` that nothing but their nodes refers to, and say which.
+
+    With no `claim` it only says which, and leaves them as they are.
+    """
     buffers = [node.data for node in nodes]
     for buffer in buffers:
-        if type(buffer) is Buffer:
+        if claim and type(buffer) is Buffer:
             # Before counting, so that whoever comes by later shares it with no other node.
             buffer.claim = claim
     buffer, donated = None, []
@@ -52,9 +55,9 @@ def donate(nodes: list[Node], claim: Lock) -> list[bool]:
     for buffer, count in zip(buffers, references(buffers), strict=True):
         is_buffer = type(buffer) is Buffer
         donated.append(is_buffer and count == 3 and not buffer.is_foreign)
-        if is_buffer and not donated[-1]:
+        if claim and is_buffer and not donated[-1]:
             buffer.claim = None
-        elif is_buffer and buffer.layout.is_constant:
+        elif claim and is_buffer and buffer.layout.is_constant:
             buffer.overwritten(buffer.layout._replace(is_constant=False))
     return donated
 

@@ -94,12 +94,16 @@ def _compile(capture: Capture) -> Program | None:
     """The program for `capture`, unless something has to move between devices first."""
     if any(isinstance(node.op, Transfer) for node in capture.nodes):
         return None
+    refuse_stand_ins(capture)
+    return cache.add(capture.key, *capture.frozen())
+
+
+def refuse_stand_ins(capture: Capture) -> None:
     if any(node.op is ARGUMENT for node in capture.nodes):
         raise TraceError(
             f"the value read at {user_line()} comes from inside a transformed function",
             hint="Return it from the function instead of keeping it somewhere else.",
         )
-    return cache.add(capture.key, *capture.frozen())
 
 
 def _transfer(transfers: list[Node]) -> None:

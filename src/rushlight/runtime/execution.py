@@ -87,9 +87,13 @@ def finish_interrupted() -> bool:
     return True
 
 
+def packed_copy(source: Buffer, packing: Packing) -> Buffer | None:
+    """The copy of `source` that `packing` describes, if an earlier run has made it."""
+    return (source.copies or {}).get(packing[1:])
+
+
 def _prepacked(source: Buffer, packing: Packing, packer: Program) -> Buffer:
-    copy: Buffer | None = (source.copies or {}).get(packing[1:])
-    if copy is None:
+    if (copy := packed_copy(source, packing)) is None:
         dtype = source.layout.dtype
         start = source.address + packing.offset * dtype.itemsize
         view = Buffer(Layout(packing.shape, dtype, packing.strides), source.owner, start)

@@ -27,6 +27,17 @@ def test_arithmetic_is_rounded_as_written_and_memory_moves_in_vectors(simulation
     assert "ld.global.v4" in ptx and "st.global.v4" in ptx and ".local" not in ptx
 
 
+def test_explain_shows_the_ir_that_is_loaded(simulation, monkeypatch):
+    x, found = rl.ones((8, 8)).materialize(), []
+    monkeypatch.setattr(simulation, "on_load", found.append)
+    commands._loaded.cache_clear()
+    cache.clear()
+    text = rl.explain(y := rl.exp(x @ x)).llvm
+    assert not found
+    y.materialize()
+    assert [text] == [f"; kernel 1\n{ir}" for ir in found]
+
+
 def overrun(k, start):
     k.store(start + k.thread().to(I64) * 4 + 4, [k.constant(I32, 0)])
 

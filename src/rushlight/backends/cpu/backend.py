@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rushlight.backends import host, host_calls
 from rushlight.backends.arenas import Arena, Arenas
 from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
-from rushlight.backends.cpu.table import Table
+from rushlight.backends.cpu.table import Table, llvm_ir
 from rushlight.backends.cpu.threads import get_num_threads, pool
 from rushlight.codegen import machine
 from rushlight.compiler import Code, Frame, Plan
@@ -34,6 +34,9 @@ class CpuBackend(host.HostBackend):
 
     def load(self, plan: Plan) -> Code:
         return _Code(plan)
+
+    def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
+        return llvm_ir(plan, machine.host(), get_num_threads())
 
 
 class _Code(Code):

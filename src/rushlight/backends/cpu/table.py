@@ -125,6 +125,18 @@ class Table:
         self._add_step(kernel, Step(function, *words, launch.tasks, at_once, each, is_parallel))
 
 
+def llvm_ir(plan: Plan, machine: Machine, threads: int) -> Iterator[tuple[int, str]]:
+    """Each function that a `Table` would load, after the number of its kernel in `plan`."""
+    for number, kernel in enumerate(plan.kernels):
+        if isinstance(kernel, RecurrenceKernel):
+            yield from ((number, ir) for _, ir in llvm_ir(kernel.body, machine, threads))
+        elif not isinstance(kernel, HostKernel):
+            launch = TEMPLATES[type(kernel)](kernel, machine, threads)
+            for x in (launch.routine, *launch.values()):
+                if isinstance(x, Routine):
+                    yield number, jit.ir_for(machine, x.emit, x.types, *x.options)
+
+
 def _start_of(place: Place) -> tuple[int, int]:
     """The word that holds the base of `place`, and the bytes to add. A number is read in place."""
     word = BASES + place.slot

@@ -14,12 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.backends.arenas import Arenas
+from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.commands import Commands, Piece, product_command
 from rushlight.backends.cuda.device import Batch, Command, Gpu
 from rushlight.backends.cuda.host_calls import HostCallStep
 from rushlight.backends.cuda.linking import Linked
 from rushlight.backends.cuda.places import Array, is_worth_remembering
 from rushlight.backends.cuda.products import Gemm
+from rushlight.backends.gpu.dispatch import Dispatch
 from rushlight.backends.host import format_bytes
 from rushlight.compiler import Backend, Code, Frame, Plan, Target
 from rushlight.compiler.ir.kernels import Kernel
@@ -91,6 +93,11 @@ class CudaBackend(Backend):
         self.gpu.attach()
         with self.turn:
             return _CudaCode(self, plan)
+
+    def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
+        for number, steps in Linked(plan).by_kernel.items():
+            forms = dict.fromkeys(x.action.form for x in steps if isinstance(x.action, Dispatch))
+            yield from ((number, form.text(PtxBuilder)) for form in forms)
 
 
 class _CudaCode(Code):

@@ -54,12 +54,12 @@ class Linked:
         flags -= {x.block for kernel in others for x in kernel.reads} | set(plan.given)
 
         linker = Linker.of(plan)
-        self.steps = [
-            step
-            for kernel in others
-            if not flags.issuperset(x.block for x in kernel.writes)
-            for step in self._steps_of(kernel, linker)
-        ]
+        self.by_kernel = {
+            number: list(self._steps_of(kernel, linker))
+            for number, kernel in enumerate(plan.kernels)
+            if kernel not in found and not flags.issuperset(x.block for x in kernel.writes)
+        }
+        self.steps = [step for steps in self.by_kernel.values() for step in steps]
         # Where a graph keeps its copies of the products' operands whose addresses keep changing.
         gemms = [step.action for step in self.steps if isinstance(step.action, Gemm)]
         self.staging = Place(ARENA, products.aligned(self.arena_bytes))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from threading import Lock
+from typing import NamedTuple, Protocol, cast
 
 from rushlight.backends.host import format_bytes
-from rushlight.compiler import Plan, plan
+from rushlight.compiler import Plan, Target, plan
 from rushlight.compiler.ir.kernels import Kernel
+from rushlight.compiler.ir.printing import Printer
+from rushlight.compiler.ir.stages import Stage
 from rushlight.ir.buffer import Layout
 from rushlight.ir.errors import DeviceError
 from rushlight.ir.graph import Graph, Type
 from rushlight.ir.ops.movement import Transfer
+from rushlight.ir.printing import format_graph
 from rushlight.lazy import claims
 from rushlight.lazy.capture import Capture
-from rushlight.lazy.evaluation import refuse_in_trace
+from rushlight.lazy.evaluation import refuse_in_trace, refuse_stand_ins
 from rushlight.runtime.devices import backend
+from rushlight.runtime.execution import packed_copy
 from rushlight.tensors.laziness import stored_node
 from rushlight.tensors.operands import common_device
 from rushlight.tensors.tensor import Tensor
@@ -29,17 +33,63 @@ _COLOURS = {"map": "#dbeafe", "row": "#dcfce7", "contraction": "#fde7c8", "libra
 _VALUE_COLOUR, _OTHER_COLOUR = "#f6f6f6", "#fef9c3"
 
 
+class _Compiling(Protocol):
+    """A back end that plans."""
+
+    target: Target
+
+    def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
+        """Each function that loading `plan` would compile, after the number of its kernel."""
+
+
+class _Work(NamedTuple):
+    """Pending work at each level. It keeps no tensor's value alive."""
+
+    graph: Graph
+    stages: Sequence[Stage]
+    plan: Plan
+    backend: _Compiling
+    # The user's name for each of the plan's results that has one.
+    names: Mapping[int, str]
+    # How many of the plan's prepacked copies do not exist yet.
+    to_pack: int
+
+
 class Explanation:
     """A plan's `kernels` in the order that they run, and the memory that it needs.
 
-    `arena_bytes` holds the temporaries, and `peak_bytes` adds the new results to that.
+    `arena_bytes` holds the temporaries, and `peak_bytes` adds the new results to that. `graph`,
+    `stages`, `loops` and `llvm` are the work as text, at each level of the compiler.
     """
 
-    def __init__(self, planned: Plan | None, graph: Graph | None, names: Mapping[int, str]) -> None:
-        self._planned, self._graph, self._names = planned, graph, names
-        self.kernels: list[Kernel] = planned.kernels if planned else []
-        self.arena_bytes: int = planned.arena_bytes if planned else 0
-        self.peak_bytes: int = planned.peak_bytes if planned else 0
+    def __init__(self, work: _Work | None) -> None:
+        self._work = work
+        self.kernels: list[Kernel] = work.plan.kernels if work else []
+        self.arena_bytes: int = work.plan.arena_bytes if work else 0
+        self.peak_bytes: int = work.plan.peak_bytes if work else 0
+
+    @property
+    def graph(self) -> str:
+        """The operations as they were recorded."""
+        return format_graph(self._work.graph) if self._work else ""
+
+    @property
+    def stages(self) -> str:
+        """The loop nests that the operations are lowered to, before fusion."""
+        return Printer(self._work.plan, self._work.stages).stages() if self._work else ""
+
+    @property
+    def loops(self) -> str:
+        """The loops and the body of each kernel, and where each value is in memory."""
+        return Printer(self._work.plan, self._work.stages).kernels() if self._work else ""
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM IR that the kernels are compiled from, with each module once."""
+        users: dict[str, dict[str, None]] = {}
+        for number, ir in self._work.backend.llvm_ir(self._work.plan) if self._work else ():
+            users.setdefault(ir, {})[f"kernel {number}"] = None
+        return "\n\n".join(f"; {', '.join(kernels)}\n{ir}" for ir, kernels in users.items())
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [
@@ -52,7 +102,14 @@ class Explanation:
 
     def _total(self) -> str:
         peak, arena = format_bytes(self.peak_bytes), format_bytes(self.arena_bytes)
-        return f"{counted(len(self.kernels), 'kernel')}, peak memory {peak} ({arena} temporary)"
+        total = f"{counted(len(self.kernels), 'kernel')}, peak memory {peak} ({arena} temporary)"
+        if (work := self._work) is None:
+            return total
+        if overwritten := set(work.plan.memory.homes.values()).intersection(work.plan.arguments):
+            total += f", overwrites {counted(len(overwritten), 'tensor')}"
+        if work.plan.packings:
+            total += f", reads {counted(len(work.plan.packings), 'prepacked weight')}"
+        return f"{total} ({work.to_pack} to be packed first)" if work.to_pack else total
 
     def __repr__(self) -> str:
         if not self.kernels:
@@ -65,11 +122,12 @@ class Explanation:
 
     def svg(self) -> str:
         """A drawing of the kernels, the stored values that they read and those that they store."""
-        if (planned := self._planned) is None or self._graph is None:
+        if self._work is None:
             return draw([])
+        graph, planned, names = self._work.graph, self._work.plan, self._work.names
         makers = {
             block: [Box([_type(node)], _VALUE_COLOUR, "a stored value")]
-            for block, node in zip(planned.arguments, self._graph.arguments, strict=False)
+            for block, node in zip(planned.arguments, graph.arguments, strict=False)
             if block.kind != "number"
         }
         boxes = [box for (box,) in makers.values()]
@@ -82,7 +140,7 @@ class Explanation:
                 makers.setdefault(write.block, []).append(boxes[-1])
         for position, (block, layout) in enumerate(planned.results):
             sources = dict.fromkeys(makers.get(block, ()))
-            lines = [self._names.get(position, "also stored"), _type(layout)]
+            lines = [names.get(position, "also stored"), _type(layout)]
             boxes.append(Box(lines, _VALUE_COLOUR, "a result", list(sources)))
         used = {source for box in boxes for source in box.sources}
         return draw([box for box in boxes if box.sources or box in used])
@@ -109,18 +167,20 @@ def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
     with claims.lock:
         pending = [node for node in roots if node.data is None]
         if not pending:
-            return Explanation(None, None, {})
-        capture = Capture(pending, Lock())
+            return Explanation(None)
+        capture = Capture(pending, None)
     if any(isinstance(node.op, Transfer) for node in capture.nodes):
         raise DeviceError(
             "explain shows one plan, but this work is on several devices",
             hint="Materialize the tensor that was moved, and explain what follows.",
         )
+    refuse_stand_ins(capture)
     # A back end that does not plan is explained as the CPU would run it.
-    target = backend(device).target or backend("cpu").target
-    assert target is not None
+    compiling = cast(_Compiling, backend(device if backend(device).target else "cpu"))
     graph, signature, _ = capture.frozen()
-    planned = plan(graph, signature, target)
+    stages: list[Stage] = []
+    planned = plan(graph, signature, compiling.target, stages.extend)
+    to_pack = sum(packed_copy(capture.data[x.argument], x) is None for x in planned.packings)
     stored = zip(planned.nesting, capture.stored, strict=True)
     names = {at: roots[node] for at, node in stored if node in roots and isinstance(at, int)}
-    return Explanation(planned, graph, names)
+    return Explanation(_Work(graph, stages, planned, compiling, names, to_pack))
