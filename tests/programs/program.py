@@ -1,5 +1,6 @@
 """A program that can run on Rushlight and on the model, and the comparison of their results."""
 
+import random
 import re
 from contextlib import contextmanager
 
@@ -37,17 +38,31 @@ def cases_of(lines):
 class Program:
     """Lines that get their data from `draw` and hand their results to `check`."""
 
-    def __init__(self, lines):
+    def __init__(self, lines, names=None):
         self.lines, self._modelled = lines, {}
         self.draws = [eval(f"({text})") for text in re.findall(r"= draw\((.*)\)", "\n".join(lines))]
         # A real function, because `compile` does not replay what calls `exec`.
         body = "\n    ".join(re.sub(r"= draw\(.*", "= draw()", line) for line in lines)
-        names = {}
+        names = {} if names is None else names
         exec(compile(f"def body(rl, F, draw, check):\n    {body}", "<program>", "exec"), names)
-        self.body = names["body"]
+        self.body = names.pop("body")
 
     def inputs(self, variant=0):
         return [sample(seed + variant, *rest) for seed, *rest in self.draws]
+
+    def choices(self):
+        """A seeded source for a trial's own choices. It survives most of the shrinker's cuts."""
+        return random.Random(self.draws[0][0] if self.draws else 0)
+
+    def variants(self, count):
+        """Sets of inputs that the model can follow, with the results for each."""
+        found = [(self.inputs(), self.expected(self.inputs()))]
+        for variant in range(1, count):
+            try:
+                found.append((self.inputs(variant), self.expected(self.inputs(variant))))
+            except UnfitError:
+                found.append(found[0])
+        return found
 
     def run(self, library, inputs, check):
         functional, supply = layers if library is model else rl.nn.functional, iter(inputs)
@@ -77,7 +92,7 @@ class Program:
         return call
 
 
-def compare(got, expected):
+def compare(got, expected, symptom="value"):
     for number, (array, bounds) in enumerate(zip(got, expected, strict=True)):
         if (array.shape, array.dtype) != (bounds.shape, bounds.dtype):
             raise MismatchError(
@@ -89,6 +104,6 @@ def compare(got, expected):
         if len(wrong):
             at = tuple(wrong[0].tolist())
             raise MismatchError(
-                f"value: check {number} has {len(wrong)} of {array.size} wrong; at {at} it gave "
+                f"{symptom}: check {number} has {len(wrong)} of {array.size} wrong; at {at} it gave "
                 f"{array[at]}, not between {bounds.low[at]} and {bounds.high[at]}"
             )
