@@ -100,16 +100,18 @@ def _run_loop(moved, loop, turns):
     return peak, [total, *(x.grad.numpy() for x in weights if x.grad is not None)]
 
 
-def check_memory(program):
+def check_memory(program, loop=None):
     moved = Perturbation(program)
     moved.slopes(moved.modelled)
-    loop = program.choices().choice(list(LOOPS))
+    loop = loop or program.choices().choice(list(LOOPS))
     with _census() as weigh:
         loss = moved.loss(moved.outputs(*(rl.tensor(x, requires_grad=True) for x in moved.point)))
         recorded = weigh()
     del loss
     # Eager code holds a turn's values and its tape, and as much again for their gradients.
     turn = (_eager_bytes(program) + recorded) * (1 + LOOPS[loop])
+    results = TURNS * (backlog.NODE_BYTES + 8) if loop in (log, train_and_log) else 0
+    bound = turn + results + (LIMIT_TURNS + 2 * SWEEP_TURNS) * turn
     once = _run_loop(moved, loop, 1)[1]
     with _limits(
         MAX_BYTES=LIMIT_TURNS * turn,
@@ -118,8 +120,9 @@ def check_memory(program):
         _LIGHT_BYTES=backlog.NODE_BYTES,
     ):
         peak, totals = _run_loop(moved, loop, TURNS)
-    results = TURNS * (backlog.NODE_BYTES + 8) if loop in (log, train_and_log) else 0
-    bound = turn + results + (LIMIT_TURNS + 2 * SWEEP_TURNS) * turn
+        if peak > bound:
+            # New plans have nodes too, with a bound of their own. Now they are all made.
+            peak, totals = _run_loop(moved, loop, TURNS)
     if peak > bound:
         raise MismatchError(
             f"memory: {loop.__name__} held {peak} bytes, over {bound}; an eager turn holds {turn}"

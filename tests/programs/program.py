@@ -104,6 +104,6 @@ def compare(got, expected, symptom="value"):
         if len(wrong):
             at = tuple(wrong[0].tolist())
             raise MismatchError(
-                f"{symptom}: check {number} has {len(wrong)} of {array.size} wrong; at {at} it gave "
-                f"{array[at]}, not between {bounds.low[at]} and {bounds.high[at]}"
+                f"{symptom}: check {number} has {len(wrong)} of {array.size} wrong; "
+                f"at {at} it gave {array[at]}, not between {bounds.low[at]} and {bounds.high[at]}"
             )

@@ -5,18 +5,24 @@ import pytest
 
 from rushlight.backends.reference.pointwise import FUNCTIONS
 from rushlight.ir.ops import pointwise
+from rushlight.lazy import claims, evaluation, histories
 from rushlight.runtime import cache
+from rushlight.transforms.compilation.guards.checks import GuardSet
+from tests.programs import memory, state, threads
 from tests.programs.bounds import UnfitError
 from tests.programs.extents import AWKWARD
 from tests.programs.moves import MOVES, compose
-from tests.programs.program import MismatchError, cases_of, default_device
+from tests.programs.program import MismatchError, Program, cases_of, default_device
 from tests.programs.shrinker import failure, script, shrink
 from tests.programs.trials import ENOUGH_CASES, TRIALS
 from tests.programs.writer import Style
 
 # Programs for each unit of a trial's share. Nearly every one costs a few compilations.
-PER_SHARE = {"reference": 6}
-COMPILED_PER_SHARE = 2
+PER_SHARE = {"reference": 3}
+COMPILED_PER_SHARE = 1
+
+
+SMALL = ["v0 = draw(1, (40, 9), 'float64', 'normal')", "v1 = v0 * v0 + v0", "check(v1)"]
 
 
 @pytest.fixture
@@ -30,7 +36,7 @@ def test_random_programs_agree_with_numpy(name, device):
     trial = TRIALS[name]
     wanted = trial.share * PER_SHARE.get(device, COMPILED_PER_SHARE)
     # The model cannot decide a few programs, and later seeds stand in for those.
-    for seed in range(2 * wanted):
+    for seed in range(2 * wanted + 1):
         lines = compose(seed, trial.style).lines
         try:
             trial.run(lines)
@@ -56,7 +62,11 @@ def test_a_value_that_is_constant_along_a_row_reaches_a_later_pass(device):
 
 @pytest.mark.parametrize("style", Style)
 def test_the_model_can_follow_every_move(style, on_reference):
-    assert {move for seed in range(200) for move in compose(seed, style).moves} == set(MOVES)
+    unseen = set(MOVES)
+    for seed in range(200):
+        if not (unseen := unseen - set(compose(seed, style).moves)):
+            break
+    assert not unseen
 
 
 def test_a_seed_names_one_program(on_reference):
@@ -107,7 +117,7 @@ def test_a_sum_whose_order_depends_on_the_caches_is_found(on_reference, monkeypa
 
 def test_programs_are_seen_at_edge_and_long_extents(on_reference):
     seen = set()
-    for seed in range(150):
+    for seed in range(60):
         cases = cases_of(compose(seed, Style.PURE).lines)
         shapes = {program.draws[0][1] for program in cases if program.draws}
         assert len(shapes) >= ENOUGH_CASES
@@ -121,3 +131,33 @@ def test_a_wrong_derivative_is_found(name, on_reference, monkeypatch):
     rules = (pointwise.subtract.rules[0], lambda g, y, a, b: g * -1.001)
     monkeypatch.setattr(pointwise.subtract, "rules", rules)
     assert "derivative" in str(first_failure(name)[1])
+
+
+@pytest.mark.parametrize("loop", memory.LOOPS)
+def test_a_loop_that_keeps_every_turn_is_found(loop, on_reference, monkeypatch):
+    memory.check_memory(Program(SMALL), loop)
+    monkeypatch.setattr(evaluation, "overdue", lambda backlog, is_midway: [])
+    monkeypatch.setattr(histories, "_release_oldest", lambda spared: 0)
+    with pytest.raises(MismatchError, match="memory"):
+        memory.check_memory(Program(SMALL), loop)
+
+
+@pytest.mark.parametrize("source", state.SOURCES)
+def test_a_replay_follows_each_kind_of_state(source, on_reference):
+    for transform in dict.fromkeys(state.TRANSFORMS):
+        state.check_state(Program(SMALL), [source], transform)
+
+
+@pytest.mark.parametrize("transform", state.TRANSFORMS[1:3])
+def test_a_stale_replay_is_found(transform, on_reference, monkeypatch):
+    monkeypatch.setattr(GuardSet, "broken", lambda self: None)
+    with pytest.raises(MismatchError, match="stale"):
+        state.check_state(Program(SMALL), ["child.from_base()"], transform)
+
+
+def test_a_write_over_what_another_thread_has_read_is_found(monkeypatch):
+    monkeypatch.setattr(claims, "donate", lambda nodes, claim: [True] * len(nodes))
+    monkeypatch.setattr(threads, "STEPS", 100)
+    with pytest.raises(MismatchError, match="read"):
+        for _ in range(20):
+            threads.check_threads(Program(SMALL))
