@@ -119,18 +119,23 @@ def owns_grad(x: Tensor) -> bool:
     return x._view is None or not x._view.steps
 
 
+def _grad_cell(x: Tensor) -> Cell | None:
+    """Where the `.grad` of `x` is kept, if it can have one."""
+    return x._cell if owns_grad(x) else x._retained
+
+
 def set_requires_grad(x: Tensor, flag: bool) -> None:
     if bool(flag) == x.requires_grad:
         return
     if not owns_grad(x):
         # The flag belongs to this handle, not to the tensor that it is a view of.
         x._cell, x._view = x._detached_parts(x._view)
-        x._tracked_view = None
+        x._tracked_view = x._retained = None
     x._cell.set_variable(bool(flag))
 
 
 def get_grad(x: Tensor) -> Tensor | None:
-    return cell_grad(x._cell) if owns_grad(x) else None
+    return None if (cell := _grad_cell(x)) is None else cell_grad(cell)
 
 
 def set_grad(x: Tensor, value: Tensor | None) -> None:
@@ -140,10 +145,10 @@ def set_grad(x: Tensor, value: Tensor | None) -> None:
             raise DTypeError(
                 "grad needs its tensor's dtype", got={"grad": value.dtype, "tensor": x.dtype}
             )
-        if not owns_grad(x):
-            raise GradientError("a view has no .grad of its own", hint="Set that of its base.")
-    if owns_grad(x):
-        set_cell_grad(x._cell, value)
+    if (cell := _grad_cell(x)) is not None:
+        set_cell_grad(cell, value)
+    elif value is not None:
+        raise GradientError("a view has no .grad of its own", hint="Set that of its base.")
 
 
 def cell_grad(cell: Cell) -> Tensor | None:
@@ -333,26 +338,24 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHan
         return cast(replacement._node, grad.dtype)
 
     # A retained gradient is the one that the other hooks leave.
-    hooks = _hooks_of(x)
-    return HookHandle(hooks, on_nodes, before_last=x._cell.retain in hooks)
+    hooks, cell = _hooks_of(x), _grad_cell(x)
+    return HookHandle(hooks, on_nodes, before_last=cell is not None and cell.retain in hooks)
 
 
 def retain_grad(x: Tensor) -> None:
-    hooks = _hooks_of(x)
-    if x.is_leaf or x._cell.retain in hooks:
+    hooks, keeper = _hooks_of(x), _grad_cell(x)
+    if keeper is None:
+        keeper = x._retained = wrap(constant(0, x.dtype, x.device))._cell
+    if x.is_leaf or keeper.retain in hooks:
         return
-    if not owns_grad(x):
-        node = x._node
-        x._cell, x._view = x._detached_parts(x._view)
-        x._cell.hold(node)
-    weak = ref(x._cell)
+    weak = ref(keeper)
 
     def retain(grad: Node) -> Node:
         if (cell := weak()) is not None and _queued.get() is not None:
             _add_to_grad(cell, grad)
         return grad
 
-    x._cell.retain = retain
+    keeper.retain = retain
     hooks.append(retain)
 
 

@@ -76,11 +76,17 @@ class Cell(Holder):
             ended = History(f"the write at {user_line()}")
             for leaf in self.leaves() if self.thawed else (old,):
                 release(leaf, ended)
-        if self.retain is not None and node.history is LIVE:
-            old.hooks = [hook for hook in old.hooks or () if hook is not self.retain]
-            node.hooks = [self.retain]
+        if self.retain is not None:
+            self.move_retain(old, node)
         old.is_overwritten = True
         self.hold(node)
+
+    def move_retain(self, old: Node, new: Node) -> None:
+        """Have `grad` filled with the gradient of `new`, and no longer with that of `old`."""
+        if self.retain is not None and new.history is LIVE:
+            if old.hooks and self.retain in old.hooks:
+                old.hooks.remove(self.retain)
+            new.hooks = [self.retain]
 
     def alias(self, view: ViewChain) -> Cell:
         """A new cell without history that shows `view` of this one."""

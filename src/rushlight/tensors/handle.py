@@ -18,12 +18,14 @@ from rushlight.tensors.views import Step, ViewChain
 class Handle:
     """The part of `Tensor` that the array functions are built on."""
 
-    __slots__ = ("__weakref__", "_cell", "_tracked_view", "_view")
+    __slots__ = ("__weakref__", "_cell", "_retained", "_tracked_view", "_view")
 
     _cell: Cell
     _view: ViewChain | None
     # The cell's node and this view's, kept so that gradients can name the view.
     _tracked_view: tuple[Node, Node] | None
+    # Where a view keeps its `.grad` after `retain_grad`, since its cell has that of its base.
+    _retained: Cell | None
 
     @classmethod
     def _of(cls, node: Node) -> Self:
@@ -42,7 +44,8 @@ class Handle:
     @classmethod
     def _on(cls, cell: Cell, view: ViewChain | None) -> Self:
         handle = object.__new__(cls)
-        handle._cell, handle._view, handle._tracked_view = cell, view, None
+        handle._cell, handle._view = cell, view
+        handle._tracked_view = handle._retained = None
         return handle
 
     @property
@@ -64,6 +67,8 @@ class Handle:
         if node.holder and self._view is not None and self._view.steps:
             node = copy(node)
         node.holder = node.holder or base.holder
+        if self._retained is not None and self._tracked_view is not None:
+            self._retained.move_retain(self._tracked_view[1], node)
         self._tracked_view = base, node
 
     @property
@@ -95,7 +100,8 @@ class Handle:
         view = source._full_view().then(step)
         if view is None:
             return False
-        self._cell, self._view, self._tracked_view = source._cell, view, None
+        self._cell, self._view = source._cell, view
+        self._tracked_view = self._retained = None
         base = source._cell.node
         if base.history is not None:
             if grad_enabled.get():

@@ -162,7 +162,10 @@ class _Marked:
 
 def _marker(x: Tensor) -> Node:
     with setting(grad_enabled, True):
-        return copy(x._node)
+        node = copy(x._node)
+    # A tensor that took this node as its own would seem older than the trace that made it.
+    node.holder = x._cell.node.holder
+    return node
 
 
 def _reading(x: Tensor, node: Node) -> Tensor:

@@ -83,10 +83,11 @@ def _base_of(cell: Cell, trace: Recorder, returned: list[Cell]) -> tuple[Cell, t
         return cell, ()
     regions = cell.aliases.regions
     steps = regions[cell].steps
-    older = [x for x in regions if trace.is_older(x)]
+    # Other aliases share these values in this call, but need not in the next.
+    older = [x for x in regions if x in trace.used_directly and trace.is_older(x)]
+    if len(older) > 1:
+        raise NotReplayable("it returns a detached tensor that may come from either of two aliases")
     for base in older or [x for x in regions if x in returned]:
         if steps[: (count := len(regions[base].steps))] == regions[base].steps:
             return base, steps[count:]
-    if older:
-        raise NotReplayable("it returns a detached part of a tensor that is gone")
     return cell, ()

@@ -56,7 +56,7 @@ class Recorder(Trace):
         self.before: dict[Cell, Before] = {}
         # The cells that the function wrote, and the last write to each.
         self.written: dict[Cell, History] = {}
-        self._used_directly: set[Cell] = set()
+        self.used_directly: set[Cell] = set()
         self._overwritten_leaves: dict[Node, History] = {}
         self.grads_before: dict[Cell, Tensor | None] = {}
         self.grads_read: list[Cell] = []  # Before they were assigned.
@@ -77,7 +77,7 @@ class Recorder(Trace):
 
     def before_change(self, cell: Cell) -> None:
         self._remember(cell)
-        self._used_directly.add(cell)
+        self.used_directly.add(cell)
 
     def before_write(self, cell: Cell) -> None:
         self._remember(cell)
@@ -162,7 +162,7 @@ class Recorder(Trace):
             cell
             for cell in self.written
             if cell not in hidden
-            and (self.before[cell].aliases is None or cell in self._used_directly)
+            and (self.before[cell].aliases is None or cell in self.used_directly)
         ]
 
     def undo(self) -> None:
