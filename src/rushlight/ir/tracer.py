@@ -51,6 +51,11 @@ class Trace:
         if self.outer is not None:
             self.outer.before_reverse(outputs, targets)
 
+    def before_last_reverse(self, visited: Collection[Node]) -> None:
+        """A `backward` without `retain_graph` is about to go through `visited`."""
+        if self.outer is not None:
+            self.outer.before_last_reverse(visited)
+
     def before_seed(self) -> None:
         """A random generator is about to be made, seeded or given a state."""
         if self.outer is not None:

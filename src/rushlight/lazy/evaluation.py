@@ -72,6 +72,8 @@ def _run(roots: list[Node], with_dependents: bool) -> int:
             if not local:
                 return 0
             capture = Capture(local, claim, with_dependents=with_dependents)
+            if not all(map(is_pending, capture.nodes)):
+                return 0  # A signal handler has computed some, and so cut the graph, meanwhile.
             rival = claims.rival(capture.data, capture.nodes) if claims.active else None
             if capture.donated and rival is None:
                 claims.stake(claim)

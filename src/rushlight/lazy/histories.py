@@ -13,7 +13,7 @@ from rushlight.ir.errors import user_line
 from rushlight.ir.node import LIVE, History, Node
 from rushlight.ir.passes.autodiff import end_history
 from rushlight.lazy.backlog import MAX_BYTES, NODE_BYTES
-from rushlight.lazy.holders import current
+from rushlight.lazy.holders import current, holder_of
 
 
 class _Pass:
@@ -28,7 +28,11 @@ class _Pass:
         alive = [x for weak in self.nodes if (x := weak()) is not None and x.history is LIVE]
         alive = [x for x in alive if x not in visited and not x.op.starts_history]
         self.nodes = list(map(ref, alive))
-        return sum([x.nbytes + NODE_BYTES for x in alive])
+        # A history also keeps what it read, such as a batch, and every item of a tuple.
+        read = {x for node in alive for x in node.inputs if x.history is not LIVE}
+        kept = [*alive, *[x for x in read if holder_of(x) is None]]
+        items = [item for x in alive if type(x.data) is tuple for item in x.data]
+        return sum([x.nbytes + NODE_BYTES for x in kept] + [x.layout.nbytes for x in items])
 
 
 def note_backward(nodes: Sequence[Node], *, retain: bool) -> None:

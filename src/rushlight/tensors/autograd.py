@@ -197,12 +197,15 @@ def _reverse(
     outputs: list[Node], seeds: list[Node], targets: set[Node] | None, retain: bool
 ) -> dict[Node, Node]:
     order = history_of(outputs, targets)
+    retain = retain or grad_enabled.get()
     if (trace := active_trace.get()) is not None:
         trace.before_reverse(outputs, targets or ())
+        if targets is None and not retain:
+            trace.before_last_reverse(order)
     else:
         if targets is None:
             _compute_earlier_gradients(order)
-        note_backward(order, retain=retain or grad_enabled.get())
+        note_backward(order, retain=retain)
     return gradients(outputs, seeds, targets, order)
 
 

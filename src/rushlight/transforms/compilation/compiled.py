@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
+from weakref import WeakSet
 
 from rushlight.ir.dtypes import Number
 from rushlight.ir.errors import TraceError
@@ -52,6 +54,7 @@ class Compiled(Generic[P, R]):
         self._calls = self._misses = 0
         # Calls that trace or write take turns. Those that only compute run side by side.
         self._turn = threading.RLock()
+        _every.add(self)
         # The key of the latest trace, and what kept that from being replayed.
         self._latest: tuple[Key, str | None] | None = None
 
@@ -183,6 +186,19 @@ class Compiled(Generic[P, R]):
             self._replays[key].remove(oldest)
             if not self._replays[key]:
                 del self._replays[key]
+
+
+_every: WeakSet[Compiled[Any, Any]] = WeakSet()
+
+
+def _after_fork_in_child() -> None:
+    """A thread that had its turn does not exist in the child, so it would never give it up."""
+    for compiled in _every:
+        compiled._turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 def compile(function: Function, *, cache_size: int = CACHE_SIZE) -> Function:

@@ -72,6 +72,8 @@ class Recording:
     leaves: list[Any]
     result_count: int
     may_raise: bool
+    # Whether it returns histories, all of which its own `backward` has been through.
+    is_differentiated: bool
     # Objects that guards know only by their ids.
     pinned: list[Any]
 
@@ -145,13 +147,15 @@ def record(
 
     for node, ended in _unreachable_histories(trace, outputs).items():
         node.history = ended
-    is_differentiable = any(y.history is LIVE for y in graph.outputs)
-    if is_differentiable and not new_grads:
+    tracked = {y for y in graph.outputs if y.history is LIVE}
+    # After the function's own `backward` another is unlikely, so no activations are kept for it.
+    has_residuals = bool(tracked) and not new_grads and not trace.differentiated
+    if has_residuals:
         graph = with_residuals(graph)
     lines = spread(trace.lines, trace.start)
     positions = {cell: place[cell] for cell in captured}
     recording = Recording(
-        call=Call(graph.freeze(), name, is_differentiable and not new_grads),
+        call=Call(graph.freeze(), name, has_residuals),
         lines=[lines.get(node, "") for node in graph.nodes],
         guards=guards,
         captured=positions,
@@ -175,6 +179,7 @@ def record(
         ],
         result_count=len(values),
         may_raise=bool(checks),
+        is_differentiated=bool(tracked) and tracked <= trace.differentiated,
         pinned=list(trace.observer.objects.values()),
     )
     return recording, [node.data for node in numbers]

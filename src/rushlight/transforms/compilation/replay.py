@@ -17,6 +17,7 @@ from rushlight.ir.ops.identities import detached, variable
 from rushlight.ir.ops.sources import DATA, scalar, stored
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import deferred, evaluate, note_stored
+from rushlight.lazy.histories import note_backward
 from rushlight.lazy.holders import held_dependents
 from rushlight.runtime import cache
 from rushlight.runtime.execution import execute
@@ -137,6 +138,9 @@ class Replay:
             results = recording.call.results(*nodes)
         if self._runs_at_once:
             evaluate(results[0].inputs)
+        if recording.is_differentiated:
+            calls = {x for y in results if y.history is LIVE for x in y.inputs}
+            note_backward([*calls, *results], retain=False)
 
         def commit() -> None:
             with setting(grad_enabled, True), deferred():

@@ -60,6 +60,7 @@ class Recorder(Trace):
         self._overwritten_leaves: dict[Node, History] = {}
         self.grads_before: dict[Cell, Tensor | None] = {}
         self.grads_read: list[Cell] = []  # Before they were assigned.
+        self.differentiated: set[Node] = set()
         self.numbers: dict[Node, Callable[[], Number]] = {}
         self.draws: dict[int, Draws] = {}
         # Why the trace, although right, says nothing about another call.
@@ -110,6 +111,9 @@ class Recorder(Trace):
             is_last = node in targets and node.serial == oldest
             if not is_last and (cell is not None or not isinstance(node.op, View)):
                 self.obstacle = "it differentiates through a history that began outside it"
+
+    def before_last_reverse(self, visited: Collection[Node]) -> None:
+        self.differentiated.update(visited)
 
     def before_seed(self) -> None:
         raise TraceError(
