@@ -106,8 +106,6 @@ class Capture:
     def commit(self, nesting: Sequence[int | slice], results: tuple[Buffer, ...]) -> None:
         """Store the results. Another thread may have computed some of them meanwhile."""
         with claims.lock:
-            for spent in self.donated:
-                spent.data = None
             for node, position in zip(self.stored, nesting, strict=True):
                 if node.data is None:
                     node.store(results[position])
@@ -115,6 +113,9 @@ class Capture:
                     node.inputs = ()  # In case Ctrl-C came in the middle of `store`.
                 if type(position) is slice or node.history is LIVE:
                     _share_with_readers(node)
+            # Last, since a signal handler learns from their claims that this is unfinished.
+            for spent in self.donated:
+                spent.data = None
 
 
 def _collect(

@@ -57,6 +57,8 @@ def read(node: Node) -> NDArray[Any]:
     base, views = (stored_base(node) if device.is_host else None) or (node, [])
     if isinstance(data := value_of(base), Buffer):
         array = device.download(data)
+        if data.claim is not None and data.claim.locked():
+            array = array.copy()  # This is a signal handler, above a run that will overwrite it.
     else:
         with np.errstate(over="ignore"):
             array = number_as_array(data, base.dtype)
