@@ -118,3 +118,32 @@ def test_a_full_disk_spares_the_saved_file_and_stops_no_kernel(tmp_path):
     if subprocess.run([*private_mounts, "true"], capture_output=True).returncode:
         pytest.skip("this system does not let a process mount a small disk of its own")
     run(fill_the_disk, str(tmp_path), launcher=private_mounts)
+
+
+@pytest.mark.parametrize("failing", ["step", "item", "backward"])
+@isolated
+def test_a_batch_that_does_not_fit_leaves_the_running_statistics_as_they_were(failing):
+    model = rl.nn.Sequential(rl.nn.Linear(4, 512), rl.nn.BatchNorm1d(512), rl.nn.Linear(512, 1))
+    optimizer = rl.optim.SGD(model.parameters())
+
+    def step(x):
+        optimizer.zero_grad()
+        for _ in range(2 if failing == "backward" else 1):
+            loss = model(x).mean()
+            if failing == "item":
+                loss.item()
+            loss.backward()
+        optimizer.step()
+
+    def state():
+        return {name: x.tolist() for name, x in model.state_dict().items()}
+
+    small, large = (rl.tensor(np.eye(rows, 4, dtype=np.float32)) for rows in (8, 200_000))
+    step(small)
+    before = state()
+    with memory_left(96 * MIB):
+        with pytest.raises(MemoryError):
+            step(large)
+        assert state() == before
+        step(small)
+    assert state() != before

@@ -163,3 +163,30 @@ def test_an_interrupt_cannot_start_one_worker_twice():
             break
     rl.set_num_threads(wanted)
     threaded_sum()
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
+def test_a_handler_can_read_the_model_at_any_moment_of_a_step(compiled):
+    disturbed, calm = (Training(compiled=compiled, width=8) for _ in range(2))
+    for training in (disturbed, calm) * 3:
+        training.step()
+
+    def handle(frame, event, _):
+        if event in ("call", "c_return") and next(points) == moment:
+            snapshot = disturbed.model[0].weight.numpy()
+            seen.append((snapshot, snapshot.copy()))
+            disturbed.digest()
+
+    for moment in count(0, 3 if compiled else 29):  # noqa: B007
+        points, seen = count(), []
+        calm.step()
+        try:
+            sys.setprofile(handle)
+            disturbed.step()
+        finally:
+            sys.setprofile(None)
+        if not seen:
+            break
+        np.testing.assert_array_equal(*seen.pop())
+        assert disturbed.digest() == calm.digest()
+    assert moment > 100

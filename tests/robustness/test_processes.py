@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ import time
 import pytest
 
 import rushlight as rl
-from tests.robustness.processes import isolated, linux_only, run, thread_count
+from tests.robustness.processes import PATIENCE_SECONDS, isolated, linux_only, run, thread_count
 from tests.robustness.workloads import Training, threaded_sum, trained
 
 pytestmark = linux_only
@@ -116,3 +117,15 @@ def test_an_idle_process_uses_no_cpu():
     assert any(all_asleep() for _ in range(50))
     assert all_asleep()
     assert threaded_sum() == total
+
+
+@isolated
+def test_a_forked_child_can_call_what_another_thread_was_in_the_middle_of():
+    training = Training(compiled=True)
+    keep_calling(training.step)
+
+    def child():
+        signal.alarm(PATIENCE_SECONDS // 6)
+        return training.step().item() >= 0
+
+    assert all(holds_in_a_fork(child) for _ in range(5))

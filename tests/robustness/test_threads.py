@@ -12,6 +12,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu.threads import usable_cores
+from rushlight.runtime import cache
 from tests.robustness.processes import (
     PATIENCE_SECONDS,
     calling,
@@ -159,3 +160,53 @@ def test_an_impossible_count_is_refused(count):
     with pytest.raises(ValueError, match="from 1 to"):
         rl.set_num_threads(count)
     assert rl.get_num_threads() == before
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
+@isolated
+def test_a_reader_beside_a_trainer_disturbs_neither(compiled):
+    training, done = Training(compiled=compiled), threading.Event()
+
+    def work(n):
+        if n == 0:
+            try:
+                return [training.step() for _ in range(60)]
+            finally:
+                done.set()
+        while not done.is_set():
+            with rl.no_grad():
+                assert np.isfinite(training.model(training.inputs).numpy()).all()
+            snapshot = training.model[0].weight.numpy()
+            assert (snapshot.copy() == snapshot).all()
+
+    at_once(work, 2)
+    assert training.digest() == trained(steps=60, compiled=compiled)
+
+
+@isolated
+def test_threads_run_one_program_at_once_on_their_own_inputs():
+    model = Training().model
+    forward, inputs = rl.no_grad()(rl.compile(model)), [rl.full((8, 32), n / 4) for n in range(4)]
+    rl.materialize(*inputs)
+    expected = [forward(x).numpy() for x in inputs]
+
+    def serve(n):
+        for _ in range(50):
+            np.testing.assert_allclose(forward(inputs[n]).numpy(), expected[n], atol=1e-6)
+
+    at_once(serve, 4)
+
+
+@isolated
+def test_a_thread_that_compiles_does_not_hold_up_a_read():
+    x, compile_graph, read = rl.tensor([1.0, 2.0]), cache.compile_graph, []
+
+    def compile_after_a_read(*arguments):
+        cache.compile_graph = compile_graph
+        read.append(pool.submit((x * 2).tolist).result(PATIENCE_SECONDS))
+        return compile_graph(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        cache.compile_graph = compile_after_a_read
+        assert (x + 1).sum().item() == 5
+    assert read == [[2, 4]]

@@ -103,7 +103,7 @@ def test_a_cached_plan_keeps_no_tensor():
 
 def test_freed_blocks_are_used_again_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(host, "_IDLE_BYTES", 4 * MIB)
-    pool = host._Pool()
+    pool = host._BlockPool()
     blocks = [pool.take(MIB) for _ in range(10)]
     for block in blocks:
         pool.give_back(MIB, block)
