@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # It imports CuPy, and has no doctests.
-collect_ignore = ["src/rushlight/backends/cuda/driver.py"]
+collect_ignore = ["src/rushlight/backends/cuda/system/driver.py"]
 
 
 def pytest_addoption(parser):
