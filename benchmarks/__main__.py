@@ -6,10 +6,12 @@ import os
 import re
 import statistics
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
+from benchmarks.shapes import costs as shape_costs
 from benchmarks.shapes.report import print_streams
 from benchmarks.table import print_header, print_row, print_timing, verdict
 from benchmarks.workloads import SUITES
@@ -30,10 +32,7 @@ AVX2 = {
 
 def print_fixed_shapes(suites, options, timings):
     with workers_for([OURS, *options.peers], options.threads) as workers:
-        for suite in suites:
-            chosen = [
-                workload for workload in SUITES[suite] if re.search(options.only, workload.name)
-            ]
+        for suite, chosen in suites.items():
             for workload in chosen:
                 timings[workload.name] = measure(workload, workers, options.rounds, options.seconds)
                 print_timing(workload, timings)
@@ -51,7 +50,7 @@ def main():
     parser.add_argument("--only", default="", help="a pattern that workload names must contain")
     parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.1, help="for each variant in each round")
     parser.add_argument("--steps", type=int, help="the most calls in a row of `shapes`")
     parser.add_argument("--warm", action="store_true", help="`shapes` has filled the kernel cache")
@@ -65,7 +64,8 @@ def main():
 
         gpu.report(options)
         return
-    suites = options.suites or ALL_SUITES
+    # `costs` runs only as a whole.
+    suites = options.suites or [name for name in ALL_SUITES if name != "costs" or not options.only]
     if unknown := set(suites) - set(ALL_SUITES):
         parser.error(f"there is no suite {min(unknown)!r}")
 
@@ -73,19 +73,24 @@ def main():
     libraries = (f"{name} {version(PACKAGES.get(name, name))}" for name in (OURS, *options.peers))
     print(f"{describe()['target']}, {options.threads} threads; {', '.join(libraries)}\n")
     print_header("Workload", "Rushlight", "Fastest peer", "Speed-up", "Target")
-    if fixed := [name for name in suites if name in SUITES]:
-        print_fixed_shapes(fixed, options, timings)
+    chosen = {
+        suite: [row for row in SUITES.get(suite, ()) if re.search(options.only, row.name)]
+        for suite in suites
+    }
+    if any(chosen.values()):
+        print_fixed_shapes(chosen, options, timings)
     if "shapes" in suites:
         print_streams(options, timings)
     if options.json:
         options.json.write_text(
             json.dumps({name: vars(timing) for name, timing in timings.items()}, indent=1)
         )
-    if "costs" in suites:
-        print()
-        print_header("Cost", "Rushlight", "Held to", "Holds")
-        for *cells, holds in costs.rows():
-            print_row(*cells, "yes" if holds else "no")
+    limited = {"shapes": shape_costs.rows(options), "costs": costs.rows()}
+    for number, (*cells, holds) in enumerate(chain(*(limited.get(name, ()) for name in suites))):
+        if not number:
+            print()
+            print_header("Cost", "Rushlight", "Held to", "Holds")
+        print_row(*cells, "yes" if holds else "no")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.harness import OURS
 from benchmarks.workloads import TRAINING
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def _run(*arguments, cache):

@@ -12,8 +12,6 @@ from itertools import islice
 
 import numpy as np
 
-from benchmarks.shapes.streams import STREAMS
-
 OURS = "rushlight"
 # Results may differ by this fraction of their largest element, for the order of their sums.
 AGREEMENT = 2e-3
@@ -36,27 +34,29 @@ def _serve(library, threads, pipe):
                     runs[variant], results[variant] = prepare()
             pipe.send(results)
         elif request == "open":
+            from benchmarks.shapes.streams import STREAMS
+
             name, compiled, seed = details
             step, batches = STREAMS[name].start(library, compiled, seed)
             remaining = iter(batches)
             pipe.send(len(batches))
         elif request == "advance":
-            pipe.send([_timed(step, batch) for batch in islice(remaining, *details)])
+            pipe.send([timed(step, *batch) for batch in islice(remaining, *details)])
         else:
             variant, seconds = details
-            _times(runs[variant], seconds / 4)
+            _times(runs[variant], seconds / 4, calls=1)
             pipe.send(_times(runs[variant], seconds))
 
 
-def _timed(step, batch):
+def timed(step, *batch):
     start = time.perf_counter()
     result = step(*batch)
     return time.perf_counter() - start, np.array(result)
 
 
-def _times(run, seconds):
+def _times(run, seconds, calls=3):
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while len(times) < calls or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

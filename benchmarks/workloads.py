@@ -109,6 +109,13 @@ def _gpt2(name, target, int8):
 ARRAYS = [
     Workload("chain, 16M", "chain", partial(normal, x=1 << 24), 2.0),
     Workload("chain, 64", "chain", partial(normal, x=64), 1.0, against=("pytorch eager",)),
+    Workload(
+        "chain, 64, compiled",
+        "compiled_chain",
+        partial(normal, x=64),
+        0.8,
+        against=("pytorch eager",),
+    ),
     Workload("softmax", "softmax", partial(normal, x=(4096, 1024)), 1.1),
     Workload("layer norm, GELU", "norm_gelu", partial(normal, x=(4096, 1024), w=1024, b=1024), 1.5),
 ]

@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,12 +16,13 @@ def set_threads(count):
     _OPTIONS.intra_op_num_threads = count
 
 
-def _prepare(path, **inputs):
+def onnx_model(path, wrap=None):
     session = onnxruntime.InferenceSession(path, _OPTIONS, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
 
-    def run():
-        return session.run(None, inputs)[0]
 
+def _prepare(path, **inputs):
+    run = partial(onnx_model(path), inputs)
     return run, run()
 
 

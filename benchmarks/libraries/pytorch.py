@@ -11,7 +11,9 @@ from torch.nn import functional as F
 from benchmarks import networks, workloads
 
 set_threads = torch.set_num_threads
-tensor, zeros_like, adam = torch.tensor, torch.zeros_like, partial(torch.optim.Adam, fused=True)
+# The names that the loops in `benchmarks.shapes` use.
+tensor, zeros_like, stack, minimum = torch.tensor, torch.zeros_like, torch.stack, torch.minimum
+adam, no_grad = partial(torch.optim.Adam, fused=True), torch.no_grad
 # Without this, Adam's decaying moments slow PyTorch's step as training goes on.
 torch.set_flush_denormal(True)
 
@@ -33,6 +35,9 @@ def _compiled(function):
 
 def chain(arrays):
     return _variants(lambda x: x * 2 + 1 - 3, arrays["x"])
+
+
+compiled_chain = chain
 
 
 def softmax(arrays):
@@ -206,3 +211,7 @@ def first_token(name, wrap):
     model = _transformers().LlamaForCausalLM.from_pretrained(name, dtype=torch.float32)
     prefill = wrap(torch.inference_mode()(partial(model, logits_to_keep=1)))
     return lambda tokens: workloads.centred(prefill(torch.tensor(tokens)).logits[:, -1].numpy())
+
+
+def categorical(logits):
+    return torch.distributions.Categorical(logits=logits)

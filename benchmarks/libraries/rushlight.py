@@ -8,7 +8,9 @@ from rushlight import nn
 from rushlight.nn import functional as F
 
 set_threads = rl.set_num_threads
-tensor, zeros_like, adam, compile = rl.tensor, rl.zeros_like, rl.optim.Adam, rl.compile
+# The names that the loops in `benchmarks.shapes` use.
+tensor, zeros_like, stack, minimum = rl.tensor, rl.zeros_like, rl.stack, rl.minimum
+adam, no_grad, compile = rl.optim.Adam, rl.no_grad, rl.compile
 # By this many runs, weights have their packed copies, so the plan that is checked is the one timed.
 WARM_UP = 6
 
@@ -28,6 +30,10 @@ def _variants(function, *arrays):
 
 def chain(arrays):
     return _variants(lambda x: x * 2 + 1 - 3, arrays["x"])
+
+
+def compiled_chain(arrays):
+    return _variants(rl.compile(lambda x: x * 2 + 1 - 3), arrays["x"])
 
 
 def softmax(arrays):
@@ -130,3 +136,13 @@ def first_token(name, wrap):
         return workloads.centred(logits.numpy())
 
     return step
+
+
+def categorical(logits):
+    return rl.distributions.Categorical(logits=logits)
+
+
+def onnx_model(path, wrap):
+    model = rl.onnx.load(path)
+    run = wrap(rl.no_grad()(lambda inputs: model(**inputs)))
+    return lambda inputs: run({name: rl.tensor(x) for name, x in inputs.items()}).numpy()

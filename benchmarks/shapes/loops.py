@@ -1,7 +1,7 @@
 """Training loops, written once. `lib` is Rushlight's or PyTorch's module in `benchmarks.libraries`.
 
 Each function builds a model and gives its step, which takes NumPy arrays and gives the loss.
-`wrap` is `rl.compile`, or leaves the function plain.
+`wrap` is `rl.compile`, or `plain`.
 """
 
 import math
@@ -9,6 +9,10 @@ import math
 import numpy as np
 
 FEATURES, CLASSES = 64, 10
+
+
+def plain(function):
+    return function
 
 
 def initialised(lib, model):
@@ -111,3 +115,34 @@ def accumulating_encoder(lib, wrap):
         return total
 
     return lambda *batches: step([tuple(map(lib.tensor, batch)) for batch in batches]).item()
+
+
+def mobilenet(lib, wrap):
+    """MobileNetV2, without dropout."""
+    nn = lib.nn
+
+    def convolution(inputs, outputs, size=1, stride=1, groups=1):
+        layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+        return layer, nn.BatchNorm2d(outputs)
+
+    class InvertedResidual(nn.Module):
+        def __init__(self, inputs, outputs, stride, expansion):
+            super().__init__()
+            wide = inputs * expansion
+            layers = [*convolution(inputs, wide), nn.ReLU6()] if expansion > 1 else []
+            layers += [*convolution(wide, wide, 3, stride, groups=wide), nn.ReLU6()]
+            self.layers = nn.Sequential(*layers, *convolution(wide, outputs))
+            self.skips = stride == 1 and inputs == outputs
+
+        def forward(self, x):
+            return x + self.layers(x) if self.skips else self.layers(x)
+
+    layers, inputs = [*convolution(3, 32, 3, 2), nn.ReLU6(), InvertedResidual(32, 16, 1, 1)], 16
+    stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for outputs, blocks, stride in stages:
+        layers.append(InvertedResidual(inputs, outputs, stride, 6))
+        layers += [InvertedResidual(outputs, outputs, 1, 6) for _ in range(blocks - 1)]
+        inputs = outputs
+    layers += [*convolution(inputs, 1280), nn.ReLU6(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    # The low rate keeps rounding from parting the libraries' losses.
+    return classifier_step(lib, wrap, nn.Sequential(*layers, nn.Linear(1280, CLASSES)), rate=1e-6)

@@ -60,7 +60,8 @@ def print_streams(options, timings):
     for stream in STREAMS.values():
         peer = stream.peer, "eager" if stream.peer == "pytorch" else "session"
         rows = [(stream.name, PLAIN, peer, stream.target)] if stream.peer in options.peers else []
-        rows.append((f"{stream.name}, compiled", COMPILED, PLAIN, COMPILED_TARGET))
+        if stream.compiles:
+            rows.append((f"{stream.name}, compiled", COMPILED, PLAIN, COMPILED_TARGET))
         rows = [row for row in rows if re.search(options.only, row[0])]
         if not rows:
             continue

@@ -14,11 +14,15 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 
-from benchmarks.shapes import loops
+from benchmarks.shapes import loops, ppo
 from benchmarks.shapes.loops import CLASSES, FEATURES
+from benchmarks.workloads import MINILM_ONNX
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = MINILM_ONNX, "onnx/model.onnx"
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Training magnifies rounding, so only this many of a loop's first results are compared.
 TRAINING_CHECKS = 3
 
@@ -38,11 +42,13 @@ class Stream:
     summary: Callable = statistics.median
     # The `(model, file)` pairs that it needs from Hugging Face.
     files: tuple[tuple[str, str], ...] = ()
+    # Whether it has a second row, of `rl.compile` against the plain loop.
+    compiles: bool = True
 
     def start(self, library="rushlight", compiled=False, seed=0):
         """A new step function, and the list of its calls' arguments."""
         lib = importlib.import_module(f"benchmarks.libraries.{library}")
-        step = self.build(lib, lib.compile if compiled else lambda function: function)
+        step = self.build(lib, lib.compile if compiled else loops.plain)
         return step, list(self.batches(np.random.default_rng(seed)))
 
 
@@ -80,6 +86,33 @@ def _prompts(rng, lowest, highest):
         yield (rng.integers(2000, 20000, size=(1, length)),)
 
 
+def _texts(rng):
+    for (tokens,) in _prompts(rng, 10, 70):
+        others = {"attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
+        yield ({"input_ids": tokens, **others},)
+
+
+def _phonemes(rng):
+    scales = np.float32([0, 1, 0])  # The usual pace, and no noise, so that the sounds agree.
+    for length in _distinct(rng, 20, 60, 16):
+        phonemes = rng.integers(14, 60, size=(1, length))
+        yield ({"input": phonemes, "input_lengths": np.array([length]), "scales": scales},)
+
+
+def _scripts(rng):
+    for number in range(16):
+        yield (rng.integers(2, size=ppo.ROLLOUT) if number < TRAINING_CHECKS else None,)
+
+
+def _onnx(name, file, batches, **settings):
+    def build(lib, wrap):
+        return lib.onnx_model(hf_hub_download(*file), wrap)
+
+    return Stream(
+        name, 0.8, build, batches, peer="onnxruntime", checks=None, files=(file,), **settings
+    )
+
+
 _ROWS = [
     Stream("graph network", 0.8, loops.graph_network, _graphs),
     Stream("small encoder, first epoch", 1.0, loops.small_encoder, _epoch, summary=sum),
@@ -92,5 +125,9 @@ _ROWS = [
         checks=None,
         files=((SMOLLM, "config.json"), (SMOLLM, "model.safetensors")),
     ),
+    _onnx("ONNX MiniLM", MINILM, _texts),
+    # The length of the sound depends on computed values, which `rl.compile` refuses.
+    _onnx("ONNX Piper", PIPER, _phonemes, compiles=False),
+    Stream("PPO on CartPole", 0.8, ppo.iteration, _scripts, compiles=False),
 ]
 STREAMS = {row.name: row for row in _ROWS}
