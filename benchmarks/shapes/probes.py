@@ -19,7 +19,7 @@ from benchmarks.shapes.streams import STREAMS
 
 def late_kernels(lib, steps):
     """How many kernels the graph network compiles after its tenth step."""
-    from rushlight.backends.cpu.objects import counters
+    from rushlight.codegen.objects import counters
 
     step, batches = STREAMS["graph network"].start()
     for batch in batches[:10]:
