@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rushlight.codegen.builder import KernelBuilder
-from rushlight.codegen.values import I64, Value, ValueType
+from rushlight.codegen.values import Value, ValueType
 
 # So many threads can exchange values without going through memory.
 WARP = 32
@@ -18,8 +18,8 @@ class GpuBuilder(KernelBuilder, ABC):
     threads: int
 
     @abstractmethod
-    def word(self, type: ValueType = I64) -> Value:
-        """The next parameter."""
+    def word(self) -> Value:
+        """The next parameter, an int64."""
 
     @abstractmethod
     def thread(self) -> Value:

@@ -1,6 +1,5 @@
 """How a schedule reaches its code: a `Form` that is compiled in, and words that are passed.
 
-Each function here that writes words stands beside the one that reads them back in the kernel.
 Extents, strides and places are words, so one compiled kernel serves many shapes.
 """
 
@@ -14,6 +13,7 @@ from rushlight.backends.gpu.builder import GpuBuilder
 from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops, PlacedOperand, alignment, reach
 from rushlight.codegen.body import clamped
 from rushlight.codegen.loops import ceil_div
+from rushlight.codegen.parameters import filled, fixed, leaves, outline
 from rushlight.codegen.values import I32, I64, U32, U64, Int, Value, ValueType
 from rushlight.compiler.ir.kernels import Body
 from rushlight.compiler.passes.link import ZERO, Place
@@ -27,17 +27,16 @@ ENOUGH_THREADS = 1 << 17
 USUAL_BLOCK, LARGEST_BLOCK = 256, 1024
 
 
-class PlaceForm(NamedTuple):
+class _PlaceParameters(NamedTuple):
     is_number: bool
-    shifts: tuple[PlaceForm, ...]
+    shifts: tuple[tuple[_PlaceParameters, Any], ...]
 
 
-class OperandForm(NamedTuple):
-    place: PlaceForm
+class _OperandParameters(NamedTuple):
+    place: _PlaceParameters
     dtype: DType
-    # 0, 1, or `None` for any other.
-    strides: tuple[int | None, ...]
-    is_indexed: bool
+    strides: tuple[Any, ...]
+    indexed: tuple[Any, Any] | None
     is_position: bool
     # Whether one instruction can move all of a thread's lanes.
     is_vector: bool
@@ -52,8 +51,9 @@ class Form(NamedTuple):
     # How many neighbours on the last axis a thread takes at once.
     lanes: int
     body: Body
-    operands: tuple[OperandForm, ...]
-    ranks: tuple[int, ...]
+    # How many places the operands have, and the outline of the other parameters.
+    places: int
+    outline: Any
     is_narrow: bool
 
     def text(self, builder: Callable[[int], GpuBuilder]) -> str:
@@ -82,26 +82,25 @@ def dispatch_of(
 ) -> Dispatch:
     """A dispatch of what `emit(scope, options)` writes, in which `scope.spaces` are `spaces`."""
     shape = loops.outer + loops.inner
-    offsets = (abs(end) for x in loops.operands for end in reach(shape, x.strides))
-    is_narrow = max(*map(prod, spaces), *offsets) < NARROW_BELOW
+    distances = (abs(end) for x in loops.operands for end in reach(shape, x.strides))
+    is_narrow = max(*map(prod, spaces), *distances) < NARROW_BELOW
     operands = tuple(
-        OperandForm(
-            _place_form(x.place),
-            x.dtype,
-            tuple(stride if stride in (0, 1) else None for stride in x.strides),
-            x.indexed is not None,
-            x.place.slot == ZERO,
-            lanes > 1 and is_vector(x, lanes),
+        _OperandParameters(
+            place=_place_parameters(x.place),
+            dtype=fixed(x.dtype),
+            strides=tuple(fixed(stride) if stride in (0, 1) else stride for stride in x.strides),
+            indexed=x.indexed,
+            is_position=fixed(x.place.slot == ZERO),
+            is_vector=fixed(lanes > 1 and is_vector(x, lanes)),
         )
         for x in loops.operands
     )
+    tree = tuple(_space_parameters(extents, is_narrow) for extents in spaces), operands
     places = [place for x in loops.operands for place in _with_sources(x.place)]
-    words = [place.offset for place in places] + [8 * place.slot for place in places]
-    words += [word for extents in spaces for word in _space_words(extents, is_narrow)]
-    words += [word for x in loops.operands for word in _operand_words(x)]
-    ranks = tuple(map(len, spaces))
-    form = Form(emit, options, threads, lanes, loops.body, operands, ranks, is_narrow)
-    return Dispatch(form, blocks, words, [place.slot for place in places])
+    offsets, slots = [place.offset for place in places], [place.slot for place in places]
+    kinds = outline(tree, lambda word: int)
+    form = Form(emit, options, threads, lanes, loops.body, len(places), kinds, is_narrow)
+    return Dispatch(form, blocks, [*offsets, *(8 * slot for slot in slots), *leaves(tree)], slots)
 
 
 def is_vector(x: PlacedOperand, lanes: int) -> bool:
@@ -119,33 +118,29 @@ class Scope:
     def __init__(self, k: GpuBuilder, form: Form) -> None:
         self.k, self.body, self.lanes = k, form.body, form.lanes
         self.index_type = I32 if form.is_narrow else I64
-        starts = iter(_starts(k, sum(_count(x.place) for x in form.operands)))
-        self.spaces = [Space(k, rank, self.index_type) for rank in form.ranks]
-        self.operands = [Walk(k, x, starts, self.index_type) for x in form.operands]
+        starts = iter(_starts(k, form.places))
+        spaces, operands = filled(form.outline, lambda kind: k.word())
+        self.spaces = [Space(count.to(self.index_type), divisors) for count, *divisors in spaces]
+        self.operands = [Walk(k, x, starts, self.index_type) for x in operands]
 
     def first_of_block(self, per_block: int) -> Value:
         return self.k.block().to(self.index_type) * per_block
 
 
-def _space_words(extents: Shape, is_narrow: bool) -> Iterator[int]:
-    yield prod(extents)
-    for extent in reversed(extents[1:]):
-        yield extent
-        if is_narrow:
-            # `n // extent` is `n * factor >> shift` for all `n < 2**31`, and the factor is 32-bit.
-            shift = 31 + (extent - 1).bit_length()
-            yield from (ceil_div(1 << shift, extent), shift)
+def _space_parameters(extents: Shape, is_narrow: bool) -> tuple[Any, ...]:
+    def divisor(extent: int) -> tuple[int, ...]:
+        # `n // extent` is `n * factor >> shift` for all `n < 2**31`, and the factor is 32-bit.
+        shift = 31 + (extent - 1).bit_length()
+        return (extent, ceil_div(1 << shift, extent), shift) if is_narrow else (extent,)
+
+    return prod(extents), *map(divisor, reversed(extents[1:]))
 
 
 class Space:
     """`count` points in C order."""
 
-    def __init__(self, k: GpuBuilder, rank: int, type: ValueType) -> None:
-        self._k, self.rank, self.count = k, rank, k.word(type)
-        self._divisors = [
-            (k.word(type), (k.word(U32), k.word(U32)) if type == I32 else None)
-            for _ in range(rank - 1)
-        ]
+    def __init__(self, count: Value, divisors: Sequence[tuple[Value, ...]]) -> None:
+        self._k, self.rank, self.count, self._divisors = count.k, len(divisors) + 1, count, divisors
 
     def point(self, flat: Value) -> tuple[list[Int], Value]:
         """Point number `flat`, and whether there is one.
@@ -155,29 +150,27 @@ class Space:
         """
         exists, rest = flat < self.count, self._k.smaller(flat, self.count - 1)
         index: list[Int] = []
-        for extent, reciprocal in self._divisors:
-            if reciprocal is None:
-                quotient = rest // extent
-            else:
-                factor, shift = (x.to(U64) for x in reciprocal)
+        for word, *reciprocal in self._divisors:
+            extent = word.to(rest.type)
+            if reciprocal:
+                factor, shift = (x.to(U32).to(U64) for x in reciprocal)
                 quotient = (rest.to(U32).to(U64) * factor >> shift).to(I32)
+            else:
+                quotient = rest // extent
             index.append(rest - quotient * extent)
             rest = quotient
         return [rest, *reversed(index)], exists
 
 
-def _place_form(place: Place) -> PlaceForm:
-    return PlaceForm(place.is_number, tuple(_place_form(source) for source, _ in place.shifts))
+def _place_parameters(place: Place) -> _PlaceParameters:
+    shifts = tuple((_place_parameters(source), scale) for source, scale in place.shifts)
+    return _PlaceParameters(fixed(place.is_number), shifts)
 
 
 def _with_sources(place: Place) -> Iterator[Place]:
     yield place
     for source, _ in place.shifts:
         yield from _with_sources(source)
-
-
-def _count(form: PlaceForm) -> int:
-    return 1 + sum(map(_count, form.shifts))
 
 
 def _starts(k: GpuBuilder, count: int) -> list[Value]:
@@ -191,39 +184,27 @@ def _starts(k: GpuBuilder, count: int) -> list[Value]:
     return [start.get() for start in starts]
 
 
-def _scales(place: Place) -> Iterator[int]:
-    for source, scale in place.shifts:
-        yield from _scales(source)
-        yield scale
-
-
-def _address(k: GpuBuilder, form: PlaceForm, starts: Iterator[Value]) -> Value:
+def _address(k: GpuBuilder, place: _PlaceParameters, starts: Iterator[Value]) -> Value:
     address = next(starts)
-    for source in form.shifts:
+    for source, scale in place.shifts:
         found = _address(k, source, starts)
-        address += (found if source.is_number else k.load(found, I64)[0]) * k.word()
+        address += (found if source.is_number else k.load(found, I64)[0]) * scale
     return address
-
-
-def _operand_words(x: PlacedOperand) -> Iterator[int]:
-    yield from _scales(x.place)
-    yield from (stride for stride in x.strides if stride not in (0, 1))
-    yield from x.indexed or ()
 
 
 class Walk:
     """An operand in a kernel."""
 
     def __init__(
-        self, k: GpuBuilder, form: OperandForm, starts: Iterator[Value], type: ValueType
+        self, k: GpuBuilder, p: _OperandParameters, starts: Iterator[Value], type: ValueType
     ) -> None:
-        self._k, self.dtype, self.is_vector = k, form.dtype, form.is_vector
-        self._start = _address(k, form.place, starts)
-        self.is_number = form.place.is_number
-        self._unit = 1 if form.is_position else form.dtype.itemsize
-        self._strides = [k.word(type) if stride is None else stride for stride in form.strides]
-        self._indexed = (k.word(), k.word()) if form.is_indexed else None
-        self.moves_with_lanes = form.strides[-1] != 0
+        self.dtype, self.is_vector = p.dtype, p.is_vector
+        self._start = _address(k, p.place, starts)
+        self.is_number = p.place.is_number
+        self._unit = 1 if p.is_position else p.dtype.itemsize
+        self._strides = [x.to(type) if isinstance(x, Value) else x for x in p.strides]
+        self._indexed = p.indexed
+        self.moves_with_lanes = isinstance(p.strides[-1], Value) or p.strides[-1] != 0
 
     def chosen(self, choice: Value) -> Value:
         """The place on the indexed axis that `choice` names, which cannot be outside it."""

@@ -53,12 +53,12 @@ class PtxBuilder(GpuBuilder):
             self._tables[key] = super().table(element, numbers)
         return self._tables[key]
 
-    def word(self, type: ValueType = I64) -> Value:
+    def word(self) -> Value:
         place = self.value(
             POINTER, f"getelementptr i64, {self.arguments[0]}, i64 {self._word_count}"
         )
         self._word_count += 1
-        return self.value(type, f"load {type}, {place}, align 8")
+        return self.value(I64, f"load i64, {place}, align 8")
 
     # Threads.
 
