@@ -107,7 +107,7 @@ def test_a_small_fault_is_found_and_shrunk(row, fault, on_reference, monkeypatch
 def test_a_sum_whose_order_depends_on_the_caches_is_found(on_reference, monkeypatch):
     def add(x, y):
         total = x + y
-        return np.nextafter(total, np.inf) if len(cache._entries) > 1 else total
+        return np.nextafter(total, np.inf) if len(cache._programs.entries) > 1 else total
 
     monkeypatch.setitem(FUNCTIONS, "add", add)
     lines = ["v0 = draw(1, (n(9, 17),), 'float64', 'normal')", "check(rl.sum(v0) + 0.5)"]

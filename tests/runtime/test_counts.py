@@ -97,7 +97,7 @@ def test_a_training_step_is_one_lean_plan(network, rng, counting):
     kernels = set(work.kernels)
     assert sum(kernel.kind == "contraction" for kernel in kernels) == contractions
     assert len(kernels) <= most_kernels
-    plan = max(cache._entries.values(), key=lambda entry: entry.last_used).program.plan
+    plan = max(cache._programs.entries.values(), key=lambda entry: entry.last_used).value.plan
     assert plan.arena_bytes <= most_kibibytes << 10
     # Weights and moments are updated where they lie, so new memory is for gradients at most.
     weights = sum(x.nbytes for name, x in arrays.items() if name not in ("x", "y"))

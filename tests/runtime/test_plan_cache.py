@@ -6,6 +6,7 @@ import pytest
 import rushlight as rl
 from rushlight.backends.cpu import jit
 from rushlight.runtime import cache
+from rushlight.runtime.execution import counters
 from tests.robustness.workloads import Training
 
 VALUES = np.arange(100, dtype=np.float32)
@@ -44,35 +45,35 @@ def test_later_steps_and_new_rates_need_no_new_plan(counting):
     assert (work.plans_made, work.plans_run) == (0, 3)
 
 
-def test_a_new_batch_size_plans_again_but_rarely_compiles(counting):
+def test_a_new_batch_size_rarely_plans_or_compiles(counting):
     def forward(rows):
         x = rl.tensor(np.ones((rows, 32), np.float32))
         return rl.tanh(x @ rl.tensor(np.ones((32, 32), np.float32))).sum(axis=1).numpy()
 
     cache.clear()
     forward(100)
-    loaded = jit.function.cache_info().misses
+    loaded = jit.routine.cache_info().misses
     with counting() as work:
         for rows in range(101, 141):
             assert forward(rows).tolist() == [32] * rows
-    assert work.plans_made == 40
-    assert jit.function.cache_info().misses - loaded <= 8
+    assert work.plans_made <= 2
+    assert jit.routine.cache_info().misses - loaded <= 8
 
 
 def add_one(length):
     return (rl.tensor(VALUES[:length]) + 1).materialize()
 
 
-def test_the_cache_drops_the_plans_that_ran_longest_ago(counting, monkeypatch):
+def test_the_cache_drops_the_programs_that_ran_longest_ago(monkeypatch):
     monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
     cache.clear()
     for length in (20, 21, 22, 20, 23, 24):
         add_one(length)
-    with counting() as kept:
-        add_one(20)
-    with counting() as dropped:
-        add_one(21)
-    assert (kept.plans_made, dropped.plans_made, len(cache._entries)) == (0, 1, 4)
+    bound = counters.plans_bound
+    add_one(20)
+    assert counters.plans_bound == bound
+    add_one(21)
+    assert (counters.plans_bound, len(cache._programs.entries)) == (bound + 1, 4)
 
 
 def test_large_plans_are_limited_by_their_nodes(monkeypatch):
@@ -80,4 +81,4 @@ def test_large_plans_are_limited_by_their_nodes(monkeypatch):
     for length in range(20, 30):
         x = rl.tensor(VALUES[:length], device="reference")
         sum([x] * 20).materialize()
-    assert 1 < len(cache._entries) <= 3
+    assert 1 < len(cache._programs.entries) <= 3

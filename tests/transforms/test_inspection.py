@@ -145,7 +145,7 @@ def test_the_llvm_ir_is_what_a_run_compiles_and_explaining_compiles_none(monkeyp
     (x + 1).materialize()  # Load the runner, which is no part of a plan.
     y, compiled, function = assorted(x, rows), [], jit.Function
     monkeypatch.setattr(jit, "Function", lambda ir: compiled.append(ir) or function(ir))
-    monkeypatch.setattr(jit, "function", jit.function.__wrapped__)
+    jit.routine.cache_clear()
     cache.clear()
     made, texts = counters.plans_made, levels(rl.explain(y))
     assert not compiled and counters.plans_made == made

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
+from rushlight.compiler.generalize import Generalizer
 from rushlight.compiler.ir.blocks import Access, Block, memory_order
 from rushlight.compiler.ir.expressions import plain_access
 from rushlight.compiler.ir.kernels import Kernel, RecurrenceKernel
@@ -26,40 +28,82 @@ from rushlight.ir.modes import sparing_modes
 from rushlight.ir.node import Node
 from rushlight.ir.primitive import Fusion, flattened
 from rushlight.ir.shapes import dense_strides
+from rushlight.ir.symbols import Symbol, Values, concrete
 
 # A kernel is known by its last operation that is none of these, if it has one.
 _MINOR = (Fusion.SOURCE, Fusion.IDENTITY, Fusion.VIEW, Fusion.POINTWISE)
 
 
+Binder = Callable[[Values], Program]
+
+
 @sparing_modes
-def compile_graph(graph: Graph, signature: Signature, backend: Backend) -> Program:
-    """The program that computes `graph` on `backend`, for arguments like those of `signature`."""
+def compile_graph(
+    graph: Graph, signature: Signature, backend: Backend, family: Generalizer[Binder] | None = None
+) -> Program:
+    """The program that computes `graph` on `backend`, for arguments like those of `signature`.
+
+    `family` has the plans that were made for other shapes. If one fits, it is only bound to these.
+    """
     if backend.target is None:
         return _interpreted(graph, backend)
+    if family is None:
+        return _binder(backend, graph, signature)(())
+    bind, values = family.find(graph, signature, partial(_binder, backend))
+    return bind(values)
+
+
+def _binder(backend: Backend, graph: Graph, signature: Signature) -> Binder:
+    """Plan `graph`, and give what makes a program of that from the values of any symbols."""
+    assert backend.target is not None
     planned = plan(graph, signature, backend.target)
     homes = [planned.memory.home(result.block) for result in planned.results]
     layouts = {home: result.layout for home, result in zip(homes, planned.results, strict=True)}
     moved = {home for home, x in zip(homes, planned.results, strict=True) if home is not x.block}
+    new = [layouts[block] for block in planned.given if block.kind == "computed"]
+    takeovers = [(x.index, layouts[x]) for x in planned.arguments if x in moved]
+    varying = {x for x in layouts.values() if Symbol in map(type, x.shape + x.strides)}
+    new_bytes, load = sum(x.nbytes for x in new), backend.load(planned)
+    results = tuple(planned.given[home] for home in homes)
 
     @cache
     def packer(packing: Packing, dtype: DType, device: str) -> Program:
         view = Signature((Layout(packing.shape, dtype, packing.strides),), fresh_outputs=True)
         return compile_graph(packing.graph(dtype, device).freeze(), view, backend)
 
-    return Program(
-        backend,
-        backend.load(planned),
-        planned,
-        new_layouts=tuple(layouts[block] for block in planned.given if block.kind == "computed"),
-        results=tuple(planned.given[home] for home in homes),
-        nesting=planned.nesting,
-        takeovers=tuple((x.index, layouts[x]) for x in planned.arguments if x in moved),
-        packers=tuple(
-            (x, packer(x._replace(argument=0, offset=0), *graph.arguments[x.argument][1:3]))
-            for x in planned.packings
-        ),
-        packable=planned.packable,
+    packers = tuple(
+        (x, packer(x._replace(argument=0, offset=0), *graph.arguments[x.argument][1:3]))
+        for x in map(Packing.pinned, planned.packings)
     )
+    # Repeated layers have equal layouts, which are then bound once.
+    distinct = {layout: at for at, layout in enumerate(varying)}
+    new_at = [(at, distinct[x]) for at, x in enumerate(new) if x in distinct]
+    taken_at = [(at, distinct[x]) for at, (_, x) in enumerate(takeovers) if x in distinct]
+
+    def bind(values: Values) -> Program:
+        def numbers(given: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple([values[x.slot] if type(x) is Symbol else x for x in given])
+
+        found = [Layout(numbers(x.shape), x.dtype, numbers(x.strides)) for x in distinct]
+        new_layouts, taken = new.copy(), takeovers.copy()
+        for at, number in new_at:
+            new_layouts[at] = found[number]
+        for at, number in taken_at:
+            taken[at] = taken[at][0], found[number]
+        return Program(
+            backend,
+            load(values),
+            new_layouts,
+            concrete(new_bytes, values),
+            results,
+            planned.nesting,
+            numbers(planned.numbers),
+            taken,
+            packers,
+            planned.packable,
+        )
+
+    return bind
 
 
 def _interpreted(graph: Graph, backend: Backend) -> Program:
@@ -68,7 +112,7 @@ def _interpreted(graph: Graph, backend: Backend) -> Program:
     layouts = tuple(Layout(y.shape, y.dtype, dense_strides(y.shape)) for y in results)
     positions = tuple(range(len(arguments), len(arguments) + len(results)))
     code = backend.interpret(cut(results, arguments))
-    return Program(backend, code, None, layouts, positions, nesting)
+    return Program(backend, code, layouts, sum(x.nbytes for x in layouts), positions, nesting)
 
 
 def plan(
@@ -109,9 +153,15 @@ def plan(
         ranked = [(graph.ops[at].fusion not in _MINOR, at) for at in origins if at is not None]
         _credit(kernel, max(ranked)[1] if ranked else None)
     kernels, memory = assign_memory(kernels, overwritable, result_blocks)
-    packings, packable = tuple(lowering.packings), sorted(lowering.packable - signature.donated)
     return Plan(
-        kernels, lowering.arguments, results, memory, inlined.nesting, packings, tuple(packable)
+        kernels,
+        [*lowering.arguments, *lowering.numbers, *(x.block for x in lowering.packings.values())],
+        results,
+        memory,
+        inlined.nesting,
+        tuple(lowering.numbers.values()),
+        tuple(lowering.packings),
+        tuple(sorted(lowering.packable - signature.donated)),
     )
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -16,6 +15,7 @@ from rushlight.compiler.target import Target
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
 from rushlight.ir.graph import Subgraph
+from rushlight.ir.symbols import Values
 
 # Is told `(kernel, start, seconds)` for each kernel that runs.
 Timer = Callable[[Kernel, float, float], None]
@@ -42,6 +42,11 @@ class Frame(ABC):
 class Code(ABC):
     """A back end's form of a program."""
 
+    @property
+    def plan(self) -> Plan | None:
+        """What it does, if its back end plans."""
+        return None
+
     @abstractmethod
     def start(self, given: Sequence[Buffer | Number]) -> Frame:
         """A run on the arguments, which are followed by the buffers for the new results."""
@@ -55,7 +60,12 @@ class Backend(ABC):
     # What it is planned for. With none, it interprets graphs as they were recorded.
     target: Target | None = None
 
-    def load(self, plan: Plan) -> Code:
+    def load(self, plan: Plan) -> Callable[[Values], Code]:
+        """What gives the code for `plan`, from the values of any symbols in it."""
+        raise NotImplementedError
+
+    def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
+        """Each function that loading `plan` would compile, after the number of its kernel."""
         raise NotImplementedError
 
     def interpret(self, graph: Subgraph) -> Code:
@@ -82,26 +92,26 @@ class Backend(ABC):
         return self.download(buffer).item()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Program:
+class Program(NamedTuple):
     """A graph that is ready to run.
 
-    A run is *given* its arguments, a copy from each of `packers`, and new buffers of `new_layouts`.
+    A run is *given* its arguments, `numbers`, a copy from each of `packers`, and a new buffer for
+    each of `new_layouts`.
     """
 
     backend: Backend
     code: Code
-    # What `code` does, if its back end plans.
-    plan: Plan | None
-    new_layouts: tuple[Layout, ...]
+    new_layouts: Sequence[Layout]
+    new_bytes: int
     # The position of each result among what is given, and which results each output is.
     results: tuple[int, ...]
     nesting: tuple[int | slice, ...]
+    numbers: Sequence[Number] = ()
     # The donated arguments that results take over, and the layouts that they then have.
-    takeovers: tuple[tuple[int, Layout], ...] = ()
+    takeovers: Sequence[tuple[int, Layout]] = ()
     packers: tuple[tuple[Packing, Program], ...] = ()
     packable: tuple[int, ...] = ()
-    new_bytes: int = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "new_bytes", sum([x.nbytes for x in self.new_layouts]))
+    @property
+    def plan(self) -> Plan | None:
+        return self.code.plan

@@ -16,7 +16,5 @@ class Target:
     has_epilogues: bool = True
     # Whether it has kernels for attention. If not, attention is planned as its definition.
     has_attention: bool = True
-    # Whether its contractions share out a long depth among threads. If not, the compiler cuts it.
-    splits_k: bool = False
     # The widths, in vectors and best first, of the panels that its contractions like to read.
     panel_vectors: tuple[int, ...] = ()

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import accumulate, chain, pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from rushlight.ir.dtypes import DType
+from rushlight.ir.families import EXTENT, Family
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.sources import SCALAR, Constant, Iota, argument, constant
@@ -53,6 +55,21 @@ class Graph:
     def __hash__(self) -> int:
         return self._hash
 
+    @cached_property
+    def family(self) -> Family:
+        """What it is apart from its `extents`."""
+        arguments, results = (
+            tuple([((EXTENT,) * len(x[0]), x[1], x[2], x[3]) for x in types])
+            for types in (self.arguments, self.results)
+        )
+        structure = self.arities, self.sources, self.outputs, self.histories
+        return Family(_rebuilt, (arguments, tuple(map(_family, self.ops)), *structure, results))
+
+    @cached_property
+    def extents(self) -> tuple[Any, ...]:
+        parts = map(_shape, self.arguments), map(_extents, self.ops), map(_shape, self.results)
+        return tuple(chain.from_iterable(chain(*parts)))
+
     def rows(self) -> Iterator[tuple[Primitive, tuple[int, ...]]]:
         """Each operation, with the numbers of its inputs."""
         spans = pairwise(accumulate(self.arities, initial=0))
@@ -86,6 +103,14 @@ class Graph:
         return Subgraph(arguments, values[: len(self.ops)], [values[y] for y in self.outputs])
 
 
+_family, _extents, _shape = map(attrgetter, ("family", "extents", "shape"))
+
+
+def _rebuilt(arguments: Any, *rest: Any) -> Graph:
+    types = [tuple([Type(*x) for x in given]) for given in (arguments, rest[-1])]
+    return Graph(types[0], *rest[:-1], types[1])  # type: ignore[call-arg]
+
+
 Apply = Callable[[int, Primitive, list[Node]], Node]
 
 
@@ -105,7 +130,12 @@ class Subgraph(NamedTuple):
         return Graph(
             tuple(map(type_of, self.arguments)),
             tuple(
-                [constant(x.data, x.dtype, x.device).op if x.op is SCALAR else x.op for x in nodes]
+                [
+                    constant(x.data, x.dtype, x.device, may_vary=True).op
+                    if x.op is SCALAR
+                    else x.op
+                    for x in nodes
+                ]
             ),
             tuple([len(x.inputs) for x in nodes]),
             tuple([numbers[source] for x in nodes for source in x.inputs]),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from rushlight.ir.dtypes import DType, bool_
 from rushlight.ir.errors import GradientError
+from rushlight.ir.families import Family, form_of
 from rushlight.ir.node import History, Node
 from rushlight.ir.shapes import Shape
 
@@ -66,7 +67,7 @@ class _Interned(type):
 class WeaklyInterned(_Interned):
     """For primitives that hold whole graphs, which only their users should keep alive."""
 
-    _alive: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+    _alive: ClassVar[WeakValueDictionary[Any, Any]] = WeakValueDictionary()
 
     if not TYPE_CHECKING:
 
@@ -89,6 +90,9 @@ class Primitive(metaclass=_Interned):
     starts_history: ClassVar[bool] = False
     # Roughly the machine instructions for each element. It decides between storing and recomputing.
     cost = 1000
+    # Its parameters that follow from shapes. One plan can serve all values of the numbers in them.
+    varying: ClassVar[tuple[str, ...]] = ()
+    __match_args__: ClassVar[tuple[str, ...]]
     if TYPE_CHECKING:
 
         @property
@@ -102,6 +106,21 @@ class Primitive(metaclass=_Interned):
     @property
     def name(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @cached_property
+    def family(self) -> Family | Primitive:
+        """What it is apart from its `extents`."""
+        if not self.varying:
+            return self
+        extents: list[Any] = []
+        given = ((name, getattr(self, name)) for name in self.__match_args__)
+        form = tuple([form_of(x, extents) if name in self.varying else x for name, x in given])
+        vars(self)["extents"] = tuple(extents)
+        return Family(type(self), form)
+
+    @cached_property
+    def extents(self) -> tuple[Any, ...]:
+        return () if self.family is self else self.extents
 
     def __call__(self, *inputs: Node) -> Node:
         shape, dtype = self.result_type(*inputs)
@@ -166,7 +185,7 @@ class MultiPrimitive(Primitive):
     """
 
     # The results that do not inherit the tuple's history, and what they have instead.
-    own_histories: Mapping[int, History | None] = MappingProxyType({})  # noqa: RUF012
+    own_histories: Mapping[int, History | None] = MappingProxyType({})
 
     def result_types(self, *inputs: Any, **_: Any) -> Sequence[ResultType]:
         raise NotImplementedError

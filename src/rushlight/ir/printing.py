@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass
-from inspect import signature
-
 from rushlight.ir.dtypes import DType
 from rushlight.ir.graph import Graph
-from rushlight.ir.primitive import MultiPrimitive, Primitive, WeaklyInterned, types_of
+from rushlight.ir.primitive import MultiPrimitive, Primitive, types_of
 from rushlight.ir.shapes import Shape
 
 # Parameters that the rest of a line, or of the graph, already tells.
-_IMPLIED = ("name", "dtype", "device", "is_negative")
+_IMPLIED = ("name", "dtype", "device", "is_negative", "may_vary", "reuses_results")
 
 
 def format_type(shape: Shape, dtype: DType) -> str:
@@ -39,12 +36,7 @@ def format_primitive(op: Primitive, graphs: list[Graph]) -> str:
 
 
 def _parameters(op: Primitive) -> list[str]:
-    names: list[str] = []
-    if is_dataclass(op):
-        names = [field.name for field in fields(op)]
-    elif isinstance(type(op), WeaklyInterned):
-        names = [name for name in signature(type(op).__init__).parameters if name in vars(op)]
-    return [name for name in names if name not in _IMPLIED]
+    return [name for name in getattr(op, "__match_args__", ()) if name not in _IMPLIED]
 
 
 def _name(graph: Graph, graphs: list[Graph]) -> str:

@@ -23,6 +23,8 @@ class Activity:
     """What the runtime has done in this process."""
 
     plans_made: int = 0
+    # Programs that were had by binding an earlier plan to new extents.
+    plans_bound: int = 0
     plans_run: int = 0
 
 
@@ -50,7 +52,7 @@ def execute(
     writes `into` the caller's buffers, if given. `origins` name its operations for a profile.
     """
     counters.plans_run += 1
-    given: list[Any] = [*arguments]
+    given: list[Any] = [*arguments, *program.numbers]
     for position in program.packable:
         constants.count_use(given[position])
     for packing, packer in program.packers:

@@ -10,7 +10,8 @@ from math import inf
 from weakref import WeakKeyDictionary, finalize
 
 from rushlight.backends import host
-from rushlight.backends.cpu import backend, runner, table
+from rushlight.backends.cpu import backend, runner, schedules
+from rushlight.codegen import machine
 from rushlight.codegen.loops import round_up
 from rushlight.compiler.passes.link import ZERO, Linker, Place
 from rushlight.runtime import devices
@@ -61,22 +62,22 @@ def guard_temporaries(make):
 def guard_scratch(make):
     needs, usual_advance = WeakKeyDictionary(), backend._Frame._advance
 
-    def noting_needs(template):
-        def schedule(kernel, *options):
-            launch = template(kernel, *options)
-            needs[kernel] = launch.scratch_bytes
-            return launch
-
-        return schedule
+    def need_of(kernel, threads):
+        if type(kernel) not in schedules.TEMPLATES:
+            return 0
+        if kernel not in needs:
+            parts, _ = schedules.parts_of(schedules.anonymous(kernel)[1](), machine.host())
+            launches = (schedules.TEMPLATES[type(x)](x, machine.host(), threads) for x in parts)
+            needs[kernel] = max(launch.scratch_bytes for launch in launches)
+        return needs[kernel]
 
     def one_step(self, budget):
-        kernel, _ = self.table.steps[self.words[runner.NEXT]]
-        scratch = make(needs.get(kernel, 0), count=self.words[runner.WORKERS])
+        need = need_of(self.code.kernel_at(self.words[runner.NEXT]), self.source.threads)
+        scratch = make(need, count=self.words[runner.WORKERS])
         self.words[runner.SCRATCH] = scratch.address
         self.words[runner.SCRATCH_STEP] = scratch.step
         usual_advance(self, 0)
 
-    table.TEMPLATES.update({kind: noting_needs(t) for kind, t in table.TEMPLATES.items()})
     backend._Frame._advance = one_step
 
 

@@ -1,14 +1,13 @@
 """Code for systems that cannot run here: it compiles, and needs only what their processes have."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import rushlight as rl
 from rushlight.backends.cpu import jit, runner, threads
 from rushlight.backends.cpu.coff import in_one_section
-from rushlight.backends.cpu.table import TEMPLATES, Table
+from rushlight.backends.cpu.schedules import TEMPLATES
+from rushlight.backends.cpu.table import llvm_ir
 from rushlight.codegen.machine import NARROWER, Machine
 from rushlight.codegen.objects import object_code
 from rushlight.codegen.values import I64, POINTER
@@ -80,27 +79,21 @@ def graphs():
     return found
 
 
-def sources_for(machine, graphs, monkeypatch):
+def sources_for(machine, graphs):
     """The IR of each function that running `graphs` on `machine` would load."""
-    wanted = {
-        (runner._emit_runner, (I64,) * 3): None,
-        (threads._emit_worker, (POINTER,)): None,
-    }
-
-    def note(*function):
-        wanted[function] = None
-        return SimpleNamespace(address=0)
-
-    monkeypatch.setattr(jit, "function", note)
-    tables = [Table(plan(*graph, machine.target), machine, threads=2) for graph in graphs]
-    assert {type(kernel) for x in tables for kernel, _ in x.steps} >= TEMPLATES.keys()
-    return [jit.ir_for(machine, *function) for function in wanted]
+    plans = [plan(*graph, machine.target) for graph in graphs]
+    assert {type(kernel) for x in plans for kernel in x.kernels} >= TEMPLATES.keys()
+    return [
+        jit.ir_for(machine, runner._emit_runner, (I64,) * 3),
+        jit.ir_for(machine, threads._emit_worker, (POINTER,)),
+        *dict.fromkeys(ir for x in plans for _, ir in llvm_ir(x, machine, threads=2)),
+    ]
 
 
 @pytest.mark.parametrize("name", MACHINES)
 def test_kernels_need_only_the_c_library(name, graphs, monkeypatch):
     machine, needed = MACHINES[name], set()
-    sources = sources_for(machine, graphs, monkeypatch)
+    sources = sources_for(machine, graphs)
     for ir in sources:
         code = object_code(ir, machine)
         if machine.is_windows:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 
 from rushlight.backends import host, host_calls
 from rushlight.backends.arenas import Arena, Arenas
 from rushlight.backends.cpu import runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
-from rushlight.backends.cpu.table import Table, llvm_ir
+from rushlight.backends.cpu.table import Table, Words, llvm_ir
 from rushlight.backends.cpu.threads import get_num_threads, pool
 from rushlight.codegen import machine
 from rushlight.compiler import Code, Frame, Plan
-from rushlight.compiler.ir.kernels import HostKernel
+from rushlight.compiler.binding import bound
+from rushlight.compiler.ir.kernels import HostKernel, Kernel
 from rushlight.compiler.passes.link import bases_format
 from rushlight.compiler.program import Timer
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
 from rushlight.ir.primitive import types_of
+from rushlight.ir.symbols import Values
 
 # Each run fills in the words from this byte on: the end of the header, and the bases.
 _FILLED = 8 * NEXT
@@ -32,58 +35,74 @@ class CpuBackend(host.HostBackend):
     def __init__(self) -> None:
         self.target = machine.host().target
 
-    def load(self, plan: Plan) -> Code:
-        return _Code(plan)
+    def load(self, plan: Plan) -> Callable[[Values], Code]:
+        fill = bases_format(plan, "Q" * (runner.BASES - NEXT)).pack_into
+        return partial(_Code, plan, Table(plan, machine.host()), fill)
 
     def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
         return llvm_ir(plan, machine.host(), get_num_threads())
 
 
 class _Code(Code):
-    """A plan's table of steps, and the frames that are waiting to run it again."""
+    """A plan's table for one set of extents, and the frames that are waiting to run it again."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._fill = plan, bases_format(plan, "Q" * (runner.BASES - NEXT)).pack_into
-        self._table = Table(plan, machine.host(), get_num_threads())
+    def __init__(self, plan: Plan, table: Table, fill: Callable[..., None], values: Values) -> None:
+        self._plan, self.table, self._fill, self._values = plan, table, fill, values
+        self._words = table.bind(values, get_num_threads())
         self._idle: list[_Frame] = []
 
+    @cached_property
+    def _bound(self) -> tuple[Plan, list[tuple[Kernel, int]]]:
+        both = self._plan, self.table.steps
+        return bound(both, self._values) if self._values else both
+
+    @property
+    def plan(self) -> Plan:
+        return self._bound[0]
+
+    def kernel_at(self, step: int) -> Kernel:
+        return self._bound[1][step][0]
+
+    def host_kernel_at(self, step: int) -> HostKernel:
+        """Like `kernel_at`, without the work of binding all the others."""
+        kernel = self.table.steps[step][0]
+        assert isinstance(kernel, HostKernel)
+        return bound(kernel, self._values) if self._values else kernel
+
     def start(self, given: Sequence[Buffer | Number]) -> Frame:
-        table, threads = self._table, pool.wanted or 1
-        if table.threads != threads:
-            table = self._table = Table(self._plan, machine.host(), threads)
+        words, threads = self._words, pool.wanted or 1
+        if words.threads != threads:
+            words = self._words = self.table.bind(self._values, threads)
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = _Frame(table)
-        if frame.table is not table:
-            frame = _Frame(table)
-        workers = pool.staff(threads) if table.is_parallel else 1
-        temporaries = self._plan.memory.arena_bytes
-        frame.home, frame.arena = (
-            self._idle,
-            _arenas.take(temporaries + workers * table.scratch_bytes),
-        )
+            frame = _Frame(words)
+        if frame.source is not words:
+            frame = _Frame(words)
+        workers = pool.staff(threads) if words.is_parallel else 1
+        shared = words.shared_bytes
+        frame.code, frame.arena = self, _arenas.take(shared + workers * words.scratch_bytes)
         arena = frame.arena.address
         bases = [x.address if type(x) is Buffer else x for x in given]
-        self._fill(frame.words, _FILLED, 0, workers, arena + temporaries, 0, arena, *bases)
+        self._fill(frame.words, _FILLED, 0, workers, arena + shared, 0, arena, *bases)
         return frame
 
 
 class _Frame(Frame):
     """A copy of a table, in which the runner keeps its place and works out addresses."""
 
-    __slots__ = ("address", "arena", "home", "native", "table", "words")
+    __slots__ = ("address", "arena", "code", "native", "source", "words")
     arena: Arena
-    home: list[_Frame]
+    code: _Code
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.native = table, runner.runner()
-        self.words = (ctypes.c_int64 * (len(table.words) // 8)).from_buffer_copy(table.words)
+    def __init__(self, source: Words) -> None:
+        self.source, self.native = source, runner.runner()
+        self.words = (ctypes.c_int64 * len(source.words)).from_buffer_copy(source.words)
         self.address = self.words[runner.ORIGIN] = ctypes.addressof(self.words)
 
     @property
     def is_irreversible(self) -> bool:
-        at, reversible = self.words[NEXT], self.table.reversible_steps
+        at, reversible = self.words[NEXT], self.code.table.reversible_steps
         return bool(
             at > reversible
             or at == self.words[COUNT]
@@ -91,30 +110,30 @@ class _Frame(Frame):
         )
 
     def run(self, timer: Timer | None) -> None:
-        words, steps = self.words, self.table.steps
+        words, steps = self.words, self.code.table.steps
         while (at := words[NEXT]) < len(steps):
             if timer is None:
                 self._advance(SLICE_CYCLES)
                 continue
-            start = time.perf_counter()
+            kernel, start = self.code.kernel_at(at), time.perf_counter()
             while words[NEXT] < len(steps) and steps[words[NEXT]][0] is steps[at][0]:
                 self._advance(0)
-            timer(steps[at][0], start, time.perf_counter() - start)
+            timer(kernel, start, time.perf_counter() - start)
 
     def _advance(self, budget: int) -> None:
         words = self.words
         self.native(self.address, pool.address, budget)
         if words[IS_WAITING]:
-            kernel, first = self.table.steps[words[NEXT]]
-            assert isinstance(kernel, HostKernel)
+            kernel = self.code.host_kernel_at(words[NEXT])
+            first = self.code.table.steps[words[NEXT]][1]
             _call_host(kernel, words[first : first + len(kernel.inputs) + len(kernel.outputs)])
             words[NEXT] += 1
 
     def close(self) -> None:
-        arena, home = self.arena, self.home
-        del self.arena, self.home
+        arena, code = self.arena, self.code
+        del self.arena, self.code
         _arenas.idle.append(arena)
-        home.append(self)
+        code._idle.append(self)
 
 
 def _call_host(kernel: HostKernel, addresses: Sequence[int]) -> None:

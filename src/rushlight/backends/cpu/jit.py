@@ -84,11 +84,37 @@ def ir_for(
     return k.text()
 
 
-@lru_cache(MAX_LOADED)
+class Routine:
+    """The function of arguments of `types` that `emit(k, *options)` writes, once it is loaded."""
+
+    __slots__ = ("emit", "function", "options", "types")
+    function: Function
+
+    def __init__(
+        self, emit: Callable[..., None], types: Sequence[ValueType], *options: Hashable
+    ) -> None:
+        self.emit, self.types, self.options = emit, types, options
+
+    def ir(self, machine: Machine) -> str:
+        return ir_for(machine, self.emit, self.types, *self.options)
+
+
+# Equal arguments give the same routine, so each is compiled once.
+routine = lru_cache(MAX_LOADED)(Routine)
+
+
+def load(routines: Sequence[Routine]) -> None:
+    """Give each of `routines` its `function`."""
+    for missing in dict.fromkeys([x for x in routines if not hasattr(x, "function")]):
+        ir = missing.ir(host())
+        with _llvm:
+            if not hasattr(missing, "function"):
+                missing.function = Function(ir)
+
+
 def function(
     emit: Callable[..., None], types: tuple[ValueType, ...], *options: Hashable
 ) -> Function:
-    """The function of arguments of `types` that `emit(k, *options)` writes."""
-    ir = ir_for(host(), emit, types, *options)
-    with _llvm:
-        return Function(ir)
+    """The loaded function of one routine."""
+    load([wanted := routine(emit, types, *options)])
+    return wanted.function

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
-from rushlight.backends.cpu import jit
+from rushlight.backends.cpu.jit import Routine, routine
 from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.parameters import filled, fixed, leaves, outline
 from rushlight.codegen.pointers import Pointer
-from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType, type_of
-from rushlight.compiler.ir.blocks import POSITIONS, Access
+from rushlight.codegen.values import I64, POINTER, U8, Value, type_of
+from rushlight.compiler.ir.blocks import Access
 from rushlight.ir.dtypes import DType
+from rushlight.ir.symbols import example, opaque
 
-# Every kernel is `void(parameters, task, scratch)`.
+# Every kernel is `void(addresses, task, scratch)`, where the first address is its parameters'.
 KERNEL_TYPES = (POINTER, I64, POINTER)
 # Work is counted in rough cycles. Less than this does not repay waking another core's cache.
 PARALLEL_FROM = 8_000
@@ -23,18 +24,6 @@ PARALLEL_FROM = 8_000
 TASKS_PER_THREAD = 4
 # ...and no task is longer than this, so that Ctrl-C is heard.
 LONGEST_TASK = 50_000_000
-
-
-@dataclass(frozen=True)
-class Routine:
-    """A function that kernels share, and so is compiled once: `emit(k, *options)` writes it."""
-
-    emit: Callable[..., None]
-    types: tuple[ValueType, ...]
-    options: tuple[Hashable, ...]
-
-    def load(self) -> jit.Function:
-        return jit.function(self.emit, self.types, *self.options)
 
 
 # A routine as the schedule has it, or its address in the kernel.
@@ -69,13 +58,15 @@ class Launch:
 
     @property
     def routine(self) -> Routine:
-        return Routine(_emit_kernel, KERNEL_TYPES, (self.emit, outline(self.parameters, _kind_of)))
+        return routine(_emit_kernel, KERNEL_TYPES, self.emit, outline(self.parameters, _kind_of))
 
-    def values(self) -> Iterator[int | Access | Routine]:
-        """The parameters that are passed at run time, in order."""
-        return leaves(self.parameters)
+    def values(self) -> Iterator[int | Routine]:
+        """The words of the parameters. An access is the number of an address, and an offset."""
+        for leaf in leaves(self.parameters):
+            yield from (leaf.block.index, leaf.offset) if isinstance(leaf, Access) else (leaf,)
 
 
+@opaque
 def task_count(cycles: float, threads: int) -> int:
     """How many tasks to cut work into, where cutting it costs nothing."""
     shared = 1 if cycles < PARALLEL_FROM or threads == 1 else threads
@@ -87,18 +78,21 @@ def task_count(cycles: float, threads: int) -> int:
 
 def _kind_of(leaf: int | Access | Routine) -> Hashable:
     if isinstance(leaf, Access):
-        return int if leaf.block is POSITIONS else leaf.block.dtype
-    return Routine if isinstance(leaf, Routine) else int
+        return "position" if leaf.block.kind == "positions" else leaf.block.dtype
+    return "routine" if isinstance(example(leaf), Routine) else "number"
 
 
 def _emit_kernel(k: KernelBuilder, emit: Callable[..., None], kinds: Any) -> None:
     table, task, scratch = k.arguments
-    words, places = Pointer(table, I64), count()
+    addresses, places = Pointer(table, I64), count()
+    words = Pointer(addresses[0], I64)
 
     def load(kind: Any) -> Any:
         word = words[next(places)]
         if isinstance(kind, DType):
-            return Pointer(word, type_of(kind))
-        return word.to(POINTER) if kind is Routine else word
+            return Pointer(addresses[word + 1], type_of(kind)) + words[next(places)]
+        if kind == "position":
+            return addresses[word + 1] + words[next(places)]
+        return word.to(POINTER) if kind == "routine" else word
 
     emit(k, filled(kinds, load), task, Pointer(scratch, U8))

@@ -20,27 +20,36 @@ ORIGIN, COUNT, STEPS, THREADS, SCRATCH_STEP, IS_WAITING = range(6)
 # ...then the next task and step, how many threads there is scratch memory for, and its address.
 NEXT_TASK, NEXT, WORKERS, SCRATCH, BASES = range(6, 11)
 
-# What a step's `function` can be, other than a kernel's address.
-CALL_PYTHON, REPEAT = 0, 1
+# The kinds of step.
+CALL_PYTHON, REPEAT, LAUNCH = range(3)
 
 
 class Step(NamedTuple):
-    """Apply `patches` up to `patches_end`, then run `tasks` tasks of `function`, of `cycles` each.
+    """Apply `patches` up to `patches_end`, which fill in the words from `addresses` on. Then...
 
-    Only `at_once` are run together, so that Ctrl-C is heard in a long kernel. `CALL_PYTHON` hands
-    the step to the caller instead, unless word `link` has the address of a boolean that is false.
-    `REPEAT` adds one to word `parameters`, and goes back to step `link` unless that is `tasks`.
+    `LAUNCH` runs the `Header` whose number is in word `link`, unless that is 0. `CALL_PYTHON` hands
+    the step to the caller, unless word `link` has the address of a boolean that is false. `REPEAT`
+    adds one to word `addresses`, and goes back to step `link` unless that equals the next word.
+    """
+
+    kind: Any
+    addresses: Any
+    patches: Any = 0
+    patches_end: Any = 0
+    link: Any = 0
+
+
+class Header(NamedTuple):
+    """`tasks` calls of `function`, of `cycles` each, on the parameters that follow these words.
+
+    Only `at_once` are run together, so that Ctrl-C is heard in a long kernel.
     """
 
     function: Any
-    parameters: Any
-    patches: Any = 0
-    patches_end: Any = 0
-    tasks: Any = 1
-    at_once: Any = 1
-    cycles: Any = 1
-    is_parallel: Any = False
-    link: Any = 0
+    tasks: Any
+    at_once: Any
+    cycles: Any
+    is_parallel: Any
 
 
 class Patch(NamedTuple):
@@ -65,7 +74,7 @@ def _emit_runner(k: KernelBuilder) -> None:
         words = table + (table[STEPS] + at * len(Step._fields))
         step = Step(*(words[n] for n in range(len(Step._fields))))
         _apply_patches(k, table, step)
-        is_call = step.function.equals(CALL_PYTHON)
+        is_call = step.kind.equals(CALL_PYTHON)
         is_wanted = k.variable(is_call)
         with k.when(is_call & step.link.differs(0)):
             is_wanted.set(Pointer(table[step.link], BOOL)[0])
@@ -74,20 +83,24 @@ def _emit_runner(k: KernelBuilder) -> None:
         table[NEXT] = at + 1
         budget.set(budget.get() - 1)
 
-        with k.when(step.function.equals(REPEAT)):
-            counter = table + step.parameters
+        with k.when(step.kind.equals(REPEAT)):
+            counter = table + step.addresses
             counter[0] = counter[0] + 1
-            with k.when(counter[0] < step.tasks):
+            with k.when(counter[0] < counter[1]):
                 table[NEXT] = step.link
-            with k.when(counter[0] >= step.tasks):
+            with k.when(counter[0] >= counter[1]):
                 counter[0] = 0
-        with k.when(~is_call & step.function.differs(REPEAT)):
+        with k.when(step.kind.equals(LAUNCH)), k.when(table[step.link].differs(0)):
+            start = table[step.link]
+            launch = Header(*(table[start + n] for n in range(len(Header._fields))))
+            # A kernel is given the address of its parameters, and then those of its operands.
+            table[step.addresses] = table[ORIGIN] + (start + len(launch)) * 8
             first = table[NEXT_TASK]
-            count = k.select(first + step.at_once < step.tasks, step.at_once, step.tasks - first)
-            _run_tasks(k, table, pool, step, first, count)
-            budget.set(budget.get() - count * step.cycles)
+            count = k.smaller(launch.at_once, launch.tasks - first)
+            _run_tasks(k, table, pool, launch, table[ORIGIN] + step.addresses * 8, first, count)
+            budget.set(budget.get() - count * launch.cycles)
             table[NEXT_TASK] = 0
-            with k.when(first + count < step.tasks):
+            with k.when(first + count < launch.tasks):
                 table[NEXT], table[NEXT_TASK] = at, first + count
 
 
@@ -102,18 +115,24 @@ def _apply_patches(k: KernelBuilder, table: Pointer, step: Step) -> None:
 
 
 def _run_tasks(
-    k: KernelBuilder, table: Pointer, pool: Pointer, step: Step, first: Value, count: Value
+    k: KernelBuilder,
+    table: Pointer,
+    pool: Pointer,
+    launch: Header,
+    parameters: Value,
+    first: Value,
+    count: Value,
 ) -> None:
     """Run them on the pool, or on this thread if they are few or the pool is busy."""
-    parameters, is_done = table[ORIGIN] + step.parameters * 8, k.variable(k.constant(BOOL, False))
-    with k.when(step.is_parallel.differs(0)), threads.if_free(k, pool, table[WORKERS]):
+    is_done = k.variable(k.constant(BOOL, False))
+    with k.when(launch.is_parallel.differs(0)), threads.if_free(k, pool, table[WORKERS]):
         job = threads.Job(
-            step.function, parameters, table[THREADS], table[SCRATCH], table[SCRATCH_STEP]
+            launch.function, parameters, table[THREADS], table[SCRATCH], table[SCRATCH_STEP]
         )
         threads.emit_parallel_call(k, pool, job, first, count)
         is_done.set(k.constant(BOOL, True))
     with k.when(~is_done.get()), k.loop(first, first + count) as task:
-        function, scratch = step.function.to(POINTER), table[SCRATCH].to(POINTER)
+        function, scratch = launch.function.to(POINTER), table[SCRATCH].to(POINTER)
         k.run(function, parameters.to(POINTER), task, scratch)
 
 

@@ -24,12 +24,14 @@ from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.gpu.dispatch import Dispatch
 from rushlight.backends.host import format_bytes
 from rushlight.compiler import Backend, Code, Frame, Plan, Target
+from rushlight.compiler.binding import bound
 from rushlight.compiler.ir.kernels import Kernel
 from rushlight.compiler.passes.link import FIRST_GIVEN, bases_format
 from rushlight.compiler.program import Timer
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number, as_dtype
 from rushlight.ir.shapes import dense_strides
+from rushlight.ir.symbols import Values
 
 
 class CudaBackend(Backend):
@@ -45,7 +47,6 @@ class CudaBackend(Backend):
             contracts_halves=True,
             has_epilogues=False,
             has_attention=False,
-            splits_k=True,
         )
 
     def could_hold(self, nbytes: int) -> bool:
@@ -89,10 +90,13 @@ class CudaBackend(Backend):
         memory.flags.writeable = False
         return memory
 
-    def load(self, plan: Plan) -> Code:
-        self.gpu.attach()
-        with self.turn:
-            return _CudaCode(self, plan)
+    def load(self, plan: Plan) -> Callable[[Values], Code]:
+        def code(values: Values) -> Code:
+            self.gpu.attach()
+            with self.turn:
+                return _CudaCode(self, bound(plan, values) if values else plan)
+
+        return code
 
     def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
         for number, steps in Linked(plan).by_kernel.items():
@@ -102,10 +106,14 @@ class CudaBackend(Backend):
 
 class _CudaCode(Code):
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
-        self.backend, self.linked = backend, Linked(plan)
+        self.backend, self._plan, self.linked = backend, plan, Linked(plan)
         self.commands = Commands(backend.gpu, self.linked)
         self.fill = bases_format(plan).pack_into
         self.words = np.empty(FIRST_GIVEN + len(plan.given), np.int64)
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
 
     def start(self, given: Sequence[Buffer | Number]) -> Frame:
         self.backend.gpu.attach()

@@ -23,6 +23,7 @@ from rushlight.compiler.ir.kernels import (
 )
 from rushlight.compiler.passes.inline import FlaggedCheck
 from rushlight.compiler.passes.link import ARENA, Linker, Place
+from rushlight.compiler.passes.split import split_rows, without_short_piece
 from rushlight.ir.primitive import Check
 
 Action = Dispatch | Gemm | HostCallStep
@@ -71,9 +72,14 @@ class Linked:
             return tuple(_operand(access, linker) for access in accesses)
 
         if isinstance(kernel, LoopKernel):
-            outer, inner = kernel.outer, kernel.inner
-            loops = Loops(kernel.body, operands(kernel.operands), outer, inner, kernel.along)
-            yield LinkedStep(kernel, templates.schedule(loops))
+            parts = [kernel]
+            if (pieces := split_rows(kernel, lanes=1)) is not None:
+                assert isinstance(pieces.first, LoopKernel)
+                parts = [*without_short_piece(pieces.first), pieces.last]
+                self.arena_bytes = max(self.arena_bytes, self._temporaries + pieces.workspace_bytes)
+            for x in parts:
+                loops = Loops(x.body, operands(x.operands), x.outer, x.inner, x.along)
+                yield LinkedStep(kernel, templates.schedule(loops))
         elif isinstance(kernel, ContractionKernel):
             for part in products.lowered(kernel, lambda x: _operand(x, linker), self._scratch()):
                 yield LinkedStep(

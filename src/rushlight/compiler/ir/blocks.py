@@ -16,10 +16,10 @@ class Block:
     """`size` elements of memory.
 
     A *number* holds a Python number that is given at run time, in its 8-byte form. `POSITIONS` is
-    no memory at all: its element `i` is `i`.
+    no memory at all: its element `i` is `i`. The *workspace* is where a split sum keeps its pieces.
     """
 
-    kind: Literal["argument", "number", "computed", "positions"]
+    kind: Literal["argument", "number", "computed", "positions", "workspace"]
     dtype: DType
     size: int
     # Which of the graph's arguments it is.
@@ -42,7 +42,7 @@ class Shift:
     stride: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # It is never changed, but a frozen one takes thrice as long to make.
 class Access:
     """Point `i` of a loop space is element `offset + shifts + sum(i * strides)` of `block`."""
 
@@ -54,6 +54,9 @@ class Access:
     indexed: tuple[int, int] | None = None
     # Blocks that must be complete before it is read.
     after: tuple[Block, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash(self.block)  # The rest is left to `==`, since it may be symbols.
 
     def with_strides(self, strides: Iterable[int], moved: int = 0) -> Access:
         return Access(

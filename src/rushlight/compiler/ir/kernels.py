@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -99,6 +99,9 @@ class BodyKernel(Kernel):
 
     body: Body
     operands: tuple[Access, ...]
+    # In the first kernel of a split sum, the first loop counts pieces of the first loop that sums.
+    # This is the length of them all together, since the last may be short.
+    whole: int | None = field(default=None, kw_only=True)
 
     def _operands_of(self, *ops: str) -> tuple[Access, ...]:
         return tuple(self.operands[int(step.detail)] for step in self.body if step.op in ops)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rushlight.compiler.ir.blocks import Block
 from rushlight.ir.buffer import Layout
+from rushlight.ir.dtypes import Number
 
 if TYPE_CHECKING:
     from rushlight.compiler.ir.kernels import Kernel
@@ -51,12 +52,13 @@ class Plan:
     """Kernels in order, and the memory that they use."""
 
     kernels: list[Kernel]
-    # The graph's own arguments, and then a prepacked copy for each of `packings`.
+    # The graph's own arguments, then `numbers`, then a prepacked copy for each of `packings`.
     arguments: list[Block]
     results: list[Result]
     memory: Memory
     # Which of the results each output of the graph is. A tuple is several.
     nesting: tuple[int | slice, ...]
+    numbers: tuple[Number, ...] = ()
     packings: tuple[Packing, ...] = ()
     # The arguments that would be prepacked if they were constant.
     packable: tuple[int, ...] = ()

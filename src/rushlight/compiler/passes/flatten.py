@@ -18,7 +18,7 @@ from rushlight.compiler.ir.kernels import (
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
 from rushlight.compiler.passes.fuse import Group, LoopMaps, strides_under
 from rushlight.compiler.passes.lower.reduction import accumulator
-from rushlight.compiler.passes.vectorize import Loop, cost_per_element, in_squares
+from rushlight.compiler.passes.vectorize import Loop, cost_per_element
 from rushlight.compiler.target import Target
 from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
@@ -108,7 +108,7 @@ class _BodyBuilder:
             args = tuple([self._expression(arg, mapping, done) for arg in x.args])
             per_row = all(self._per_row[arg] for arg in args)
             if isinstance(x, Literal):
-                value = x.value if x.dtype.is_float else int(x.value.real)
+                value = float(x.value) if x.dtype.is_float else int(x.value)  # type: ignore[arg-type]
                 done[x] = self._step("literal", x.dtype, (), repr(value), per_row=True)
             elif isinstance(x, Apply):
                 name = (
@@ -182,10 +182,7 @@ def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKer
     _vector_loop_last(inner if along else outer, busy, target.lanes)
     outer = outer or [_ONCE]
     operands = [_over(outer + inner, access) for access in operands]
-    extents = _extents(outer)
-    if not inner and target.lanes > 1:
-        extents, operands = in_squares(extents, operands)
-    return LoopKernel(body, tuple(operands), extents, _extents(inner), along)
+    return LoopKernel(body, tuple(operands), _extents(outer), _extents(inner), along)
 
 
 def _vector_loop_last(loops: Loops, walks: Sequence[Strides], lanes: int) -> None:

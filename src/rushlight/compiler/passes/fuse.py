@@ -166,7 +166,7 @@ class _Fuser:
                 raise Refused("its consumer cannot be an epilogue")
         else:
             # Fusing a pass over all of a row saves more than writing it in place would.
-            totals = {reduction.target.block.size for reduction in reductions}
+            totals = [reduction.target.block.size for reduction in reductions]
             maps = [stage for stage in maps if stage.target.block.size in totals]
         if any(map(self._may_overwrite, maps)):
             raise Refused("its consumer updates a tensor in place, which comes last")

@@ -56,6 +56,7 @@ class FlaggedCheck(HostCall):
     """`(x, has_violations)`: a check, which need not be called unless its flag is set."""
 
     check: Check
+    varying = ("check",)
 
     @property
     def name(self) -> str:
@@ -80,7 +81,7 @@ class _Merger:
         self.origins: dict[Node, int] = {}
         # Nodes that compute the same value have the same number.
         self._numbers: dict[Node, int] = {x: number for number, x in enumerate(arguments)}
-        self._computations: dict[Hashable, int] = {x: n for n, x in enumerate(arguments)}
+        self._computations: dict[Hashable, list[tuple[Any, int]]] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._expansions: dict[Hashable, Graph] = {}
 
@@ -123,8 +124,13 @@ class _Merger:
         return self.inline(self._expansions[key], inputs, origin)
 
     def _merged(self, op: Primitive, inputs: list[Node], scope: object) -> Node:
-        computation = (op, *[self._numbers[x] for x in inputs])
-        number = self._computations.setdefault(computation, len(self._computations))
+        # Extents are compared and not hashed, since they may be symbols.
+        alike = self._computations.setdefault((op.family, *[self._numbers[x] for x in inputs]), [])
+        for extents, number in alike:  # noqa: B007
+            if extents == op.extents:
+                break
+        else:
+            alike.append((op.extents, number := len(self._numbers)))
         key = (number, scope) if op.fusion in _RECOMPUTED else number
         if key not in self._nodes:
             self._nodes[key] = op(*inputs)

@@ -34,7 +34,10 @@ class Place(NamedTuple):
 class Linker:
     """Knows where the blocks of `plan` are, given its `arena` and the places of those `outside`."""
 
-    def __init__(self, plan: Plan, arena: Place, outside: Callable[[Block], Place]) -> None:
+    def __init__(
+        self, plan: Plan, arena: Place, outside: Callable[[Block], Place], workspace: Place
+    ) -> None:
+        self.workspace = workspace
         self._memory, self._arena, self._outside = plan.memory, arena, outside
 
     @classmethod
@@ -42,12 +45,14 @@ class Linker:
         def given(block: Block) -> Place:
             return Place(FIRST_GIVEN + plan.given[block], is_number=block.kind == "number")
 
-        return cls(plan, Place(ARENA), given)
+        return cls(plan, Place(ARENA), given, Place(ARENA, plan.arena_bytes))
 
     def locate(self, block: Block) -> Place:
         home = self._memory.home(block)
         if home in self._memory.arena_offsets:
             return self._arena.moved(self._memory.arena_offsets[home])
+        if block.kind == "workspace":
+            return self.workspace
         return Place(ZERO) if block is POSITIONS else self._outside(home)
 
     def place_of(self, access: Access) -> Place:
@@ -69,7 +74,7 @@ class Linker:
                 return start.moved(turn * nbytes)
             return start._replace(shifts=(*start.shifts, (turn, nbytes))) if step else start
 
-        return Linker(loop.body, self.place_of(loop.arena), outside)
+        return Linker(loop.body, self.place_of(loop.arena), outside, self.workspace)
 
 
 def bases_format(plan: Plan, before: str = "") -> struct.Struct:

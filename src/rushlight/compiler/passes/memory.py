@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from rushlight.compiler.ir.blocks import Block
 from rushlight.compiler.ir.kernels import Kernel, LoopKernel
 from rushlight.compiler.ir.plan import Memory
+from rushlight.ir.symbols import example, larger
 
 # Blocks in the arena start on a cache line.
 ALIGNMENT = 64
@@ -71,24 +73,38 @@ def _same_place(kernel: Kernel) -> Iterator[tuple[Block, Block]]:
 
 
 def _pack_arena(kernels: Sequence[Kernel], outside: set[Block], memory: Memory) -> None:
-    """First fit in order of use, so that memory which is still in cache is used again soon."""
+    """First fit in order of use, so that memory which is still in cache is used again soon.
+
+    That decides which blocks lie below which, and each then starts where the highest of those ends.
+    So the offsets are right for any sizes that symbols turn out to have.
+    """
     users = [dict.fromkeys(map(memory.home, _blocks_used(kernel))) for kernel in kernels]
     last_use = {block: at for at, blocks in enumerate(users) for block in blocks}
-    taken: list[tuple[int, int]] = []
-    spans: dict[Block, tuple[int, int]] = {}
+    taken: list[tuple[int, int, Block]] = []
+    spans: dict[Block, tuple[int, int, Block]] = {}
+    below: dict[Block, list[Block]] = {}
     for at, blocks in enumerate(users):
         local = [block for block in blocks if block.kind == "computed" and block not in outside]
         for block in local:
             if block not in spans:
-                size, start = -(-block.nbytes // ALIGNMENT) * ALIGNMENT, 0
-                for begin, end in taken:
-                    if begin - start >= size:
-                        break
-                    start = end
-                spans[block] = start, start + size
-                insort(taken, spans[block])
-                memory.arena_offsets[block] = start
-                memory.arena_bytes = max(memory.arena_bytes, start + size)
+                size, start, gap = _padded(max(example(block.nbytes), 1)), 0, 0
+                while gap < len(taken) and taken[gap][0] - start < size:
+                    start, gap = taken[gap][1], gap + 1
+                below[block] = [taken[gap - 1][2]] if gap else []
+                if gap < len(taken):
+                    below[taken[gap][2]].append(block)
+                taken.insert(gap, spans.setdefault(block, (start, start + size, block)))
         for block in local:
             if last_use[block] == at:
-                taken.remove(spans[block])
+                del taken[bisect_left(taken, spans[block][:1])]
+
+    ends: dict[Block, int] = {}
+    for block in sorted(spans, key=lambda block: spans[block][0]):
+        start = reduce(larger, {ends[x]: None for x in below[block]} or [0])
+        memory.arena_offsets[block], ends[block] = start, start + _padded(block.nbytes)
+    covered = {block for blocks in below.values() for block in blocks}
+    memory.arena_bytes = reduce(larger, {ends[x]: None for x in ends if x not in covered}, 0)
+
+
+def _padded(nbytes: int) -> int:
+    return (nbytes + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT

@@ -9,6 +9,7 @@ from rushlight.ir.graph import Subgraph, cut
 from rushlight.ir.ops.movement import pad, permute, reshape
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.shapes import Shape, Strides
+from rushlight.ir.symbols import pinned
 
 
 class Packing(NamedTuple):
@@ -26,6 +27,11 @@ class Packing(NamedTuple):
     @property
     def packed_shape(self) -> Shape:
         return -(-self.shape[-1] // self.panel), *self.shape[:-1], self.panel
+
+    def pinned(self) -> Packing:
+        """The same with no symbols, since the copies that are kept go by it."""
+        shape, strides = (tuple(map(pinned, x)) for x in (self.shape, self.strides))
+        return Packing(self.argument, shape, strides, pinned(self.offset), self.panel)
 
     def graph(self, dtype: DType, device: str) -> Subgraph:
         """From the view to the copy."""

@@ -24,7 +24,7 @@ def schedule(
         maps = [stage for stage in group.members if type(stage) is Map]
         if len(maps) < len(group.members):
             return False
-        sizes = {x.block.size for stage in maps for x in stage.reads if x.block in overwritable}
+        sizes = [x.block.size for stage in maps for x in stage.reads if x.block in overwritable]
         kept = (stage.target.block for stage in maps if stage.target.block in results)
         return any(stage.is_copy for stage in maps) or any(block.size in sizes for block in kept)
 

@@ -53,7 +53,7 @@ def vector_axis(x: Expression, shape: Shape, axes: Axes, lanes: int) -> int | No
 def in_squares(shape: Shape, operands: Sequence[Access]) -> tuple[Shape, list[Access]]:
     """A map's loops, cut so that it uses up each cache line of a transposed operand at once."""
     last = len(shape) - 1
-    for walk in (x.strides for x in operands if x.block is not POSITIONS):
+    for walk in (x.strides for x in operands if x.block.kind != "positions"):
         if abs(walk[last]) < _SQUARE or 1 not in walk:
             continue
         cut = walk.index(1), last

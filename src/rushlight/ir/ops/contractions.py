@@ -97,6 +97,7 @@ class Convolution(Composite):
     padding: tuple[tuple[int, int], ...]
     dilation: tuple[int, ...]
     groups: int
+    varying = ("padding",)
     saves = Saves.OTHER_INPUTS
 
     def windows(self, w: Node) -> Windows:

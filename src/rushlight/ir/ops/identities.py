@@ -70,6 +70,7 @@ class InRange(Identity):
     """Integers that are known to lie in `[0, limit)`, so indexing with them needs no check."""
 
     limit: int
+    varying = ("limit",)
     differentiable = False
 
 

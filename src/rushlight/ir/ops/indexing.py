@@ -99,6 +99,7 @@ class CheckRange(Check):
     low: int
     high: int
     subject: str
+    varying = ("low", "high")
 
     def violations(self, indices: Node) -> Node:
         least, most = INTEGER_RANGES[indices.dtype]

@@ -40,6 +40,7 @@ class Reshape(View):
     """The same elements, in C order, in another shape."""
 
     shape: Shape
+    varying = ("shape",)
 
     def result_type(self, x: Node) -> ResultType:
         if prod(self.shape) != prod(x.shape):
@@ -83,6 +84,7 @@ class Broadcast(View):
     """Repeat along new leading axes and along axes of length 1."""
 
     shape: Shape
+    varying = ("shape",)
 
     def result_type(self, x: Node) -> ResultType:
         pairs = zip(reversed(x.shape), reversed(self.shape), strict=False)
@@ -115,6 +117,7 @@ class Slice(View):
     axes: tuple[int | None, ...]
     steps: tuple[int, ...]
     offset_axes: Axes
+    varying = ("shape",)
 
     def result_type(self, x: Node, *starts: Node) -> ResultType:
         return self.shape, x.dtype
@@ -165,6 +168,7 @@ class SliceUpdate(Primitive):
     """`(x, update, *starts)`: `x` with `update` in the place that `region` selects."""
 
     region: Slice
+    varying = ("region",)
     fusion = Fusion.ASSEMBLY
 
     def result_type(self, x: Node, update: Node, *starts: Node) -> ResultType:
@@ -214,6 +218,7 @@ class Pad(Primitive):
 
     widths: tuple[tuple[int, int], ...]
     fill: float
+    varying = ("widths",)
     fusion = Fusion.ASSEMBLY
     saves = Saves.NOTHING
 

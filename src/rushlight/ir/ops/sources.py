@@ -10,6 +10,7 @@ from rushlight.ir.dtypes import DType, Number, int64
 from rushlight.ir.node import History, Node
 from rushlight.ir.primitive import Fusion, Primitive, primitive
 from rushlight.ir.shapes import Shape
+from rushlight.ir.symbols import Symbol
 
 
 class Source(Primitive):
@@ -29,13 +30,15 @@ class Scalar(Source):
 
 @primitive
 class Constant(Source):
-    """A number of a formula, which is compiled into kernels."""
+    """A number of a formula. It is compiled into kernels, unless it `may_vary` with shapes."""
 
     value: Number
     dtype: DType
     device: str
     # Part of what makes two constants the same, since 0.0 equals -0.0.
-    is_negative: bool = False
+    is_negative: bool
+    may_vary: bool
+    varying = ("value",)
 
     def __call__(self, *inputs: Node) -> Node:
         return Node(self, (), (), self.dtype, self.device)
@@ -47,6 +50,7 @@ class Iota(Source):
 
     length: int
     device: str
+    varying = ("length",)
 
     def __call__(self, *inputs: Node) -> Node:
         return Node(self, (), (self.length,), int64, self.device)
@@ -71,14 +75,18 @@ def scalar(value: Number, dtype: DType, device: str) -> Node:
     return Node(SCALAR, (), (), dtype, device, value)
 
 
-def constant(value: Any, dtype: DType, device: str) -> Node:
-    if not dtype.is_inexact:
-        return Constant(int(value), dtype, device)()
+def constant(value: Any, dtype: DType, device: str, *, may_vary: bool = False) -> Node:
+    is_negative = False
     if dtype.is_complex:
-        return Constant(complex(value), dtype, device)()
-    # NaN equals nothing, so only the very same one finds its primitive again.
-    value = float(value) if value == value else math.nan
-    return Constant(value, dtype, device, math.copysign(1, value) < 0)()
+        value, may_vary = complex(value), False
+    elif type(value) is not Symbol and dtype.is_float:
+        # NaN equals nothing, so only the very same one finds its primitive again.
+        value = float(value) if value == value else math.nan
+        is_negative = math.copysign(1, value) < 0
+    elif type(value) is not Symbol:
+        value = int(value)
+    # Integers are counts and positions, more often than not.
+    return Constant(value, dtype, device, is_negative, may_vary or dtype.is_integer)()
 
 
 def iota(length: int, device: str) -> Node:

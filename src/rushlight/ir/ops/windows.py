@@ -16,6 +16,7 @@ class Windows(View):
     size: Shape
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
+    varying = ("size",)
 
     @property
     def spans(self) -> Shape:
@@ -54,6 +55,7 @@ class Fold(Primitive):
 
     windows: Windows
     lengths: Shape
+    varying = ("windows", "lengths")
     fusion = Fusion.ASSEMBLY
     saves = Saves.NOTHING
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 from rushlight.backends.host import format_bytes
-from rushlight.compiler import Plan, Target, plan
+from rushlight.compiler import Backend, Plan, plan
 from rushlight.compiler.ir.kernels import Kernel
 from rushlight.compiler.ir.printing import Printer
 from rushlight.compiler.ir.stages import Stage
@@ -33,22 +33,13 @@ _COLOURS = {"map": "#dbeafe", "row": "#dcfce7", "contraction": "#fde7c8", "libra
 _VALUE_COLOUR, _OTHER_COLOUR = "#f6f6f6", "#fef9c3"
 
 
-class _Compiling(Protocol):
-    """A back end that plans."""
-
-    target: Target
-
-    def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
-        """Each function that loading `plan` would compile, after the number of its kernel."""
-
-
 class _Work(NamedTuple):
     """Pending work at each level. It keeps no tensor's value alive."""
 
     graph: Graph
     stages: Sequence[Stage]
     plan: Plan
-    backend: _Compiling
+    backend: Backend
     # The user's name for each of the plan's results that has one.
     names: Mapping[int, str]
     # How many of the plan's prepacked copies do not exist yet.
@@ -176,7 +167,8 @@ def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
         )
     refuse_stand_ins(capture)
     # A back end that does not plan is explained as the CPU would run it.
-    compiling = cast(_Compiling, backend(device if backend(device).target else "cpu"))
+    compiling = backend(device if backend(device).target else "cpu")
+    assert compiling.target is not None
     graph, signature, _ = capture.frozen()
     stages: list[Stage] = []
     planned = plan(graph, signature, compiling.target, stages.extend)

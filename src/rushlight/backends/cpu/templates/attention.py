@@ -28,6 +28,7 @@ from rushlight.codegen.pointers import Pointer, dot
 from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, N, Value, type_of
 from rushlight.compiler.ir.kernels import AttentionKernel
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, Settings, extras_of
+from rushlight.ir.symbols import smaller
 
 # The gradient works on this many keys at a time, whose scores stay in the first-level cache.
 _KEY_BLOCK = 96
@@ -87,7 +88,7 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     cycles = vectors * ((d + e) / 2 + _SOFTMAX_CYCLES) * (1 if is_forward else 2.5)
     # A causal head's later blocks are longer, so tasks take every so many rather than a range.
     wanted = ceil_div(task_count(cycles, threads), prod(batch))
-    shares = min(wanted, blocks) if is_forward else 1
+    shares = smaller(wanted, blocks) if is_forward else 1
     copies = blocks >= _COPIED_FROM * shares and all(x.strides[-1] == 1 for x in kernel.inputs[1:3])
     sizes += [copies * keys * round_up(size, lanes) for size in (d, e)]
     starts = [round_up(sum(sizes[:n]), lanes) for n in range(len(sizes) + 1)]

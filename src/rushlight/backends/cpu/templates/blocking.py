@@ -6,15 +6,18 @@ Only the blocks of the depth affect the order of a sum, and they do not depend o
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from rushlight.backends.cpu.launch import LONGEST_TASK, PARALLEL_FROM
 from rushlight.backends.cpu.templates.sweep import body_cycles
 from rushlight.backends.cpu.templates.tile import Tile
 from rushlight.codegen.loops import ceil_div, round_up
 from rushlight.codegen.machine import Machine
-from rushlight.codegen.values import type_of
+from rushlight.codegen.values import ValueType, type_of
 from rushlight.compiler.ir.kernels import ContractionKernel
+from rushlight.ir.symbols import opaque, pinned
 
 # Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
 MAX_DEPTH = 1024
@@ -31,6 +34,8 @@ _SHARED_ROW_CYCLES = 400
 _FAR_APART = 256
 # A tile of fewer rows than this waits for its own sums, and is no quicker.
 _SHORTEST = 4
+# So many results of searches are remembered, at a few hundred bytes each.
+_SEARCHES = 4096
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,9 @@ class Blocking:
 def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Blocking:
     product, rows, columns = kernel.product, prod(kernel.rows), kernel.columns
     size = product.left.block.dtype.itemsize
-    tile = Tile.best_for(
-        type_of(product.left.block.dtype),
-        rows,
-        product.right_step if product.is_in_panels else columns,
-        machine,
-        exactly=product.is_in_panels,
-    )
+    width = product.right_step if product.is_in_panels else _roughly(columns)
+    element = type_of(product.left.block.dtype)
+    tile = pinned(_best_tile(machine, element, product.is_in_panels, width, _roughly(rows)))
     *outer, length = product.depth
     runs = prod(outer)
     is_transposed = product.left.strides[-2] == 1 and product.left_steps[-1] > 1
@@ -77,31 +78,71 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
     # Panels get half of the cache, or a quarter while the next ones arrive. Unfinished sums get a
     # quarter too.
     room = machine.l2_bytes // size // 4
-    most_columns = max(room * (1 if product.is_in_panels else 2) // depth, tile.columns)
+    most_columns = room * (1 if product.is_in_panels else 2) // _roughly(depth)
     most_sums = None if depth == runs * length else room
     packing = _PACK_CYCLES if product.right.strides[-1] == 1 else 2 * _PACK_CYCLES
-    per_vector = _STREAM_CYCLES if is_ready else packing
-    tasks = _tasks(kernel, tile, per_vector, packs_left, most_columns, most_sums, threads)
-    return Blocking(tile, packs_left, not is_ready, block_runs, block_length, *tasks)
+    costs = _Costs(
+        left=_PACK_CYCLES / tile.rows if packs_left else _STREAM_CYCLES / tile.lanes,
+        right=_STREAM_CYCLES if is_ready else packing,
+        epilogue=body_cycles(kernel.body),
+    )
+    extents = map(_roughly, (prod(kernel.batch), rows, columns, runs * length))
+    down, across, cycles = _best_cut(tile, costs, threads, most_sums, most_columns, *extents)
+    block_rows, block_columns = _height(tile.rows, down, rows), _width(tile, across, columns)
+    return Blocking(
+        tile, packs_left, not is_ready, block_runs, block_length, block_rows, block_columns, cycles
+    )
 
 
-def _tasks(
-    kernel: ContractionKernel,
+@opaque
+def _roughly(extent: int) -> int:
+    """`extent` rounded up to four binary digits. Searches go by that, so few need to be made."""
+    return round_up(extent, 1 << max(extent.bit_length() - 4, 0))
+
+
+@opaque
+@lru_cache(_SEARCHES)
+def _best_tile(
+    machine: Machine, element: ValueType, exactly: bool, columns: int, rows: int
+) -> Tile:
+    return Tile.best_for(element, rows, columns, machine, exactly=exactly)
+
+
+@opaque
+def _height(tile_rows: int, parts: int, rows: int) -> int:
+    """Equal blocks all end in the same short tile. Otherwise only the last may have one."""
+    return rows // parts if rows % parts == 0 else round_up(ceil_div(rows, parts), tile_rows)
+
+
+def _width(tile: Tile, parts: int, columns: int) -> int:
+    return ceil_div(ceil_div(columns, tile.columns), parts) * tile.columns
+
+
+class _Costs(NamedTuple):
+    """In cycles: fetching an element of the left operand, a vector of the right, and the body."""
+
+    left: float
+    right: float
+    epilogue: float
+
+
+@opaque
+@lru_cache(_SEARCHES)
+def _best_cut(
     tile: Tile,
-    right_cycles: float,
-    packs_left: bool,
-    most_columns: int,
-    most_sums: int | None,
+    costs: _Costs,
     threads: int,
+    most_sums: int | None,
+    most_columns: int,
+    batch: int,
+    rows: int,
+    all_columns: int,
+    depth: int,
 ) -> tuple[int, int, float]:
-    """The rows and columns of a task that finish soonest, and the cycles of all tasks together.
+    """The numbers of row blocks and column blocks that finish soonest, and the cycles in all.
 
-    More row blocks fetch the right operand more often, at `right_cycles` a vector. More column
-    blocks fetch the left one more often.
+    More row blocks fetch the right operand more often, and more column blocks the left one.
     """
-    depth, batch, rows = prod(kernel.product.depth), prod(kernel.batch), prod(kernel.rows)
-    panels, epilogue = ceil_div(kernel.columns, tile.columns), body_cycles(kernel.body)
-    left_cycles = _PACK_CYCLES / tile.rows if packs_left else _STREAM_CYCLES / tile.lanes
 
     def counts(units: int, most: int) -> list[int]:
         fewest = ceil_div(units, max(most, 1))
@@ -109,24 +150,22 @@ def _tasks(
         return sorted({*even, *(fewest * n for n in (1, 2, 3, 4))})
 
     options = []
-    for count in counts(panels, most_columns // tile.columns):
-        columns = ceil_div(panels, count) * tile.columns
-        vectors = ceil_div(min(columns, kernel.columns), tile.lanes)
-        row_cycles = vectors * (depth / 2 + epilogue) + depth * left_cycles
+    for count in counts(ceil_div(all_columns, tile.columns), most_columns // tile.columns):
+        columns = _width(tile, count, all_columns)
+        vectors = ceil_div(min(columns, all_columns), tile.lanes)
+        row_cycles = vectors * (depth / 2 + costs.epilogue) + depth * costs.left
         most = int(LONGEST_TASK / row_cycles)
         if most_sums is not None:
             most = min(most, most_sums // columns)
         for parts in counts(rows, most):
-            # Equal blocks all end in the same short tile. Otherwise only the last may have one.
-            is_equal = rows % parts == 0
-            height = rows // parts if is_equal else round_up(ceil_div(rows, parts), tile.rows)
+            height = _height(tile.rows, parts, rows)
             wasted = max(_SHORTEST - height % tile.rows, 0) if height % tile.rows else 0
-            each = (height + wasted) * row_cycles + depth * vectors * right_cycles + _TASK_CYCLES
-            tasks = batch * ceil_div(rows, height) * ceil_div(kernel.columns, columns)
+            each = (height + wasted) * row_cycles + depth * vectors * costs.right + _TASK_CYCLES
+            tasks = batch * ceil_div(rows, height) * ceil_div(all_columns, columns)
             # Threads never run quite level, and the last task shows it.
             turns = ceil_div(tasks, threads) + (threads > 1) / 16
             elapsed = each * turns + (tasks > 1) * PARALLEL_FROM / 4
-            if batch * ceil_div(rows, height) % threads and columns < kernel.columns:
+            if batch * ceil_div(rows, height) % threads and columns < all_columns:
                 elapsed += height * _SHARED_ROW_CYCLES
-            options.append((elapsed, height, columns, each * tasks))
+            options.append((elapsed, parts, count, each * tasks))
     return min(options, key=lambda option: option[0])[1:]

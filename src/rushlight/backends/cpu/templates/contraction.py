@@ -21,8 +21,8 @@ from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import LINE_BYTES, Pointer, dot
 from rushlight.codegen.values import I64, POINTER, Int, N, Value
-from rushlight.compiler.ir.blocks import POSITIONS
 from rushlight.compiler.ir.kernels import WRITES, Body, ContractionKernel
+from rushlight.ir.symbols import smaller
 
 # So many strips of a transposed left operand are packed at a time, which uses whole cache lines.
 _PACKED_STRIPS = 8
@@ -56,6 +56,8 @@ class ContractionParameters(NamedTuple, Generic[N, R]):
     batch: tuple[N, ...]
     rows: tuple[N, ...]
     depth: tuple[N, ...]
+    # Under split-K, the length of the first depth loop over all the pieces.
+    whole_depth: N | None
     left_steps: tuple[N, ...]
     right_step: N
     whole: Sizes[N]
@@ -95,10 +97,10 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         right_packer = Packer(tile.packer(transposes=True), product.right.strides[-1], panels_at)
 
     operands = tuple(Operand.of(access, axis) for access in kernel.operands)
-    sweeps = [n / machine.lanes for n in (columns, min(block.columns, columns))]
+    sweeps = [n / machine.lanes for n in (columns, smaller(block.columns, columns))]
     last_rows = (rows - 1) % block.rows + 1
     short, is_prepacked = tile.shortened(last_rows), product.is_in_panels
-    tallest = min(rows, block.rows)
+    tallest = smaller(rows, block.rows)
     variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
     parameters = ContractionParameters(
         body=fixed(kernel.body),
@@ -111,6 +113,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         batch=kernel.batch,
         rows=kernel.rows,
         depth=product.depth,
+        whole_depth=kernel.whole,
         left_steps=product.left_steps,
         right_step=product.right_step,
         whole=Sizes(rows, columns),
@@ -140,7 +143,7 @@ def _streams(kernel: ContractionKernel) -> tuple[int, ...]:
         at
         for at, x in enumerate(kernel.operands)
         if x.strides[-1] == 1 and any(x.strides[len(kernel.batch) : -1])
-        if x.block is not POSITIONS and not x.indexed
+        if x.block.kind != "positions" and not x.indexed
     )
 
 
@@ -156,7 +159,8 @@ def _used(tile: Tile, rows: int, columns: int) -> Tile:
 
 
 def _emit(k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
-    task, (*outer, length) = _Task(k, p, number, scratch), p.depth
+    task = _Task(k, p, number, scratch)
+    *outer, length = task.p.depth
     with k.loop(0, prod(outer), p.block_runs) as run, k.loop(0, length, p.block_length) as skipped:
         depth = task.depth_block(run, skipped)
         panels = task.panels(depth)
@@ -204,6 +208,9 @@ class _Task:
         self.k, self.p, self._scratch = k, p, scratch
         grid = (*p.batch, *map(ceil_div, p.whole, p.block))
         *self.batch, row_block, column_block = unravel(k, number, grid)
+        if p.whole_depth is not None:
+            length = k.smaller(p.depth[0], p.whole_depth - self.batch[0] * p.depth[0])
+            self.p = p._replace(depth=(length, *p.depth[1:]))
         self.first_row, self.first_column = row_block * p.block.rows, column_block * p.block.columns
         self.end_row = k.smaller(self.first_row + p.block.rows, p.whole.rows)
         self._width = k.smaller(p.block.columns, p.whole.columns - self.first_column)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -19,9 +20,10 @@ from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
 from rushlight.codegen.values import Int, N, Value, type_of
-from rushlight.compiler.ir.blocks import POSITIONS
 from rushlight.compiler.ir.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
+from rushlight.compiler.passes.vectorize import in_squares
 from rushlight.ir.dtypes import float32
+from rushlight.ir.symbols import smaller
 
 # Across rows, so many running totals are kept at a time, which stay in the first-level cache.
 _TOTALS = 1024
@@ -47,6 +49,8 @@ class RowParameters(NamedTuple, Generic[N]):
     columns: N
     columns_per_task: N
     inner: tuple[N, ...]
+    # As in the kernel.
+    whole: N | None
     # The size of each array in scratch memory.
     array_bytes: N
 
@@ -55,6 +59,9 @@ _InKernel = RowParameters[Value]
 
 
 def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
+    if not kernel.inner:
+        outer, tiled = in_squares(kernel.outer, kernel.operands)
+        kernel = replace(kernel, outer=outer, operands=tuple(tiled))
     body, along = kernel.body, kernel.along
     axis = len(kernel.shape if along else kernel.outer) - 1
     accesses = kernel.operands
@@ -74,10 +81,14 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
         arrays, length = len(kept_values(body)), prod(kernel.inner)
     else:
         arrays = sum(step.op in ("reduce", "scan") for step in body)
-        length = columns_per_task = min(columns_per_task, _TOTALS) if arrays else columns_per_task
+        length = columns_per_task = (
+            smaller(columns_per_task, _TOTALS) if arrays else columns_per_task
+        )
     array_bytes = round_up(8 * (length + machine.lanes), 64) if arrays else 0
     operands = tuple(Operand.of(access, axis) for access in accesses)
     unrolling = Unrolling.best_for(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
+    if kernel.whole is not None and along:
+        unrolling = Unrolling(unrolling.vectors)  # The last piece may have any length.
     parameters = RowParameters(
         body=fixed(body),
         operands=operands,
@@ -89,6 +100,7 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
         columns=columns,
         columns_per_task=columns_per_task,
         inner=kernel.inner,
+        whole=kernel.whole,
         array_bytes=array_bytes,
     )
     tasks = ceil_div(row_count, rows_per_task) * ceil_div(columns, columns_per_task)
@@ -101,7 +113,7 @@ def _streams(kernel: LoopKernel) -> tuple[int, ...]:
     return tuple(
         at
         for at, x in enumerate(kernel.operands)
-        if x.strides[-1] == 1 and x.strides[len(kernel.outer) - 1] and x.block is not POSITIONS
+        if x.strides[-1] == 1 and x.strides[len(kernel.outer) - 1] and x.block.kind != "positions"
     )
 
 
@@ -109,6 +121,13 @@ def _lanes(body: Body, machine: Machine) -> int:
     """Along a row, each step of a scan or a scatter depends on the one before."""
     in_order = any(step.op == "scan" or (step.op in WRITES and len(step.args) > 1) for step in body)
     return 1 if in_order else machine.lanes
+
+
+def _inner_of(k: KernelBuilder, p: _InKernel, row: list[Value]) -> tuple[Value, ...]:
+    """The inner loops of `row`, which are shorter for the last piece of a split sum."""
+    if p.whole is None:
+        return p.inner
+    return k.smaller(p.inner[0], p.whole - row[0] * p.inner[0]), *p.inner[1:]
 
 
 def _combine(step: Instruction, total: Value, value: Value) -> Value:
@@ -147,7 +166,7 @@ def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) 
         for at, array in totals.items():
             with k.loop(*span, lanes) as position:
                 (array + position).store(k.splat(identity(k, body[at]), lanes))
-        with nested(k, p.inner) as inner:
+        with nested(k, _inner_of(k, p, row)) as inner:
             index: list[Int] = [*row, 0, *inner]
             for at in steps_of(body, "accumulate") if inner else ():
                 later = k.smaller(inner[-1] + _UPDATES_AHEAD, p.inner[-1] - 1)
@@ -202,7 +221,8 @@ def _emit_along(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -
         totals = {at: k.variable(k.splat(identity(k, body[at]), lanes)) for at in folds}
         to_keep = [at for at in kept if kept[at] == number]
         writes = [at for at in goals if at not in totals]
-        with nested(k, p.inner[:-1]) as inner:
+        *outside, length = _inner_of(k, p, row)
+        with nested(k, outside) as inner:
             start: Int = 0
             for position, extent in zip(inner, p.inner[1:], strict=True):
                 start = (start + position) * extent
@@ -231,7 +251,7 @@ def _emit_along(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) -
                 + to_keep
                 + ([] if steps_of(body, "scan") else writes)
             )
-            sweeper.sweep(wanted, index, (0, p.inner[-1]), known, earlier, finish)
+            sweeper.sweep(wanted, index, (0, length), known, earlier, finish)
         for at, total in totals.items():
             known[at] = k.fold_lanes(total.get(), partial(_combine, body[at]))
 

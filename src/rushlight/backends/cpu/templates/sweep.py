@@ -47,7 +47,7 @@ class Unrolling(NamedTuple):
             # What is left over goes a vector at a time, under a mask.
             fits = all(n >= count and (n % count < 1 or n >= 16 * count) for n in lengths)
             if is_dense and cycles >= _UNROLLED_FROM and cost <= most and fits:
-                return cls(count, any(n % count for n in lengths), set(lengths) == {count})
+                return cls(count, any(n % count for n in lengths), all(n == count for n in lengths))
         return cls()
 
 

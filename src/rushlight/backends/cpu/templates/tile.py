@@ -5,14 +5,16 @@ Both are routines of their own, so they are compiled once and not for each epilo
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
-from rushlight.backends.cpu.launch import Routine
+from rushlight.backends.cpu.jit import Routine, routine
 from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType
+from rushlight.ir.symbols import opaque
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10
@@ -71,19 +73,29 @@ class Tile(NamedTuple):
         return self._replace(vectors=(columns - 1) % self.columns // self.lanes + 1)
 
     def routine(self, *, prefetches: bool = False) -> Routine:
-        types = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
-        return Routine(_emit_tile, types + (POINTER, I64) * prefetches, (self,))
+        return _tile_routine(prefetches, self.element, self.lanes, self.vectors, self.rows)
 
     @property
     def strip_packer(self) -> Routine:
         types = (POINTER, I64, I64, I64, POINTER, I64)
-        return Routine(_emit_strip_pack, types, (self.element, self.rows))
+        return routine(_emit_strip_pack, types, self.element, self.rows)
 
     def packer(self, *, transposes: bool) -> Routine:
         types = (POINTER, I64, I64, I64, POINTER, I64)
         if transposes:
-            return Routine(_emit_transposing_pack, types, (self.element, self.lanes))
-        return Routine(_emit_pack, types, (self.element, self.lanes, self.vectors))
+            return routine(_emit_transposing_pack, types, self.element, self.lanes)
+        return routine(_emit_pack, types, self.element, self.lanes, self.vectors)
+
+
+@opaque
+@cache
+def _tile_routine(
+    prefetches: bool, element: ValueType, lanes: int, vectors: int, rows: int
+) -> Routine:
+    types = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
+    return routine(
+        _emit_tile, types + (POINTER, I64) * prefetches, Tile(element, rows, vectors, lanes)
+    )
 
 
 def _step_cycles(rows: int, vectors: int) -> float:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from math import prod
 
 from rushlight.compiler.ir.blocks import Access, coalesce, memory_order
-from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted, restrided
+from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted
 from rushlight.compiler.ir.kernels import SumOfProducts
 from rushlight.compiler.ir.stages import Contraction
 from rushlight.compiler.passes.lower.lowering import Lowering, is_tiled, rule
-from rushlight.compiler.passes.lower.reduction import reduced, reduced_in_bunches
+from rushlight.compiler.passes.lower.reduction import reduced_in_bunches
 from rushlight.ir.dtypes import DType, bool_, widened
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise
@@ -18,11 +18,6 @@ from rushlight.ir.ops.contractions import Contract
 from rushlight.ir.ops.movement import Broadcast
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
 
-# Split-K: a deep product with a small result is cut into at most this many shallower ones, for the
-# threads to share, each at least this deep.
-_MAX_SPLIT_K, _SHALLOWEST_SPLIT = 16, 512
-# Only these counts are added up in their consumers' code, or each batch size would compile anew.
-_UNROLLED_SPLIT_K = (2, 4)
 # With more rows than this, packing the right operand in each run costs under 2% of the product.
 _PACKING_IS_FREE = 512
 
@@ -72,36 +67,23 @@ def _tiled(
     right, is_in_panels = _as_matrix(lowering, right, shape, (others, depth, columns), height)
 
     steps = coalesce(depth, shape, [left.strides])
-    split_k = _split_k(steps[0][1], prod(extent for _, extent in steps), height, width)
-    split_k = 1 if lowering.target.splits_k else split_k
-    depth_shape = (steps[0][1] // split_k, *(extent for _, extent in steps[1:]))
-    left_steps = tuple(left.strides[axis] for axis, _ in steps)
-    right_step = right.strides[depth[-1]]
 
-    def over_stage(access: Access, per_split: int) -> Access:
-        strides = (access.strides[axis] for axis in (*others, columns[-1]))
-        return access.with_strides((per_split if split_k > 1 else 0, *strides))
+    def over_stage(access: Access) -> Access:
+        return access.with_strides([access.strides[axis] for axis in (*others, columns[-1])])
 
-    # The result gets one more axis in front, for the partial sums.
-    dtype = left.block.dtype if split_k == 1 else widened(left.block.dtype)
-    result_shape = (split_k, *collapsed(shape, depth))
-    order = (0, *(axis + 1 for axis in (*others, *depth, *columns)))
-    result = lowering.allocate(result_shape, dtype, order)
     product = SumOfProducts(
-        over_stage(left, left_steps[0] * depth_shape[0]),
-        over_stage(right, right_step * prod(depth_shape)),
-        depth_shape,
-        left_steps,
-        right_step,
-        is_in_panels,
+        over_stage(left),
+        over_stage(right),
+        depth=tuple(extent for _, extent in steps),
+        left_steps=tuple(left.strides[axis] for axis, _ in steps),
+        right_step=right.strides[depth[-1]],
+        is_in_panels=is_in_panels,
     )
-    target = over_stage(result.with_strides(result.strides[1:]), result.strides[0])
-    space = (split_k, *(shape[axis] for axis in others), width)
-    lowering.emit(Contraction(space, target, product))
-    unrolled = split_k if split_k in _UNROLLED_SPLIT_K else 1
-    dtype = left.block.dtype
-    total = reduced(lowering, Load(result), result_shape, (0,), pointwise.add, dtype, unrolled)
-    return restrided(total, lambda strides: strides[1:])
+    order = (*others, *depth, *columns)
+    result = lowering.allocate(collapsed(shape, depth), left.block.dtype, order)
+    space = (*(shape[axis] for axis in others), width)
+    lowering.emit(Contraction(space, over_stage(result), product))
+    return Load(result)
 
 
 def _as_matrix(
@@ -149,13 +131,3 @@ def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> 
     if any(len(coalesce(axes, shape, [right.strides])) > 1 for axes in (depth, columns)):
         return False
     return 1 in (right.strides[depth[-1]], right.strides[columns[-1]])
-
-
-def _split_k(outermost: int, depth: int, height: int, width: int) -> int:
-    """Into how many ranges to cut the outermost depth loop."""
-    # The partial results should stay small beside the operands.
-    affordable = depth * (height + width) // (4 * height * width)
-    most = min(_MAX_SPLIT_K, depth // _SHALLOWEST_SPLIT, affordable)
-    # Even counts divide better among threads.
-    options = [n for n in range(2, most + 1) if outermost % n == 0]
-    return max(options, key=lambda n: (n % 2 == 0, n), default=1)

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Shift
-from rushlight.compiler.ir.expressions import Apply, Expression, Literal, Load, moved, restrided
+from rushlight.compiler.ir.expressions import (
+    Apply,
+    Expression,
+    Literal,
+    Load,
+    converted,
+    moved,
+    restrided,
+)
 from rushlight.compiler.passes.lower.lowering import Lowering, rule
 from rushlight.ir.node import Node
 from rushlight.ir.ops.control.checkpoint import Barrier
 from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import Broadcast, Reshape, Slice, View
-from rushlight.ir.ops.pointwise import Elementwise
+from rushlight.ir.ops.pointwise import TABLE, Elementwise
 from rushlight.ir.ops.sources import Constant, Iota
 from rushlight.ir.primitive import GetItem
 from rushlight.ir.shapes import Axes, reshape_groups, with_extent
+
+# These are as quick with a number that is read at run time as with one that is compiled in...
+_TAKES_ANY_NUMBER = {
+    *map(TABLE.get, ("add", "subtract", "multiply", "divide", "scale", "maximum", "minimum")),
+    *map(TABLE.get, ("where", "equal", "not_equal", "less", "less_equal")),
+}
+# ...unless it is one of these.
+_SIMPLE = (0, 1, -1, 2, 0.5, math.inf, -math.inf)
 
 
 @rule(Constant)
@@ -41,6 +59,10 @@ def _barrier(lowering: Lowering, op: Barrier, node: Node) -> Expression:
 
 @rule(Elementwise)
 def _elementwise(lowering: Lowering, op: Elementwise, node: Node) -> Expression:
+    for x in node.inputs if op in _TAKES_ANY_NUMBER else ():
+        is_baked = isinstance(lowering.recipes[x], Literal)
+        if is_baked and isinstance(x.op, Constant) and x.op.may_vary and x.op.value not in _SIMPLE:
+            lowering.recipes[x] = converted(Load(lowering.number(x.op.value, x.dtype)), x.dtype)
     return Apply(op, node.dtype, *[lowering.stretched(x, node.shape) for x in node.inputs])
 
 
@@ -83,7 +105,7 @@ def selector(
     def select(access: Access) -> Access:
         offset, shifts = access.offset, list(access.shifts)
         for axis, place in zip(region.offset_axes, places, strict=True):
-            if isinstance(place, int):
+            if not isinstance(place, Access):
                 offset += place * access.strides[axis]
             elif access.strides[axis]:
                 shifts.append(Shift(place.block, place.offset, access.strides[axis]))
@@ -96,9 +118,11 @@ def selector(
 
 def _place_of(lowering: Lowering, start: Node) -> int | Access:
     """A start's value if it is fixed, and otherwise where it will be in memory."""
+    if isinstance(start.op, Constant):
+        return cast(int, start.op.value)
     recipe = lowering.recipes[start]
     if isinstance(recipe, Literal):
-        return int(recipe.value.real)
+        return cast(int, recipe.value)
     if isinstance(recipe, Load) and not (
         recipe.args or recipe.access.shifts or recipe.access.after
     ):

@@ -24,7 +24,7 @@ from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.vectorize import is_worth_copying
 from rushlight.compiler.target import Target
 from rushlight.ir import dtypes
-from rushlight.ir.dtypes import DType
+from rushlight.ir.dtypes import DType, Number
 from rushlight.ir.graph import Graph, Subgraph
 from rushlight.ir.node import Node
 from rushlight.ir.ops.contractions import Contract
@@ -80,6 +80,8 @@ class Lowering:
         self.recipes: dict[Node, Expression] = {}
         self.tuples: dict[Node, list[Expression]] = {}
         self.writers: dict[Block, list[Stage]] = {}
+        # What a run is given besides the graph's arguments.
+        self.numbers: dict[Block, Number] = {}
         self.packings: dict[Packing, Access] = {}
         # The arguments that contractions have to rearrange in each run, unless they are constant.
         self.packable: set[int] = set()
@@ -248,6 +250,11 @@ class Lowering:
             self.recipes[node], self._current = Load(access), before
         return access
 
+    def number(self, value: Number, dtype: DType) -> Access:
+        """A number that kernels read as they run, so that their code does not depend on it."""
+        self.numbers[block := Block("number", number_form(dtype), 1)] = value
+        return Access(block, ())
+
     def is_constant(self, access: Access) -> bool:
         return access.block.index in self._constant and not (access.shifts or access.after)
 
@@ -256,8 +263,7 @@ class Lowering:
         packing = Packing(access.block.index, shape, access.strides, access.offset, panel)
         if packing not in self.packings:
             copy = self.allocate(packing.packed_shape, access.block.dtype)
-            block = Block("argument", copy.block.dtype, copy.block.size, len(self.arguments))
-            self.arguments.append(block)
+            block = Block("argument", copy.block.dtype, copy.block.size)
             self.packings[packing] = Access(block, copy.strides)
         return self.packings[packing]
 

@@ -88,6 +88,8 @@ def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expressi
             for at, (x, given) in enumerate(zip(op.step.arguments, arguments, strict=True))
         )
         body = lowering.plan(op.step, Signature(layouts, fresh_outputs=True), lowering.target)
+        numbers = zip(body.numbers, body.arguments[len(arguments) :], strict=False)
+        arguments += tuple(Moving(lowering.number(x, block.dtype), 0) for x, block in numbers)
         for packing in body.packings:
             view = arguments[packing.argument].access.with_strides(packing.strides, packing.offset)
             copy = lowering.computed(packing.graph(view.block.dtype, node.device), view)

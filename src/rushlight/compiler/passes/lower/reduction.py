@@ -1,4 +1,4 @@
-"""Reductions and running totals. How they are cut up depends on shapes alone, so runs repeat."""
+"""Reductions and running totals."""
 
 from __future__ import annotations
 
@@ -30,14 +30,8 @@ from rushlight.ir.shapes import Axes, Shape, collapsed, with_extent
 # A window of up to 3 x 3 is written out as arithmetic, which needs no inner loop. When the window
 # lies along memory, that takes strided loads and pays only if there are many rows.
 _UNROLLED, _MANY_ROWS = 9, 1024
-# Threads share out rows. With fewer than this many, long ones are cut into pieces...
-_ENOUGH_ROWS = 16
-# ...of about this many elements, which outweigh the cost of handing them out.
-_PIECE = 1 << 14
-# Across rows, each thread wants at least this many neighbouring ones to stream through.
-_ROWS_PER_STREAM = 512
-# No lane adds more than this many values in a row, which keeps float64 sums accurate too.
-_LONGEST_RUN = 1 << 13
+# A sum of products of fewer elements than this is too quick to be worth bunching.
+_LARGE = 1 << 14
 
 
 def accumulator(combine: Pointwise, dtype: DType) -> DType:
@@ -73,7 +67,6 @@ def reduced(
     axes: Axes,
     combine: Pointwise,
     dtype: DType,
-    unrolled_up_to: int = _UNROLLED,
 ) -> Expression:
     """A recipe of `dtype` for `x` combined along `axes`, which stay with length 1."""
     axes = tuple(axis for axis in axes if shape[axis] != 1)
@@ -81,15 +74,11 @@ def reduced(
     if length == 0:
         return Literal(int(combine is pointwise.multiply), dtype)
     x, along = _directed(lowering, x, shape, axes)
-    is_short = length <= unrolled_up_to and length * (x.size + 1) <= MAX_TERMS
+    is_short = length <= _UNROLLED and length * (x.size + 1) <= MAX_TERMS
     if length == 1 or (is_short and (not along or rows >= _MANY_ROWS)):
         return converted(_unrolled(x, shape, axes, combine), dtype)
 
-    order = natural_order(x, shape)
-    piece = _piece_length(length, rows, along, lowering.target.lanes)
-    if length >= 2 * piece:
-        return _in_pieces(lowering, x, shape, axes, combine, dtype, piece, along)
-    result = lowering.allocate(collapsed(shape, axes), dtype, order)
+    result = lowering.allocate(collapsed(shape, axes), dtype, natural_order(x, shape))
     lowering.emit(Reduce(shape, result, x, "reduce", axes, combine, along))
     return Load(result)
 
@@ -104,7 +93,7 @@ def reduced_in_bunches(
     """
     inner = [axis for axis in natural_order(x, shape) if axis in axes and shape[axis] > 1]
     x, along = _directed(lowering, x, shape, axes)
-    if not inner or prod(shape) < _PIECE or along:
+    if not inner or prod(shape) < _LARGE or along:
         return reduced(lowering, x, shape, axes, combine, dtype)
     cut = inner[0]
     fits = (n for n in (8, 4, 2) if shape[cut] % n == 0 and n * (x.size + 1) <= MAX_TERMS)
@@ -119,14 +108,6 @@ def reduced_in_bunches(
     return reduced(lowering, bunched, shape, axes, combine, dtype)
 
 
-def _piece_length(length: int, rows: int, along: bool, lanes: int) -> int:
-    if along:
-        return _PIECE if rows < _ENOUGH_ROWS else _LONGEST_RUN * lanes
-    if rows < _ENOUGH_ROWS * _ROWS_PER_STREAM and length * rows > 4 * _PIECE:
-        return min(max(_PIECE // rows, length // 64, 32), _LONGEST_RUN)
-    return _LONGEST_RUN
-
-
 def _unrolled(x: Expression, shape: Shape, axes: Axes, combine: Pointwise) -> Expression:
     wide = widened(x.dtype) if axes else x.dtype
 
@@ -139,50 +120,6 @@ def _unrolled(x: Expression, shape: Shape, axes: Axes, combine: Pointwise) -> Ex
 
     places = product(*(range(n if axis in axes else 1) for axis, n in enumerate(shape)))
     return reduce(lambda a, b: Apply(combine, wide, a, b), map(tap, places))
-
-
-def _in_pieces(
-    lowering: Lowering,
-    x: Expression,
-    shape: Shape,
-    axes: Axes,
-    combine: Pointwise,
-    dtype: DType,
-    piece: int,
-    along: bool,
-) -> Expression:
-    """Reduce pieces of about `piece` elements each, then reduce their results."""
-    order = natural_order(x, shape)
-    # Going outwards through memory, `cut` is the axis on which a piece fills up.
-    within, size = [], 1
-    for cut in (axis for axis in reversed(order) if axis in axes):
-        within.append(cut)
-        if size * shape[cut] >= piece:
-            break
-        size *= shape[cut]
-    most = -(-piece // size)
-    step = next((n for n in range(most, most // 2, -1) if shape[cut] % n == 0), most)
-    whole, rest = divmod(shape[cut], step)
-
-    partial_shape = with_extent(collapsed(shape, tuple(within)), cut, whole + bool(rest))
-    # The axes that remain to be reduced go outermost, so that pieces write to separate lines.
-    partial_order = tuple(sorted(order, key=lambda axis: axis not in axes))
-    partials = lowering.allocate(partial_shape, accumulator(combine, x.dtype), partial_order)
-    for first, count, length in ((0, whole, step), (whole, 1, rest)):
-        if count and length:
-
-            def split(access: Access, first: int = first) -> Access:
-                jump = access.strides[cut] * step
-                return access.with_strides((jump, *access.strides), first * jump)
-
-            jump = partials.strides[cut]
-            target = partials.with_strides(
-                (jump, *with_extent(partials.strides, cut, 0)), first * jump
-            )
-            space = (count, *with_extent(shape, cut, length))
-            inner = tuple(sorted(axis + 1 for axis in within))
-            lowering.emit(Reduce(space, target, moved(x, split), "reduce", inner, combine, along))
-    return reduced(lowering, Load(partials), partial_shape, axes, combine, dtype)
 
 
 @rule(Scan)

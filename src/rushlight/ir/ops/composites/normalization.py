@@ -14,6 +14,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Max, Sum
+from rushlight.ir.ops.sources import constant
 from rushlight.ir.primitive import Composite, Gradients, ResultType, Saves, primitive
 from rushlight.ir.shapes import Axes
 
@@ -101,7 +102,9 @@ def _wide(x: Node) -> Node:
 
 
 def _mean(x: Node, axes: Axes) -> Node:
-    return Sum(axes)(x) / float(prod(x.shape[axis] for axis in axes))
+    return Sum(axes)(x) / constant(
+        prod(x.shape[axis] for axis in axes), x.dtype, x.device, may_vary=True
+    )
 
 
 def _below_peak(x: Node, axes: Axes) -> Node:

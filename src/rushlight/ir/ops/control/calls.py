@@ -32,11 +32,12 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
     instead of computing them, so an intermediate is kept by making it a result.
     """
 
+    __match_args__, varying = ("graph", "name", "reuses_results"), ("graph",)
     name = ""
     saves = Saves.INPUTS
 
     def __init__(self, graph: Graph, name: str, reuses_results: bool = False) -> None:
-        self.graph, self.name = graph, name
+        self.graph, self.name, self.reuses_results = graph, name, reuses_results
         self.saves = Saves.EVERYTHING if reuses_results else Saves.INPUTS
         self._types = [y[:2] for y in graph.results]
         self.own_histories = {
@@ -71,7 +72,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         call, receivers = self._pullbacks[pattern]
         shares: list[Node | None] = [None] * len(inputs)
         if receivers:
-            reused = () if self.saves is Saves.INPUTS else results
+            reused = results if self.reuses_results else ()
             found = call.results(*inputs, *reused, *[grad for grad in grads if grad is not None])
             for position, share in zip(receivers, found, strict=True):
                 shares[position] = share
@@ -87,7 +88,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         receivers = [position for position, x in enumerate(arguments) if x in found]
         shares = [conjugate(found[arguments[position]]) for position in receivers]
 
-        reused = () if self.saves is Saves.INPUTS else results
+        reused = results if self.reuses_results else ()
         # The reverse pass takes each tuple apart afresh, and those items are results too.
         twins = {
             twin: y

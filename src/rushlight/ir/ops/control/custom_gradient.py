@@ -19,6 +19,8 @@ class CustomGradient(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyI
     """`(*values, *receivers, *residuals) -> values`, where the gradients of the receivers are
     `backward(*grads, *residuals)`."""
 
+    __match_args__, varying = ("backward", "count"), ("backward",)
+
     def __init__(self, backward: Graph, count: int) -> None:
         self.backward, self.count = backward, count
         self._first_residual = count + len(backward.outputs)

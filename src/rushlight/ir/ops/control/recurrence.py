@@ -29,6 +29,7 @@ class Recurrence(MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
     with `reverse` the other way, so there is one state more than there are steps.
     """
 
+    __match_args__, varying = ("step", "carries", "sequences", "reverse"), ("step",)
     fusion = Fusion.OPAQUE
 
     def __init__(self, step: Graph, carries: int, sequences: int, reverse: bool) -> None:

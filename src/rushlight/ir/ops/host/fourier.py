@@ -77,6 +77,7 @@ class InverseRealFourier(Transform):
     axis: int
     length: int
     norm: Norm
+    varying = ("length",)
 
     def result_type(self, x: Node) -> ResultType:
         return with_extent(x.shape, x.ndim + self.axis, self.length), real_of(x.dtype)

@@ -57,6 +57,7 @@ class Argsort(HostCall):
     axis: int
     descending: bool
     count: int
+    varying = ("count",)
     differentiable = False
 
     def result_type(self, x: Node) -> ResultType:

@@ -1,0 +1,54 @@
+"""Primitives and graphs, apart from the numbers in them that follow from shapes.
+
+Such a thing has a `family`, which is the same for all shapes, and its `extents`: those numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+from rushlight.ir.symbols import Symbol
+
+# Marks the place of an extent in a form.
+EXTENT = object()
+
+
+class Family:
+    """`build` with arguments that lack their extents. Equal families are one object."""
+
+    __slots__ = ("__weakref__", "build", "form")
+    _alive: ClassVar[WeakValueDictionary[Hashable, Family]] = WeakValueDictionary()
+
+    build: Callable[..., Any]
+    form: tuple[Any, ...]
+
+    def __new__(cls, build: Callable[..., Any], form: tuple[Any, ...]) -> Family:
+        if (family := cls._alive.get((build, form))) is None:
+            family = cls._alive[build, form] = object.__new__(cls)
+            family.build, family.form = build, form
+        return family
+
+
+def form_of(value: Any, extents: list[Any]) -> Any:
+    """`value` without its numbers, which are added to `extents`."""
+    kind = type(value)
+    if kind is int or kind is float or kind is Symbol:
+        extents.append(value)
+        return EXTENT
+    if kind is tuple:
+        return tuple([form_of(item, extents) for item in value])
+    if hasattr(value, "family"):
+        extents += value.extents
+        return value.family
+    return value
+
+
+def filled(form: Any, extents: Iterator[Any]) -> Any:
+    """What `form` is the form of, given the next of `extents`."""
+    if form is EXTENT:
+        return next(extents)
+    if type(form) is tuple:
+        return tuple([filled(item, extents) for item in form])
+    return form.build(*filled(form.form, extents)) if type(form) is Family else form
