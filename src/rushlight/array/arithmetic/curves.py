@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import inf, nan
 from typing import Any
 
 from rushlight.array.analysis.searching import where
@@ -19,6 +18,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.contractions import Convolution
 from rushlight.ir.ops.host.sorting import SearchSorted
+from rushlight.ir.ops.identities import detached, revalue
 from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import broadcast, narrow, pad, reshape, zeros
 from rushlight.ir.ops.pointwise import cast
@@ -178,48 +178,25 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     reach = short.size - 1
     ends = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
     before, after = ends[mode]
-    signal, taps = wrap(long), wrap(short)
-    result = _slid(signal, taps, before, after)
-    if not long.dtype.is_float or not before:
-        return result
-    stop = result.size - after
-    parts = [_mended(result[:before], signal, taps), result[before:stop]]
-    if after:
-        parts.append(_mended(result[stop:][::-1], signal[::-1], taps[::-1])[::-1])
-    return concat(parts)
-
-
-def _slid(signal: Tensor, taps: Tensor, before: int, after: int) -> Tensor:
-    """The complete overlaps of `taps` with `signal`, once it is padded with zeros."""
-    if signal.dtype.is_float:
-        # The gradient of windows would be one kernel for each of their elements.
-        slide = Convolution((1,), ((before, after),), (1,), 1)
-        return wrap(slide(signal[None, None]._node, taps[None, None, ::-1]._node))[0, 0].copy()
+    taps = wrap(short)[::-1]
 
     def windows(x: Tensor) -> Tensor:
-        return wrap(Windows(taps.shape, (1,), (1,))(pad(x._node, [(before, after)])))
+        return wrap(Windows(short.shape, (1,), (1,))(pad(x._node, [(before, after)])))
 
-    weights = taps.conj()[::-1]
-    if signal.dtype.is_complex:
-        # An infinite tap times a padded zero would be NaN.
-        weights = where(windows(ones_like(signal, dtype=bool_)), weights, 0)
-    return vecdot(weights, windows(signal))
-
-
-def _mended(head: Tensor, signal: Tensor, taps: Tensor) -> Tensor:
-    """The results before the first complete overlap, where infinite taps met padded zeros.
-
-    The infinite terms of a result add up to an infinity if their signs agree, and else to NaN.
-    Counting them is far cheaper than leaving the padding out of each sum.
-    """
-    reach, is_sound = taps.size - 1, taps.isfinite().all()
-    signal, taps = (wrap(_wide(x.detach()[:reach]._node)) for x in (signal, taps))
-    finite, signs = taps.isfinite(), where(taps.isinf(), taps.sign(), 0)
-    tame = _slid(signal, where(finite, taps, signs), head.size - 1, 0)
-    votes = _slid(signal.sign(), signs, head.size - 1, 0)
-    count = (~finite).cumulative_sum()[-head.size :]
-    wild = where(count == 0, 0, where(votes.abs() == count, votes * inf, nan))
-    return where(is_sound, head, (tame + wild).astype(head.dtype))
+    # An infinite tap times a padded zero would be NaN, so the ends leave such taps out.
+    rows, is_inside = windows(wrap(long)), windows(ones_like(wrap(long), dtype=bool_))
+    stop, weights = len(rows) - after, taps.conj()
+    head, tail = (
+        vecdot(where(is_inside[end], weights, False), rows[end])
+        for end in (slice(before), slice(stop, None))
+    )
+    result = concat([head, vecdot(weights, rows[before:stop]), tail])
+    if not long.dtype.is_float:
+        return result
+    # The gradient of windows would be one kernel for each of their elements.
+    slide = Convolution((1,), ((before, after),), (1,), 1)
+    same = slide(reshape(long, (1, 1, long.size)), taps[None, None]._node)
+    return wrap(revalue(detached(result._node), reshape(same, result.shape)))
 
 
 def polyval(p: Any, x: Any) -> Tensor:
