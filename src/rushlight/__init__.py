@@ -32,7 +32,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "fused", "vmap"), "transforms"),
     **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
 }
-_sys.meta_path.append(_pickles.ModuleFinder(_MODULES))
+_sys.meta_path.append(_pickles.ModuleFinder())
 
 if _typing.TYPE_CHECKING:
     from rushlight import data as data

@@ -1,7 +1,6 @@
 """Pickles outlast the source's layout."""
 
 import pickle
-import pickletools
 import subprocess
 import sys
 from pathlib import Path
@@ -37,14 +36,6 @@ def test_a_process_that_has_imported_nothing_opens_old_and_new_pickles():
     script = "import pickle, sys; pickle.load(sys.stdin.buffer)"
     for stored in (RELEASED.read_bytes(), pickle.dumps(rl.random.Generator(1))):
         subprocess.run([sys.executable, "-c", script], input=stored, check=True)
-
-
-def test_new_pickles_name_only_public_modules():
-    things = objects()
-    del things["quantized"]
-    words = {word for _, word, _ in pickletools.genops(pickle.dumps(things)) if type(word) is str}
-    public = ["", ".distributions", ".linalg", ".nn", ".optim", ".random", ".special"]
-    assert {x for x in words if x.startswith("rushlight")} == {f"rushlight{x}" for x in public}
 
 
 class Tagged(rl.nn.Parameter):

@@ -26,7 +26,6 @@ from rushlight.array.datatypes import *
 from rushlight.array.dlpack import *
 from rushlight.array.networks.attention import attention as attention
 from rushlight.array.networks.scan import scan as scan
-from rushlight.compat.pickles import publish as _publish
 from rushlight.ir import dtypes as _dtypes
 from rushlight.ir.dtypes import DType as DType
 from rushlight.ir.dtypes import bfloat16 as bfloat16
@@ -71,4 +70,3 @@ newaxis = None
 # Type checkers cannot follow a computed list, and without one they export these same names.
 if not _typing.TYPE_CHECKING:
     __all__ = [name for name in dir() if not name.startswith("_")]
-    _publish("rushlight", globals())

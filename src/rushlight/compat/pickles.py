@@ -1,16 +1,15 @@
-"""The paths that pickles name. They are stored data, so they must outlast the source's layout.
-
-New pickles name public paths. `ModuleFinder` opens those, and the ones that version 0.1.0 wrote.
-"""
+"""Opens the pickles of version 0.1.0, which name modules that have since moved."""
 
 from __future__ import annotations
 
+import copyreg
 import sys
-from collections.abc import Mapping
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
+
+from rushlight.ir.dtypes import DType, as_dtype
 
 _CHAPTERS = {
     "analysis": "nans searching sets sorting statistics summaries",
@@ -28,8 +27,10 @@ _RELEASED = {
     "graph.dtypes": "ir.dtypes",
     "graph.errors": "ir.errors",
 }
+_PATHS = {f"rushlight.{old}": f"rushlight.{new}" for old, new in _RELEASED.items()}
 
-_published: set[str] = set()
+# By name, as version 0.1.0 stores them: `bool` is no attribute of the module that defines it.
+copyreg.pickle(DType, lambda dtype: (as_dtype, (dtype.name,)))
 
 
 def _restore(kind: Any, *parts: Any) -> Any:
@@ -39,32 +40,16 @@ def _restore(kind: Any, *parts: Any) -> Any:
     return x
 
 
-def publish(path: str, namespace: Mapping[str, Any]) -> None:
-    """Have pickles name the public classes and functions of `namespace` as those of `path`."""
-    for name in namespace["__all__"]:
-        thing = namespace.get(name)
-        if not isinstance(thing, type | FunctionType) or thing.__qualname__ != name:
-            continue
-        # What two modules offer belongs to the lower one, which is published first.
-        if thing.__module__.startswith("rushlight.") and thing.__module__ not in _published:
-            thing.__module__ = path
-    _published.add(path)
-
-
 class ModuleFinder:
-    """Lets pickle import modules under paths at which no file lies, such as `rushlight.random`."""
-
-    def __init__(self, public: Mapping[str, str]) -> None:
-        paths = {**public, **_RELEASED}
-        self._paths = {f"rushlight.{old}": f"rushlight.{new}" for old, new in paths.items()}
+    """Lets pickle import modules under their former paths."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == "rushlight.graph":
             return ModuleSpec(name, None, is_package=True)
-        return ModuleSpec(name, self) if name in self._paths else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in _PATHS else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(self._paths[module.__name__])
+        sys.modules[module.__name__] = import_module(_PATHS[module.__name__])

@@ -1,6 +1,5 @@
 """Data sets, and loaders that turn them into batches."""
 
-from rushlight.compat.pickles import publish
 from rushlight.data import transforms
 from rushlight.data.classics import CIFAR10, CIFAR100, MNIST, Digits, FashionMNIST, IMDb
 from rushlight.data.collate import default_collate
@@ -59,5 +58,3 @@ __all__ = [
     "save_image",
     "transforms",
 ]
-
-publish(__name__, globals())

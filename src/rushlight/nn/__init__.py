@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from rushlight.compat.pickles import publish
 from rushlight.nn import functional, init
 from rushlight.nn.containers import ModuleDict, ModuleList, Sequential
 from rushlight.nn.layers.activations import (
@@ -192,5 +191,3 @@ __all__ = [
     "quantize",
     "summary",
 ]
-
-publish(__name__, globals())

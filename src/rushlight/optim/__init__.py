@@ -1,6 +1,5 @@
 """Optimizers, learning-rate schedules and gradient clipping."""
 
-from rushlight.compat.pickles import publish
 from rushlight.optim import lr_scheduler
 from rushlight.optim.adam import Adam, AdamW
 from rushlight.optim.adaptive import Adadelta, Adagrad, RMSprop
@@ -22,5 +21,3 @@ __all__ = [
     "clip_grad_value_",
     "lr_scheduler",
 ]
-
-publish(__name__, globals())

@@ -1,6 +1,5 @@
 """A ready-made training loop, with metrics, checkpoints and logs."""
 
-from rushlight.compat.pickles import publish
 from rushlight.train.callbacks import Callback, EarlyStopping
 from rushlight.train.fitting import DivergedError
 from rushlight.train.learner import Learner
@@ -33,5 +32,3 @@ __all__ = [
     "Recall",
     "TopKAccuracy",
 ]
-
-publish(__name__, globals())

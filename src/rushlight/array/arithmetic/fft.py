@@ -10,7 +10,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from rushlight.compat.pickles import publish
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, as_dtype, complex_of, float32, float64, widened
 from rushlight.ir.errors import DTypeError, ShapeError
@@ -272,6 +271,3 @@ def fftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
 def ifftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _halves_swapped("ifftshift", x, axes, False)
-
-
-publish("rushlight.fft", globals())

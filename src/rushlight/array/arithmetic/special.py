@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal, overload
 
-from rushlight.compat.pickles import publish
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.errors import DTypeError
@@ -127,6 +126,3 @@ def logsumexp(
     if return_sign:
         return finished(pw.log(pw.absolute(total)) + shift), finished(pw.sign(total))
     return finished(pw.log(total) + shift)
-
-
-publish("rushlight.special", globals())

@@ -13,7 +13,6 @@ from rushlight.array.arithmetic import special
 from rushlight.array.arrangement.bounds import checked, index_node
 from rushlight.array.chance.draw_arguments import Size, shape_of
 from rushlight.array.chance.random import Generator, default_generator
-from rushlight.compat.pickles import publish
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
@@ -176,6 +175,3 @@ def _weighted(weight: Node, logarithm: Node) -> Node:
     """`weight * logarithm`, to which an impossible outcome of weight zero adds nothing."""
     impossible = pw.equal(weight, 0) & pw.equal(logarithm, -math.inf)
     return weight * pw.where(impossible, 0, logarithm)
-
-
-publish("rushlight.distributions", globals())

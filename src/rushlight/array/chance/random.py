@@ -30,7 +30,6 @@ from rushlight.array.chance.draw_arguments import (
 )
 from rushlight.array.creation import asarray
 from rushlight.compat.options import checked
-from rushlight.compat.pickles import publish
 from rushlight.compat.spellings import missing_function
 from rushlight.ir.dtypes import (
     INTEGER_RANGES,
@@ -344,6 +343,3 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         raise missing_function(name, "random")
-
-
-publish("rushlight.random", globals())

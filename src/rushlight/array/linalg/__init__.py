@@ -23,7 +23,6 @@ from rushlight.array.linalg.equations import (
 from rushlight.array.linalg.factors import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
 from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
-from rushlight.compat.pickles import publish
 from rushlight.compat.spellings import missing_function
 
 __all__ = [
@@ -62,6 +61,3 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         raise missing_function(name, "linalg")
-
-
-publish("rushlight.linalg", globals())

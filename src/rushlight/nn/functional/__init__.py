@@ -1,6 +1,5 @@
 """What the layers compute, as functions: `from rushlight.nn import functional as F`."""
 
-from rushlight.compat.pickles import publish
 from rushlight.nn.functional.activations import (
     elu,
     gelu,
@@ -130,5 +129,3 @@ __all__ = [
     "tanh",
     "unfold",
 ]
-
-publish(__name__, globals())

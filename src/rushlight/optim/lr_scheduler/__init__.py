@@ -1,6 +1,5 @@
 """Schedules, which change an optimizer's learning rates each time that they are stepped."""
 
-from rushlight.compat.pickles import publish
 from rushlight.optim.lr_scheduler.curves import (
     ConstantLR,
     CosineAnnealingLR,
@@ -32,5 +31,3 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
-
-publish(__name__, globals())
