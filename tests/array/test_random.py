@@ -139,6 +139,23 @@ def test_bernoulli_follows_each_probability(device):
     assert_frequencies(draws[:, 1], [0.8, 0.2])
 
 
+@pytest.mark.parametrize("p", [1e-12, 1 - 1e-12, np.float32([1e-12])])
+def test_an_outcome_of_one_in_a_trillion_does_not_happen(p):
+    size = 2**26  # A float32 uniform is 0 about four times in so many draws.
+    hits = Generator(0).bernoulli(p, size, device="cpu").sum().item()
+    assert hits == size * np.round(p).item()
+
+
+@pytest.mark.parametrize("form", [float, rl.tensor])
+@pytest.mark.parametrize(
+    ("p", "dtype"), [(3e-5, rl.float64), (1e-3, rl.float32), (0.9, rl.float32)]
+)
+def test_bernoulli_compares_a_uniform_that_is_fine_enough(p, dtype, form, device):
+    expected = Generator(0).uniform(size=2**18, dtype=dtype).numpy() < p
+    assert expected.any()
+    assert_array_equal(Generator(0).bernoulli(form(p), 2**18).numpy(), expected)
+
+
 @pytest.mark.parametrize("span", [1, 7, 2**32, 2**32 + 1, 3 * 2**62, 2**64 - 1])
 def test_scaling_words_to_a_range_matches_exact_arithmetic(span, device, rng):
     words = rng.integers(2**64, size=(1 + (span > 2**32), 40), dtype=np.uint64)

@@ -51,7 +51,7 @@ from rushlight.ir.ops.reductions import Sum
 from rushlight.ir.ops.sources import iota, scalar
 from rushlight.ir.shapes import Shape, with_extent
 from rushlight.runtime import devices
-from rushlight.tensors.operands import Operand, wrap
+from rushlight.tensors.operands import Operand, as_number, wrap
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
@@ -72,6 +72,8 @@ __all__ = [
 _WORDS = 1 << 64
 # Up to this many values, one 64-bit word picks among them with a relative bias below 2**-32.
 _ONE_WORD_SPAN = 1 << 32
+# The 24 bits of a float32 uniform would miss a smaller probability by more than 0.1%.
+_RARE = 2.0**-14
 
 # One lock for all generators, so that they pickle and so that a fork cannot leave one locked.
 _reserving = threading.RLock()
@@ -181,8 +183,15 @@ class Generator:
         (chance,), shape, _ = parameters("bernoulli", (p,), size, None, device)
         if isinstance(chance.data, float) and not 0 <= chance.data <= 1:
             raise ValueError(f"bernoulli needs a probability between 0 and 1; got {p}")
-        unit = sampling.unit_interval(self._words(shape, chance.device), chance.dtype)
-        return wrap(pw.less(unit, chance))
+        words = self._words(shape, chance.device)
+
+        def hits(chance: Node) -> Node:
+            return pw.less(sampling.unit_interval(words, chance.dtype), chance)
+
+        if (number := as_number(p)) is None:
+            return wrap(pw.where(pw.less(chance, _RARE), hits(cast(chance, float64)), hits(chance)))
+        is_rare = min(number.real, 1 - number.real) < _RARE
+        return wrap(hits(scalar(number.real, float64, chance.device) if is_rare else chance))
 
     @checked
     def integers(
