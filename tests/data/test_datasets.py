@@ -263,6 +263,12 @@ def test_a_data_set_that_the_first_release_saved_opens_whole():
     ]
 
 
+def test_a_named_tuple_is_saved_as_a_plain_one(tmp_path):
+    item = namedtuple("Pair", "left right")(1, "a")
+    (found,) = data.save_dataset([item], tmp_path / "set.db")
+    assert type(found) is tuple and found == item
+
+
 def test_saving_takes_the_items_that_indexing_gives(tmp_path):
     class Doubled(list):
         def __getitem__(self, index):

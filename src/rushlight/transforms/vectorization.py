@@ -31,7 +31,10 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
 
     `in_axes` is the axis to loop over, or a tuple with an entry for each argument: an axis, `None`
     to pass it whole, or such entries nested like it. Keyword arguments are mapped along axis 0.
-    `out_axes` says likewise where the new axis goes. Each example draws its own random numbers.
+    `out_axes` says likewise where the new axis goes.
+
+    `function` runs once. Each example draws its own `rl.random` numbers, but all share one draw
+    from `random` or `np.random`.
 
     >>> rl.vmap(lambda row, v: row @ v, in_axes=(0, None))(rl.eye(2) * 3, rl.ones(2)).tolist()
     [3.0, 3.0]

@@ -34,7 +34,8 @@ def scan(
     """Loop over axis 0 of `sequences`, giving the final carries and the stacked outputs.
 
     `step(carries, slices, constants)` returns `(carries, outputs)`. It runs once, on stand-ins,
-    so it must be pure, as for `fused`, and get every tensor through its arguments.
+    so it must be pure, as for `fused`, and get every tensor through its arguments. A draw from
+    `random` or `np.random` in it is the same at every step: pass draws as a sequence.
     With `reverse`, the loop starts at the end; outputs keep the places of their slices.
 
     >>> def running_sum(carries, slices, constants):
