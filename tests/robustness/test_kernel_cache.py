@@ -87,7 +87,7 @@ def empty_function(number):
 @pytest.mark.parametrize("obstacle", ["a file for the folder", "a folder for the entry"])
 def test_something_else_in_its_place_is_left_alone(obstacle, tmp_path, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
-    code = objects.object_code(empty_function(0), host())
+    code = objects.object_codes([empty_function(0)], host())
     (entry,) = entries(tmp_path)
     entry.unlink()
     if obstacle == "a file for the folder":
@@ -96,20 +96,20 @@ def test_something_else_in_its_place_is_left_alone(obstacle, tmp_path, monkeypat
     else:
         entry.mkdir()
         (entry / "file").write_text("mine")
-    assert objects.object_code(empty_function(0), host()) == code
+    assert objects.object_codes([empty_function(0)], host()) == code
     assert list(entries(tmp_path).values()) == [b"mine"]
 
 
 def test_it_is_bounded_and_drops_the_oldest_entries(tmp_path, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
-    objects.object_code(empty_function(0), host())
+    objects.object_codes([empty_function(0)], host())
     (entry,) = entries(tmp_path)
     entry.unlink()
     others = [entry.with_name(f"{age:062x}") for age in range(objects.ENTRIES_PER_PART)]
     for age, other in enumerate(others):
         other.touch()
         os.utime(other, (1e9 - age, 1e9 - age))
-    objects.object_code(empty_function(0), host())
+    objects.object_codes([empty_function(0)], host())
     kept = set(entries(tmp_path))
     assert len(kept) <= objects.ENTRIES_PER_PART
     assert kept == {entry, *others[: len(kept) - 1]}

@@ -143,8 +143,12 @@ def assorted(x, rows):
 def test_the_llvm_ir_is_what_a_run_compiles_and_explaining_compiles_none(monkeypatch):
     x, rows = stored(8, 16), rl.tensor([1, 2]).materialize()
     (x + 1).materialize()  # Load the runner, which is no part of a plan.
-    y, compiled, function = assorted(x, rows), [], jit.Function
-    monkeypatch.setattr(jit, "Function", lambda ir: compiled.append(ir) or function(ir))
+    y, compiled, function = assorted(x, rows), [], jit.object_codes
+
+    def noting(irs, *options):
+        return function([compiled.append(ir) or ir for ir in irs], *options)
+
+    monkeypatch.setattr(jit, "object_codes", noting)
     jit.routine.cache_clear()
     cache.clear()
     made, texts = counters.plans_made, levels(rl.explain(y))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +14,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from rushlight.codegen.emitters import emitted, new_target_machine
 from rushlight.codegen.machine import Machine
 
 # The folder has 256 parts, each of at most this many entries of a few kilobytes.
@@ -42,23 +43,52 @@ def cache_directory() -> Path:
     return user_cache_path("rushlight", appauthor=False)
 
 
-def object_code(ir: str, machine: Machine) -> bytes:
-    return cached_code(ir, machine, compile_ir)
+def object_codes(irs: Iterable[str], machine: Machine, threads: int = 1) -> list[bytes]:
+    """The code for each module. What the cache lacks is compiled on `threads` threads."""
+    codes: list[bytes] = []
+    missing: list[tuple[int, str]] = []
+
+    def modules() -> Iterator[Any]:
+        for at, ir in enumerate(irs):
+            codes.append(_read(key := _key(ir, machine)))
+            if not codes[at]:
+                missing.append((at, key))
+                yield _optimized(ir, machine)
+
+    for number, code in emitted(modules(), machine, threads):
+        at, key = missing[number]
+        codes[at] = _kept(key, code)
+        counters.compiled += 1
+    return codes
 
 
 def cached_code(ir: str, machine: Machine, build: Callable[[str, Machine], bytes]) -> bytes:
+    """Like `object_codes`, for one module and another compiler."""
+    return _read(key := _key(ir, machine)) or _kept(key, build(ir, machine))
+
+
+def _key(ir: str, machine: Machine) -> str:
     identity = (ir, machine.cpu, machine.feature_string, llvm.llvm_version_info, _PIPELINE)
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    path = cache_directory() / "kernels" / key[:2] / key[2:]
+    return hashlib.sha256(repr(identity).encode()).hexdigest()
+
+
+def _path(key: str) -> Path:
+    return cache_directory() / "kernels" / key[:2] / key[2:]
+
+
+def _read(key: str) -> bytes:
     # A cache that cannot be read or written costs time and nothing else.
     with suppress(OSError):
-        entry = path.read_bytes()
+        entry = _path(key).read_bytes()
         if entry[:_DIGEST_BYTES] == _checksum(key, entry[_DIGEST_BYTES:]):
             counters.read_from_disk += 1
             return entry[_DIGEST_BYTES:]
-    code = build(ir, machine)
+    return b""
+
+
+def _kept(key: str, code: bytes) -> bytes:
     with suppress(OSError):
-        _write(path, _checksum(key, code) + code)
+        _write(_path(key), _checksum(key, code) + code)
     return code
 
 
@@ -83,13 +113,7 @@ def _write(path: Path, entry: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-@cache
-def target_machine(machine: Machine) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.feature_string, opt=2, reloc="pic", codemodel="small"
-    )
+target_machine = cache(new_target_machine)
 
 
 @cache
@@ -102,7 +126,7 @@ def _clean_ups() -> Any:
     return passes
 
 
-def optimized(ir: str, machine: Machine) -> Any:
+def _optimized(ir: str, machine: Machine) -> Any:
     """The templates emit the vectors and loops that they want, so a few clean-ups are enough."""
     module = llvm.parse_assembly(ir, llvm.create_context())
     module.data_layout = str(target_machine(machine).target_data)
@@ -111,9 +135,3 @@ def optimized(ir: str, machine: Machine) -> Any:
         llvm.create_pass_builder(target_machine(machine), llvm.create_pipeline_tuning_options(0)),
     )
     return module
-
-
-def compile_ir(ir: str, machine: Machine) -> bytes:
-    counters.compiled += 1
-    code: bytes = target_machine(machine).emit_object(optimized(ir, machine))
-    return code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import count
@@ -69,7 +70,14 @@ def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Progr
     family = _families.find(kind)
     family = Generalizer[Binder]() if family is None else family
     made, target = family.made, backend(device)
-    program = compile_graph(graph, signature, target, family)
+    collects = gc.isenabled()
+    try:
+        # Planning makes many objects and frees few, so collections would double its time.
+        gc.disable()
+        program = compile_graph(graph, signature, target, family)
+    finally:
+        if collects:
+            gc.enable()
     if family.made > made or target.target is None:
         counters.plans_made += 1
         _families.add(kind, family, len(graph.ops) * len(family))

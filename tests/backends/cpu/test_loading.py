@@ -11,6 +11,7 @@ import pytest
 from rushlight.backends.cpu import jit
 from rushlight.codegen import elementary
 from rushlight.codegen.machine import host
+from rushlight.codegen.objects import object_codes
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import F32, I64
 
@@ -52,7 +53,7 @@ def exp_and_erf(shift):
         smooth = elementary.exp(given + shift) + elementary.erf(given)
         place.store(smooth + k.vector(F32, offsets.tolist()) + listed)
 
-    function = jit.Function(jit.ir_for(machine, emit, ()))
+    function = jit.Function(*object_codes([jit.ir_for(machine, emit, ())], machine))
     ctypes.CFUNCTYPE(None)(function.address)()
     np.testing.assert_allclose(x, expected, rtol=1e-6)
     return function

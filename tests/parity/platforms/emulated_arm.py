@@ -81,11 +81,13 @@ class SharedMemory:
 
 
 class ArmProcess:
-    def __init__(self, memory, object_code):
-        self._memory, self._object_code = memory, object_code
+    def __init__(self, memory, compiled):
+        self._memory = memory
         self._folder, self._numbers = tempfile.TemporaryDirectory(), count()
         source = _SERVER.replace("DESCRIPTOR", str(memory.descriptor))
-        server = self._link(source, "-e", "entry", "-dynamic-linker", "/lib/ld-linux-aarch64.so.1")
+        server = self._link(
+            compiled(source), "-e", "entry", "-dynamic-linker", "/lib/ld-linux-aarch64.so.1"
+        )
         self._process = subprocess.Popen(
             ["qemu-aarch64", "-L", SYSTEM, server],
             stdin=subprocess.PIPE,
@@ -94,9 +96,9 @@ class ArmProcess:
             bufsize=0,
         )
 
-    def _link(self, ir, *options):
+    def _link(self, code, *options):
         path = Path(self._folder.name, str(next(self._numbers)))
-        path.with_suffix(".o").write_bytes(self._object_code(ir))
+        path.with_suffix(".o").write_bytes(code)
         libraries = [SYSTEM / "lib" / name for name in ("libm.so.6", "libc.so.6")]
         search = "-rpath-link", SYSTEM / "lib"
         command = [LINKER, *options, *search, "-o", path, path.with_suffix(".o"), *libraries]
@@ -116,9 +118,9 @@ class ArmProcess:
         assert address, f"{name} is missing"
         return address
 
-    def load(self, ir):
-        """The address of the function in `ir`."""
-        path = self._link(ir, "-shared", "--no-undefined")
+    def load(self, code):
+        """The address of the function in `code`."""
+        path = self._link(code, "-shared", "--no-undefined")
         return self.find("entry", self.call("dlopen", self._memory.holding(path), _RTLD_NOW))
 
     def close(self):
@@ -140,12 +142,12 @@ def pytest_configure(config):
     from rushlight.backends.cpu import backend, jit, threads
     from rushlight.codegen import machine, objects
 
-    arm = ArmProcess(memory, lambda ir: objects.object_code(ir, machine.host()))
+    arm = ArmProcess(memory, lambda ir: objects.object_codes([ir], machine.host())[0])
     config.add_cleanup(arm.close)
 
     class Function:
-        def __init__(self, ir):
-            self.address = arm.load(ir)
+        def __init__(self, code):
+            self.address = arm.load(code)
 
         def callable(self, arguments):
             return lambda *given: arm.call(self.address, *given)

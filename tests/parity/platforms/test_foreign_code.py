@@ -9,7 +9,7 @@ from rushlight.backends.cpu.coff import in_one_section
 from rushlight.backends.cpu.schedules import TEMPLATES
 from rushlight.backends.cpu.table import llvm_ir
 from rushlight.codegen.machine import NARROWER, Machine
-from rushlight.codegen.objects import object_code
+from rushlight.codegen.objects import object_codes
 from rushlight.codegen.values import I64, POINTER
 from rushlight.compiler import compile_graph, plan
 from rushlight.ir import dtypes
@@ -95,7 +95,7 @@ def test_kernels_need_only_the_c_library(name, graphs, monkeypatch):
     machine, needed = MACHINES[name], set()
     sources = sources_for(machine, graphs)
     for ir in sources:
-        code = object_code(ir, machine)
+        (code,) = object_codes([ir], machine)
         if machine.is_windows:
             code = in_one_section(code)
             assert sections_referred_to(code) <= (set() if machine.is_x86 else {CODE_SECTION})
@@ -113,7 +113,7 @@ def emit_large_frame(k):
 @pytest.mark.parametrize("name", MACHINES)
 def test_only_windows_has_large_frames_probed(name):
     # Windows commits a stack page by page, so a frame that skipped a page would crash a worker.
-    code = object_code(jit.ir_for(MACHINES[name], emit_large_frame, ()), MACHINES[name])
+    (code,) = object_codes([jit.ir_for(MACHINES[name], emit_large_frame, ())], MACHINES[name])
     probe = {STACK_PROBE} if name.startswith("Windows") else set()
     assert undefined_symbols(code) == {"a_function_from_elsewhere", *probe}
 

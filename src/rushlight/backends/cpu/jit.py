@@ -11,6 +11,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -21,7 +22,8 @@ import llvmlite.binding as llvm
 from rushlight.backends.cpu.coff import in_one_section
 from rushlight.codegen.builder import ENTRY, KernelBuilder
 from rushlight.codegen.machine import Machine, host
-from rushlight.codegen.objects import object_code, target_machine
+from rushlight.codegen.objects import object_codes, target_machine
+from rushlight.codegen.progress import with_progress
 from rushlight.codegen.values import ValueType
 
 # So many functions stay loaded, besides those that cached plans use. Each takes a few pages.
@@ -43,9 +45,8 @@ if hasattr(os, "register_at_fork"):
 class Function:
     """Loaded code, which is unloaded when nothing refers to this any more."""
 
-    def __init__(self, ir: str) -> None:
+    def __init__(self, code: bytes) -> None:
         machine = host()
-        code = object_code(ir, machine)
         library = llvm.JITLibraryBuilder()
         library.add_object_img(in_one_section(code) if machine.is_windows else code)
         # Linking raises if the process lacks a symbol, so no code runs with one unresolved.
@@ -103,13 +104,16 @@ class Routine:
 routine = lru_cache(MAX_LOADED)(Routine)
 
 
-def load(routines: Sequence[Routine]) -> None:
+def load(routines: Sequence[Routine], threads: int = 1) -> None:
     """Give each of `routines` its `function`."""
-    for missing in dict.fromkeys([x for x in routines if not hasattr(x, "function")]):
-        ir = missing.ir(host())
-        with _llvm:
-            if not hasattr(missing, "function"):
-                missing.function = Function(ir)
+    if all(hasattr(x, "function") for x in routines):
+        return
+    with _llvm:
+        missing = [x for x in dict.fromkeys(routines) if not hasattr(x, "function")]
+        with closing(with_progress(missing)) as each:
+            codes = object_codes((x.ir(host()) for x in each), host(), threads)
+        for x, code in zip(missing, codes, strict=True):
+            x.function = Function(code)
 
 
 def function(

@@ -84,7 +84,7 @@ class Table:
             if launches.workspace_bytes > workspace:
                 workspace = launches.workspace_bytes
         routines = [tail[at] for at in places]
-        jit.load(routines)
+        jit.load(routines, threads)
         for at, routine in zip(places, routines, strict=True):
             tail[at] = routine.function.address
         words.fromlist(tail)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import compress
 from math import prod
+from operator import mul
 from typing import Literal
 
 from rushlight.ir.dtypes import DType, int64
@@ -65,8 +67,7 @@ class Access:
 
     def at(self, starts: Sequence[int]) -> Access:
         """The same walk, begun at `starts`."""
-        moved = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
-        return replace(self, offset=self.offset + moved)
+        return self.with_strides(self.strides, sum(map(mul, starts, self.strides)))
 
     def visited(self, shape: Shape, also: Axes = ()) -> Shape:
         """`shape` without the axes, other than `also`, along which it repeats."""
@@ -74,7 +75,7 @@ class Access:
 
     def footprint(self, shape: Shape) -> int:
         """How many elements it visits, counting a broadcast one once."""
-        return prod([extent for extent, stride in zip(shape, self.strides, strict=True) if stride])
+        return prod(compress(shape, self.strides))
 
     def is_whole(self, shape: Shape) -> bool:
         """Whether it visits each element of its block exactly once."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, memory_order
 from rushlight.ir.dtypes import DType, Number
@@ -13,20 +14,21 @@ from rushlight.ir.shapes import Axes, Shape, Strides
 class Expression:
     """`size` counts its terms as a tree, and `cost` the instructions that vary by element."""
 
-    __slots__ = ("accesses", "args", "cost", "dtype", "size")
+    __slots__ = ("accesses", "args", "cost", "dtype", "is_uniform", "size")
 
     def __init__(self, dtype: DType, args: tuple[Expression, ...], cost: int) -> None:
-        self.dtype, self.args = dtype, args
-        self.accesses: tuple[Access, ...] = tuple(
-            dict.fromkeys([access for arg in args for access in arg.accesses])
-        )
-        self.size: int = 1 + sum([arg.size for arg in args])
-        self.cost: int = 0 if self.is_uniform else cost + sum([arg.cost for arg in args])
-
-    @property
-    def is_uniform(self) -> bool:
-        """Whether all of its elements are the same."""
-        return not any(any(access.strides) for access in self.accesses)
+        accesses: tuple[Access, ...] = ()
+        size, is_uniform = 1, True
+        for arg in args:
+            size += arg.size
+            if not arg.is_uniform:
+                cost, is_uniform = cost + arg.cost, False
+            if arg.accesses is not accesses and (more := arg.accesses):
+                accesses = tuple(dict.fromkeys(accesses + more)) if accesses else more
+        self.dtype, self.args, self.accesses, self.size = dtype, args, accesses, size
+        # Whether all of its elements are the same.
+        self.is_uniform: bool = is_uniform
+        self.cost: int = 0 if is_uniform else cost
 
 
 class Literal(Expression):
@@ -45,7 +47,8 @@ class Load(Expression):
     def __init__(self, access: Access, *index: Expression) -> None:
         super().__init__(access.block.dtype, index, 2)
         self.access = access
-        self.accesses = (*self.accesses, access)
+        self.accesses += (access,)
+        self.is_uniform = self.is_uniform and not any(access.strides)
 
 
 class Apply(Expression):
@@ -69,21 +72,20 @@ def plain_access(x: Expression) -> Access | None:
 
 def moved(x: Expression, move: Callable[[Access], Access]) -> Expression:
     """`x` with `move` applied to each access: a view of a recipe is a recipe of views."""
-    done: dict[Expression, Expression] = {}
+    return _moved(x, move, {})
 
-    def visit(term: Expression) -> Expression:
-        if not term.accesses:
-            return term
-        if term not in done:
-            args = map(visit, term.args)
-            if isinstance(term, Load):
-                done[term] = Load(move(term.access), *args)
-            else:
-                assert isinstance(term, Apply)
-                done[term] = Apply(term.op, term.dtype, *args)
-        return done[term]
 
-    return visit(x)
+def _moved(x: Expression, move: Callable[[Access], Access], done: dict[Any, Any]) -> Expression:
+    if not x.accesses:
+        return x
+    if (new := done.get(x)) is None:
+        args = [_moved(arg, move, done) for arg in x.args] if x.args else ()
+        if isinstance(x, Load):
+            new = done[x] = Load(move(x.access), *args)
+        else:
+            assert isinstance(x, Apply)
+            new = done[x] = Apply(x.op, x.dtype, *args)
+    return new
 
 
 def restrided(x: Expression, change: Callable[[Strides], Strides]) -> Expression:
