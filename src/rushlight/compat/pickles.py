@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import copyreg
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-from rushlight.ir.dtypes import DType, as_dtype
 
 _CHAPTERS = {
     "analysis": "nans searching sets sorting statistics summaries",
@@ -28,9 +25,6 @@ _RELEASED = {
     "graph.errors": "ir.errors",
 }
 _PATHS = {f"rushlight.{old}": f"rushlight.{new}" for old, new in _RELEASED.items()}
-
-# By name, as version 0.1.0 stores them: `bool` is no attribute of the module that defines it.
-copyreg.pickle(DType, lambda dtype: (as_dtype, (dtype.name,)))
 
 
 def _restore(kind: Any, *parts: Any) -> Any:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import fields, is_dataclass, replace
+from operator import is_not
 from typing import Any, TypeVar, cast
 
+from rushlight.compiler.ir.kernels import Instruction
+from rushlight.ir.dtypes import DType
 from rushlight.ir.families import filled
 from rushlight.ir.node import Node
 from rushlight.ir.ops.sources import argument
@@ -12,6 +15,9 @@ from rushlight.ir.primitive import Primitive
 from rushlight.ir.symbols import Symbol
 
 T = TypeVar("T")
+
+# These hold no symbols, and nor does a kernel's body.
+_PLAIN = frozenset({int, bool, str, type(None), DType})
 
 
 def bound(thing: T, values: Any) -> T:
@@ -21,7 +27,7 @@ def bound(thing: T, values: Any) -> T:
     def visit(x: Any) -> Any:
         if type(x) is Symbol:
             return values[x.slot]
-        if x is None or type(x) in (int, bool, str):
+        if type(x) in _PLAIN or (type(x) is tuple and x and type(x[0]) is Instruction):
             return x
         if id(x) not in done:
             done[id(x)] = x, rebuilt(x)  # `x` is kept, so that its id stays its own.
@@ -29,7 +35,7 @@ def bound(thing: T, values: Any) -> T:
 
     def changed(items: Any) -> list[Any] | None:
         new = [visit(item) for item in items]
-        return new if any(a is not b for a, b in zip(new, items, strict=True)) else None
+        return new if any(map(is_not, new, items)) else None
 
     def rebuilt(x: Any) -> Any:
         if isinstance(x, Primitive):

@@ -198,7 +198,7 @@ def _results(lowering: Lowering, signature: Signature, outputs: Sequence[Node]) 
             is_usable = result and owners.get(result.block, result) == result
         if not is_usable:
             order = tuple(range(node.ndim)) if signature.fresh_outputs else None
-            lowering.begin((node,))
+            lowering.begin(node)
             result = result_in(lowering.store(recipe, node.shape, order), node)
         assert result is not None
         owners[result.block] = result

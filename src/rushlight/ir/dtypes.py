@@ -80,8 +80,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str:
-        return self.name  # As an attribute of the class's public module.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
 
 
 bool_ = DType("bool", "bool", 1)

@@ -48,29 +48,33 @@ class Tape:
     def slot_of(self, x: Any) -> int:
         if type(x) is Symbol:
             return x.slot
-        key = (type(x), x) if type(x) in (int, float) else id(x)
-        if (slot := self._known.get(key)) is None:
+        kind = type(x)
+        key = x if kind is int else (kind, x) if kind in (float, bool, tuple) else (id(x),)
+        slot: int | None = self._known.get(key)
+        if slot is None:
             slot = self._known[key] = len(self.values)
             self.values.append(x)
-        return cast(int, slot)
+        return slot
 
     def record(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Symbol:
         """`function(a, b)`, which is the same symbol each time."""
         key = function, self.slot_of(a), self.slot_of(b)
-        if (result := self._known.get(key)) is None:
+        result: Symbol | None = self._known.get(key)
+        if result is None:
             value = function(self.values[key[1]], self.values[key[2]])
             result = self._known[key] = Symbol(self, len(self.values), value)
             self.values.append(value)
             self._lines.append((*key, result.slot, None))
-        return cast(Symbol, result)
+        return result
 
     def require(self, test: Callable[[Any, Any], bool], a: Any, b: Any) -> bool:
         """`test(a, b)`, which a replay must find the same."""
         key = test, self.slot_of(a), self.slot_of(b)
-        if (result := self._known.get(key)) is None:
+        result: bool | None = self._known.get(key)
+        if result is None:
             result = self._known[key] = test(self.values[key[1]], self.values[key[2]])
             self._lines.append((*key, -1, result))
-        return cast(bool, result)
+        return result
 
     def close(self) -> None:
         """End the recording."""
@@ -117,13 +121,14 @@ class Symbol:
     Those three facts settle most of what is asked about strides, which keeps a tape short.
     """
 
-    __slots__ = ("_unit", "least", "scale", "slot", "tape", "value")
+    __slots__ = ("_multiples", "_unit", "least", "scale", "slot", "tape", "value")
 
     def __init__(self, tape: Tape, slot: int, value: Any) -> None:
         self.tape, self.slot, self.value = tape, slot, value
         self.least: float = -inf
         self.scale = 1
         self._unit: Symbol | None = None
+        self._multiples: dict[int, Any] = {0: 0}
 
     @property
     def unit(self) -> Symbol:
@@ -131,11 +136,13 @@ class Symbol:
 
     def _times(self, scale: int) -> Any:
         """`scale` times the unit."""
-        if scale in (0, 1):
-            return scale and self.unit
-        result = self.tape.record(operator.mul, self.unit, scale)
-        result._unit, result.scale = self.unit, scale
-        result.least = self.unit.least * scale if scale > 0 else -inf
+        unit = self if self._unit is None else self._unit
+        if scale == 1:
+            return unit
+        if (result := unit._multiples.get(scale)) is None:
+            result = unit._multiples[scale] = self.tape.record(operator.mul, unit, scale)
+            result._unit, result.scale = unit, scale
+            result.least = unit.least * scale if scale > 0 else -inf
         return result
 
     def __mul__(self, other: Any) -> Any:
@@ -198,7 +205,7 @@ class Symbol:
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return self.least > 0 or bool(self != 0)
 
     def __index__(self) -> int:
         return operator.index(pinned(self))
@@ -238,27 +245,40 @@ def concrete(x: Any, values: Any) -> Any:
 def opaque(function: F) -> F:
     """A pure function that replays call again, so that its own branches are no conditions.
 
-    It takes numbers and symbols by position. Where it gives a tuple, each item is a symbol.
+    Its arguments go by position, and may be tuples. Where it gives a tuple, each item is a symbol.
     """
 
-    def call(last: Any, earlier: tuple[Any, ...]) -> Any:
-        return function(*earlier, last)
+    def call(args: tuple[Any, ...], _: None) -> Any:
+        return function(*args)
 
     @wraps(function)
     def recorded(*args: Any) -> Any:
-        tape = next((x.tape for x in args if type(x) is Symbol), None)
-        if tape is None:
+        if type(given := _gathered(args)) is not Symbol:
             return function(*args)
-        earlier: Any = ()
-        for x in args[:-1]:
-            is_known = type(x) is not Symbol and type(earlier) is tuple
-            earlier = (*earlier, x) if is_known else tape.record(_extended, earlier, x)
-        result = tape.record(call, args[-1], earlier)
+        tape = given.tape
+        result = tape.record(call, given, None)
         if type(result.value) is not tuple:
             return result
         return tuple(tape.record(operator.getitem, result, at) for at in range(len(result.value)))
 
     return cast(F, recorded)
+
+
+def decision(function: F) -> F:
+    """Like `opaque`, for a choice: the one condition is that it comes out the same."""
+    recorded = opaque(function)
+    return cast(F, wraps(function)(lambda *args: pinned(recorded(*args))))
+
+
+def _gathered(items: tuple[Any, ...]) -> Any:
+    """One symbol for a tuple that has any in it."""
+    result: Any = ()
+    for given in items:
+        x = _gathered(given) if type(given) is tuple else given
+        symbol = result if type(result) is Symbol else x
+        is_known = type(symbol) is not Symbol
+        result = (*result, x) if is_known else symbol.tape.record(_extended, result, x)
+    return result
 
 
 def _extended(items: tuple[Any, ...], item: Any) -> tuple[Any, ...]:

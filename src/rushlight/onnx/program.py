@@ -14,8 +14,8 @@ from rushlight.tensors.tensor import Tensor
 # A graph inside a node, as its operator sees it: from a list of inputs to a list of outputs.
 Body: TypeAlias = Callable[[Sequence[Value]], list[Any]]
 
-# A step remembers its results for this many known inputs: the shapes of a few kinds of batch.
-_REMEMBERED = 64
+# Equal steps remember their results for this many known inputs.
+_REMEMBERED = 4096
 
 
 class Step:
@@ -65,7 +65,7 @@ class Step:
             is_small = all(isinstance(x, Tensor) and x.size <= SMALL for x in results)
             known = [Known(x.numpy()) for x in results] if is_small else None
         if len(self._known) >= _REMEMBERED:
-            self._known = {}
+            self._known.clear()
         self._known[key] = known
         return known
 
@@ -97,6 +97,11 @@ class Program(Sealed):
     ) -> None:
         self.inputs, self.constants, self.steps = inputs, dict(constants), steps
         self.outputs = outputs
+        # Repeated layers work out the same shapes, so equal steps share what they remember.
+        firsts: dict[tuple[Any, ...], Step] = {}
+        for step in steps:
+            kind = step.operator.function, len(step.outputs), repr(step.attributes)
+            step._known = firsts.setdefault(kind, step)._known
         defined, captured = {*inputs, *constants}, []
         for step in steps:
             captured += [name for name in step.reads if name not in defined]

@@ -18,7 +18,7 @@ class Stage:
     # The nodes whose work it does.
     nodes: tuple[Node, ...] = ()
     # The stages that must run first.
-    needs: list[Stage] = field(default_factory=list)
+    needs: dict[Stage, None] = field(default_factory=dict)
     # Why it may not share a kernel, if it may not.
     alone: str | None = None
 

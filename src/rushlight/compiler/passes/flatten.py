@@ -18,7 +18,7 @@ from rushlight.compiler.ir.kernels import (
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
 from rushlight.compiler.passes.fuse import Group, LoopMaps, strides_under
 from rushlight.compiler.passes.lower.reduction import accumulator
-from rushlight.compiler.passes.vectorize import Loop, cost_per_element
+from rushlight.compiler.passes.vectorize import Loop, cheapest_loop
 from rushlight.compiler.target import Target
 from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
@@ -186,9 +186,8 @@ def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKer
 
 
 def _vector_loop_last(loops: Loops, walks: Sequence[Strides], lanes: int) -> None:
-    if loops:
-        best = min(reversed(loops), key=lambda loop: cost_per_element(loop, walks, lanes))
-        loops.append(loops.pop(loops.index(best)))
+    if len(loops) > 1:
+        loops.append(loops.pop(cheapest_loop(tuple(loops), tuple(walks), lanes)))
 
 
 def _contraction_kernel(

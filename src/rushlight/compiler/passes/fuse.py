@@ -185,8 +185,8 @@ class _Fuser:
         """For each value that passes between the groups, its strides over the loops of each."""
         for reader, mapping in consumer.members.items():
             assert isinstance(reader, Looped)
-            for writer in reader.needs:
-                if writer not in producer.members:
+            for writer in producer.members:
+                if writer not in reader.needs:
                     continue
                 assert isinstance(writer, Looped)
                 block = writer.target.block
@@ -275,9 +275,9 @@ def _pair(early: Shape, written: Strides, late: Shape, read: Strides) -> list[_S
     while writing and reading:
         stride, n_early, of_early = writing.pop()
         read_stride, n_late, of_late = reading.pop()
-        extent = min(n_early, n_late)
-        if stride != read_stride or max(n_early, n_late) % extent:
+        if stride != read_stride or (n_late % n_early and n_early % n_late):
             raise Refused("its consumer reads it in another order")
+        extent = min(n_early, n_late)
         loops.append((extent, of_early, of_late))
         if n_early > extent:
             writing.append((stride * extent, n_early // extent, of_early.times(extent)))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from math import prod
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, coalesce
 from rushlight.compiler.ir.expressions import Expression, natural_order
 from rushlight.ir.shapes import Axes, Shape, Strides
+from rushlight.ir.symbols import decision
 
 # In loads of a whole vector: what a strided one costs, and what starting a loop does.
 _STRIDED_COST, _LOOP_COST = 12, 8
@@ -22,27 +24,49 @@ _SQUARE = 32
 Loop = tuple[int, int]
 
 
-def cost_per_element(loop: Loop, walks: Sequence[Strides], lanes: int) -> float:
+def _cost_per_element(loop: Loop, walks: Sequence[Strides], lanes: int) -> float:
     axis, extent = loop
     per_vector = sum(abs(walk[axis]) if abs(walk[axis]) <= 1 else _STRIDED_COST for walk in walks)
     return (per_vector * -(-extent // lanes) + _LOOP_COST) / extent
 
 
-def is_worth_copying(access: Access, shape: Shape) -> bool:
-    """Whether `access` is small enough to be laid out afresh for a loop over `shape`."""
-    size, is_memory = prod(shape), access.block is not POSITIONS and not access.indexed
-    return is_memory and size >= _LARGE and access.footprint(shape) * _REPEATS <= size
+@decision
+def cheapest_loop(loops: tuple[Loop, ...], walks: tuple[Strides, ...], lanes: int) -> int:
+    """The number of the loop that vectors should run along. Of equals, it is the last."""
+    return min(reversed(range(len(loops))), key=lambda n: _cost_per_element(loops[n], walks, lanes))
+
+
+def can_be_copied(access: Access) -> bool:
+    """Whether `access` repeats plain memory, so that a copy in another layout would be smaller."""
+    return access.block is not POSITIONS and not access.indexed and not all(access.strides)
+
+
+def _repays_a_copy(strides: Strides, shape: Shape) -> bool:
+    return prod(compress(shape, strides)) * _REPEATS <= prod(shape) >= _LARGE
+
+
+@decision
+def is_worth_copying(strides: Strides, shape: Shape, axis: int, lanes: int) -> bool:
+    """Whether an operand should be laid out afresh for vectors that run along `axis`."""
+    return 1 < lanes <= shape[axis] and _repays_a_copy(strides, shape)
 
 
 def vector_axis(x: Expression, shape: Shape, axes: Axes, lanes: int) -> int | None:
     """The axis for the vectors of a reduction of `x` over `axes`, if any is longer than 1."""
-    order = [axis for axis in natural_order(x, shape) if shape[axis] > 1]
-    if not order or lanes == 1:
+    order = tuple([axis for axis in natural_order(x, shape) if shape[axis] > 1])
+    if len(order) < 2 or lanes == 1:
         return order[-1] if order else None
-    fixed = (a for a in x.accesses if a.block is not POSITIONS)
-    walks = [access.strides for access in fixed if not is_worth_copying(access, shape)]
+    operands = tuple([(a.strides, not a.indexed) for a in x.accesses if a.block is not POSITIONS])
+    return _cheapest_axis(axes, order, lanes, shape, operands)
+
+
+@decision
+def _cheapest_axis(
+    axes: Axes, order: Axes, lanes: int, shape: Shape, operands: tuple[tuple[Strides, bool], ...]
+) -> int:
+    walks = [x for x, can_move in operands if not (can_move and _repays_a_copy(x, shape))]
     costs = {
-        loop[0]: cost_per_element(loop, walks, lanes)
+        loop[0]: _cost_per_element(loop, walks, lanes)
         for is_reduced in (False, True)
         for loop in coalesce((a for a in order if (a in axes) == is_reduced), shape, walks)
     }

@@ -17,6 +17,7 @@ from rushlight.ir.ops import pointwise
 from rushlight.ir.ops.contractions import Contract
 from rushlight.ir.ops.movement import Broadcast
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
+from rushlight.ir.symbols import example
 
 # With more rows than this, packing the right operand in each run costs under 2% of the product.
 _PACKING_IS_FREE = 512
@@ -99,10 +100,13 @@ def _as_matrix(
     can_be_packed = (
         lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
     )
-    if can_be_packed and (height <= _PACKING_IS_FREE or not is_matrix):
-        if lowering.is_constant(right):
+    if can_be_packed and lowering.is_constant(right):
+        if not is_matrix or height <= _PACKING_IS_FREE:
             return _in_panels(lowering, right, visited, roles)
-        if right.block.kind == "argument" and not (is_matrix and right.strides[columns[-1]] == 1):
+    elif can_be_packed and right.block.kind == "argument":
+        # This only has its uses counted, so it need not hold for other heights.
+        is_rearranged = right.strides[columns[-1]] != 1 and example(height) <= _PACKING_IS_FREE
+        if is_rearranged or not is_matrix:
             lowering.packable.add(right.block.index)
     if not is_matrix:
         right = lowering.store(Load(right), visited, (*others, *depth, *columns))

@@ -21,7 +21,7 @@ from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
 from rushlight.compiler.ir.plan import Plan, Signature
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
 from rushlight.compiler.passes.prepack import Packing
-from rushlight.compiler.passes.vectorize import is_worth_copying
+from rushlight.compiler.passes.vectorize import can_be_copied, is_worth_copying
 from rushlight.compiler.target import Target
 from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType, Number
@@ -109,8 +109,7 @@ class Lowering:
         in_memory = _wanted_in_memory(graph, uses)
         updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, SliceUpdate)}
         for node in graph.nodes:
-            held = (work for source in node.inputs for work in self._work.get(source, ()))
-            self.begin((*dict.fromkeys(held), node))
+            self.begin(node, node.inputs)
             result = self._rule_for(node)(self, node.op, node)
             if isinstance(result, list):
                 self.tuples[node] = result
@@ -128,9 +127,10 @@ class Lowering:
             ):
                 self.stored(node)
 
-    def begin(self, nodes: tuple[Node, ...]) -> None:
-        """Credit the stages that follow to `nodes`."""
-        self._current = nodes
+    def begin(self, node: Node, inputs: Sequence[Node] = ()) -> None:
+        """Credit the stages that follow to `node`, and to the work in the recipes of `inputs`."""
+        held = [work for source in inputs for work in self._work.get(source, ())]
+        self._current = (*(dict.fromkeys(held) if len(inputs) > 1 else held), node)
 
     def _rule_for(self, node: Node) -> Rule:
         if node.size == 0:
@@ -184,7 +184,7 @@ class Lowering:
         if isinstance(stage, Map):
             for shift in stage.target.shifts:
                 needs += self.writers.get(shift.block, ())
-        stage.needs = list(dict.fromkeys(needs))
+        stage.needs = dict.fromkeys(needs)
         for block in stage.writes:
             self.writers.setdefault(block, []).append(stage)
         self.stages.append(stage)
@@ -230,14 +230,14 @@ class Lowering:
         """`x`, with small operands that it reads many times copied so that `axis` is innermost."""
 
         def is_strided(access: Access) -> bool:
-            return abs(access.strides[axis]) > 1 and is_worth_copying(access, shape)
+            if not can_be_copied(access) or abs(access.strides[axis]) <= 1:
+                return False
+            return is_worth_copying(access.strides, shape, axis, self.target.lanes)
 
         def copy_of(access: Access) -> Access:
             others = (other for other in memory_order(shape, access.strides) if other != axis)
             return self.store(Load(access), access.visited(shape), (*others, axis))
 
-        if not 1 < self.target.lanes <= shape[axis]:
-            return x
         copies = {access: copy_of(access) for access in x.accesses if is_strided(access)}
         return moved(x, lambda access: copies.get(access, access)) if copies else x
 
@@ -316,11 +316,13 @@ def _nothing(lowering: Lowering, op: Primitive, node: Node) -> Expression:
 
 def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
     """Whether computing `x` for each reader moves no more memory than storing it would."""
+    if x.is_uniform or x.cost > _CHEAP_IF_EXPANDING:
+        return x.is_uniform
     size = prod(shape)
     read = [access.footprint(shape) for access in x.accesses if access.block is not POSITIONS]
-    if sum(read) * _EXPANSION <= size or x.is_uniform:
-        return x.cost <= _CHEAP_IF_EXPANDING
-    return x.cost <= CHEAP and sum(count == size for count in read) <= 1
+    if x.cost <= CHEAP and sum(count == size for count in read) <= 1:
+        return True
+    return size not in read and sum(read) * _EXPANSION <= size
 
 
 def _wanted_in_memory(graph: Subgraph, uses: Counter[Node]) -> set[Node]:

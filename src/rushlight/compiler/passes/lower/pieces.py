@@ -44,6 +44,7 @@ def _concat(lowering: Lowering, op: Concat, node: Node) -> Expression:
     start = 0
     for piece in node.inputs:
         place = result.at(with_extent((0,) * node.ndim, op.axis, start))
+        lowering.begin(node, (piece,))
         lowering.write(lowering.recipes[piece], piece.shape, place)
         start += piece.shape[op.axis]
     return Load(result)

@@ -93,7 +93,7 @@ def reduced_in_bunches(
     """
     inner = [axis for axis in natural_order(x, shape) if axis in axes and shape[axis] > 1]
     x, along = _directed(lowering, x, shape, axes)
-    if not inner or prod(shape) < _LARGE or along:
+    if not inner or along or prod(shape) < _LARGE:
         return reduced(lowering, x, shape, axes, combine, dtype)
     cut = inner[0]
     fits = (n for n in (8, 4, 2) if shape[cut] % n == 0 and n * (x.size + 1) <= MAX_TERMS)
