@@ -89,17 +89,20 @@ class Node:
         self.holder: ref[Any] | None = None  # The tensor's cell that it is, or was, the value of.
         self.is_cached = self.is_overwritten = False
         self.hooks: list[Callable[[Node], Node]] | None = None  # They see its gradient.
+        self.history: History | None = None
+        if not inputs:
+            return
         history: History | None = None
         for source in inputs:
             if source.history is not None and history is not LIVE:
                 history = source.history
-        if history is not None and not (op.differentiable and grad_enabled.get()):
-            history = None
-        self.history: History | None = history
+        if history is not None and op.differentiable and grad_enabled.get():
+            self.history = history
         # Last, since other threads can find it from here on.
+        weak = ref(self)
         for source in inputs:
             readers = source.readers
-            readers.append(ref(self))
+            readers.append(weak)
             if len(readers) > source._sweep_at:
                 source._forget_dead_readers()
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
@@ -211,17 +211,20 @@ class GetItem(Primitive):
         return untuple(inputs[0], (self.index,))[0]
 
 
+_get_item = cache(GetItem)
+
+
 def untuple(whole: Node, indices: Sequence[int] | None = None) -> tuple[Node, ...]:
     """The results of a tuple, or those at `indices`. Integers and booleans carry no gradient."""
     op, inputs, data = whole.op, whole.inputs, whole.data
     assert isinstance(op, MultiPrimitive)
     types = op.result_types(*inputs) if data is None else [x.layout[:2] for x in data]
-    results = []
+    results, source, own = [], (whole,), op.own_histories
     for index in range(len(types)) if indices is None else indices:
         shape, dtype = types[index]
-        result = Node(GetItem(index), (whole,), shape, dtype, whole.device)
-        if index in op.own_histories or not dtype.is_inexact:
-            result.history = op.own_histories.get(index)
+        result = Node(_get_item(index), source, shape, dtype, whole.device)
+        if index in own or not (dtype.is_float or dtype.is_complex):
+            result.history = own.get(index)
         if data is not None:
             result.store(data[index])
         results.append(result)

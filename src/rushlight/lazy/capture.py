@@ -5,7 +5,10 @@ This runs before every plan, so it is written for speed.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, compress, count, islice
+from sys import getrefcount
 from threading import Lock
 from typing import Any
 
@@ -20,8 +23,9 @@ from rushlight.lazy import claims
 from rushlight.lazy.claims import references
 from rushlight.lazy.holders import held_dependents
 
-# A capture refers to a node from a list and from `uses`, and counting adds one more.
+# A capture refers to a node from a list and from `numbers`, and counting adds one more.
 _OWN_REFERENCES = 3
+_NONE: frozenset[Any] = frozenset()
 
 
 class Capture:
@@ -33,80 +37,94 @@ class Capture:
     With no `claim` it is only for looking at, and changes nothing.
     """
 
-    __slots__ = ("data", "donated", "inputs", "key", "nodes", "stored")
+    __slots__ = ("data", "donated", "inputs", "key", "nesting", "nodes", "stored")
+    donated: Collection[Node]
+    # Which of its program's results each of `stored` is.
+    nesting: Sequence[int | slice]
 
-    def __init__(
-        self, roots: list[Node], claim: Lock | None, *, with_dependents: bool = True
-    ) -> None:
-        # How often the pending work reads each node. Any further reference is from outside.
-        uses = dict.fromkeys(roots, 0)
-        self.nodes = nodes = [*uses]
+    def __init__(self, roots: list[Node], claim: Lock | None, with_dependents: bool = True) -> None:
+        # Pending nodes are numbered as they are found, and input `i` is `~i`.
+        numbers = {roots[0]: 0} if len(roots) == 1 else dict(zip(dict.fromkeys(roots), count()))
+        self.nodes = nodes = [*numbers]
         self.inputs: list[Node] = []
-        overwritten = _collect(nodes, 0, self.inputs, uses)
-        if overwritten and with_dependents:
-            # Computing these now is what lets a write reuse the memory that they read.
-            dependents, is_contended = held_dependents(overwritten)
-            first, dependents = len(nodes), [x for x in dependents if x not in uses]
-            roots, nodes[first:] = roots + dependents, dependents
-            uses.update(dict.fromkeys(dependents, 0))
-            overwritten += _collect(nodes, first, self.inputs, uses)
-            if is_contended:
-                # Or there would be a plan for each point that the other thread can have reached.
-                overwritten = []
-        nodes.sort(key=by_age)
-        if overwritten:
-            counts = zip(overwritten, references(overwritten), strict=True)
-            overwritten = [x for x, count in counts if count == uses[x] + _OWN_REFERENCES + 1]
+        rows: list[Any] = []
+        overwritten, is_plain = _walk(nodes, nodes, self.inputs, numbers, rows)
+        # In the usual small case, nothing refers to an intermediate but the one node that reads it.
+        if is_plain and len(roots) == 1 and not overwritten and _is_tree(nodes):
+            self.stored, self.donated, donated = roots, _NONE, _NONE
+            nodes.sort(key=by_age)
+        else:
+            if overwritten and with_dependents:
+                roots = roots + self._add_dependents(overwritten, numbers, rows)
+            nodes.sort(key=by_age)
+            donated = self._choose(set(roots), overwritten, numbers, Counter(rows), claim)
+        self.data: list[Any] = []
+        layouts = []
+        for node in self.inputs:
+            self.data.append(value := node.data)
+            layouts.append(value.layout if type(value) is Buffer else node.dtype)
+        number = numbers.__getitem__
+        order, stored = (*map(number, nodes),), (*map(number, self.stored),)
+        self.key = nodes[0].device, tuple(layouts), donated, tuple(rows), order, stored
 
-        required = set(roots)
-        wanted = _wanted_later(nodes, uses, required)
-        self.donated: Collection[Node] = ()
-        if overwritten:
-            spare = [x for x in overwritten if x not in wanted and not _saves_itself(x)]
-            self.donated = {x for x, given in zip(spare, claims.donate(spare, claim)) if given}  # noqa: B905
+    def _add_dependents(
+        self, overwritten: list[Node], numbers: dict[Node, int], rows: list[Any]
+    ) -> list[Node]:
+        """Take in the results that read `overwritten`, so that writes can reuse that memory."""
+        nodes, (dependents, is_contended) = self.nodes, held_dependents(overwritten)
+        first, dependents = len(nodes), [x for x in dependents if x not in numbers]
+        nodes += dependents
+        numbers.update(zip(dependents, count(first)))
+        overwritten += _walk(islice(nodes, first, None), nodes, self.inputs, numbers, rows)[0]
+        if is_contended:
+            # Or there would be a plan for each point that the other thread can have reached.
+            overwritten.clear()
+        return dependents
+
+    def _choose(
+        self,
+        required: set[Node],
+        overwritten: list[Node],
+        numbers: dict[Node, int],
+        uses: Counter[Any],
+        claim: Lock | None,
+    ) -> frozenset[int]:
+        """Decide what is stored and donated. A reference beyond its `uses` is from outside."""
+        nodes, counts = self.nodes, zip(overwritten, references(overwritten), strict=True)
+        private = [x for x, n in counts if n == uses[numbers[x]] + _OWN_REFERENCES + 1]
+        wanted = _wanted_later(nodes, [uses[numbers[x]] for x in nodes], required)
+        spare = [x for x in private if x not in wanted and not _saves_itself(x)]
+        self.donated = set(compress(spare, claims.donate(spare, claim))) if spare else _NONE
         if wanted or len(required) > 1:
             self.stored = worth_storing(nodes, required, wanted, self.donated)
         else:
             self.stored = [*required]
-        self._make_key()
-
-    def _make_key(self) -> None:
-        numbers: dict[Node, int] = {}
-        data: list[Any] = []
-        ops: list[Any] = []
-        layouts, arities, sources = [], [], []
-        for node in self.inputs:
-            numbers[node] = ~len(data)
-            data.append(value := node.data)
-            layouts.append(value.layout if type(value) is Buffer else node.dtype)
-        for node in self.nodes:
-            numbers[node] = len(ops)
-            ops.append(node.op)
-            arities.append(len(inputs := node.inputs))
-            for source in inputs:
-                sources.append(numbers[source])
-        number = numbers.__getitem__
-        self.data = data
-        self.key = (
-            node.device,
-            tuple(layouts),
-            frozenset([~number(x) for x in self.donated]) if self.donated else frozenset(),
-            *(tuple(ops), tuple(arities), tuple(sources), tuple(map(number, self.stored))),
-        )
+        return frozenset([~numbers[x] for x in self.donated])
 
     def frozen(self) -> tuple[Graph, Signature, str]:
         """What to compile, and for which device. It keeps none of the values alive."""
-        device, layouts, donated, *structure = self.key
+        device, layouts, donated, rows, order, stored = self.key
         types = tuple([Type(x.shape, x.dtype, device) for x in self.inputs])
         buffers: list[Any] = [x if isinstance(x, tuple) else None for x in layouts]
         for position in donated:  # A claim would have done this to the buffer itself.
-            buffers[position] = buffers[position]._replace(is_constant=False)
-        return Graph(types, *structure), Signature(tuple(buffers), donated), device
+            if buffers[position].is_constant:
+                buffers[position] = buffers[position]._replace(is_constant=False)
+        starts = [*(at for at, x in enumerate(rows) if type(x) is not int), len(rows)]
+        ranks = dict(zip(order, count()))
+        sources = [rows[starts[at] + 1 : starts[at + 1]] for at in order]
+        graph = Graph(
+            types,
+            tuple([rows[starts[at]] for at in order]),
+            tuple(map(len, sources)),
+            tuple([x if x < 0 else ranks[x] for x in chain.from_iterable(sources)]),
+            tuple(map(ranks.__getitem__, stored)),
+        )
+        return graph, Signature(tuple(buffers), donated), device
 
-    def commit(self, nesting: Sequence[int | slice], results: tuple[Buffer, ...]) -> None:
+    def commit(self, results: tuple[Buffer, ...]) -> None:
         """Store the results. Another thread may have computed some of them meanwhile."""
         with claims.lock:
-            for node, position in zip(self.stored, nesting, strict=True):
+            for node, position in zip(self.stored, self.nesting):  # noqa: B905
                 if node.data is None:
                     node.store(results[position])
                 elif node.history is not LIVE:
@@ -118,34 +136,52 @@ class Capture:
                 spent.data = None
 
 
-def _collect(
-    nodes: list[Node], first: int, inputs: list[Node], uses: dict[Node, int]
-) -> list[Node]:
-    """Add the ancestors of `nodes[first:]` to the lists, and give the overwritten inputs."""
-    overwritten = []
-    while first < len(nodes):
-        for source in nodes[first].inputs:
-            if source in uses:
-                uses[source] += 1
+def _walk(
+    unseen: Iterable[Node],
+    nodes: list[Node],
+    inputs: list[Node],
+    numbers: dict[Node, int],
+    rows: list[Any],
+) -> tuple[list[Node], bool]:
+    """Add the ancestors of `unseen`, which is the end of `nodes`, to that list or to `inputs`.
+
+    `rows` gets each one's primitive, followed by the numbers of its inputs. This gives the inputs
+    that have been overwritten, and whether no node has a history or is cached.
+    """
+    overwritten, is_plain = [], True
+    for node in unseen:
+        rows.append(node.op)
+        if node.history is LIVE or node.is_cached:
+            is_plain = False
+        for source in node.inputs:
+            if source in numbers:
+                rows.append(numbers[source])
                 continue
-            uses[source] = 1
             if source.data is None:
+                number = len(nodes)
                 nodes.append(source)
-                continue
-            inputs.append(source)
-            if source.is_overwritten:
-                overwritten.append(source)
-        first += 1
-    return overwritten
+            else:
+                number = ~len(inputs)
+                inputs.append(source)
+                if source.is_overwritten:
+                    overwritten.append(source)
+            numbers[source] = number
+            rows.append(number)
+    return overwritten, is_plain
 
 
-def _wanted_later(nodes: list[Node], uses: dict[Node, int], required: set[Node]) -> set[Node]:
+def _is_tree(nodes: list[Node]) -> bool:
+    """Whether all but the first have one reference each, besides the capture's and the slice's."""
+    return len(nodes) == 1 or max(map(getrefcount, nodes[1:])) == _OWN_REFERENCES + 2
+
+
+def _wanted_later(nodes: list[Node], uses: list[int], required: set[Node]) -> set[Node]:
     """The other nodes that can be read after the plan. Cached ones are added to `required`."""
     wanted: set[Node] = set()
     reachable: set[Node] = set()  # Through the history of something that is held.
     counts = references(nodes)
     for node in reversed(nodes):
-        is_held = counts.pop() > uses[node] + _OWN_REFERENCES
+        is_held = counts.pop() > uses.pop() + _OWN_REFERENCES
         if node.is_cached:
             required.add(node)
         elif is_held and node not in required:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
 from threading import Lock
 
 from rushlight.compiler import Program
 from rushlight.ir.errors import TraceError, user_line
 from rushlight.ir.modes import active_trace, setting, sparing_modes
-from rushlight.ir.node import Node, is_pending
+from rushlight.ir.node import Node
 from rushlight.ir.ops.movement import Transfer
 from rushlight.ir.ops.sources import ARGUMENT
 from rushlight.lazy import claims, provisional
@@ -44,7 +43,7 @@ def evaluate(nodes: Iterable[Node]) -> None:
     """Store all of `nodes`, with one plan for each device."""
     if active_trace.get() is not None:
         refuse_in_trace()
-    roots = list(filter(is_pending, nodes))
+    roots = [x for x in nodes if x.data is None]
     with_dependents, nbytes = True, 0
     while roots:
         try:
@@ -56,7 +55,8 @@ def evaluate(nodes: Iterable[Node]) -> None:
                     provisional.take_back(roots)
                 raise
             with_dependents = False
-        roots = list(filter(is_pending, roots))
+        while roots and roots[-1].data is not None:
+            roots.pop()
         if not roots:
             backlog = current.backlog
             # Counting from each plan cuts a long step at the same points each time.
@@ -68,28 +68,34 @@ def _run(roots: list[Node], with_dependents: bool) -> int:
     """Make progress towards storing `roots`, and give the bytes of the new results."""
     with (claim := Lock()):
         with claims.lock:
-            local = [x for x in roots if x.data is None and x.device == roots[0].device]
+            local = _on_one_device(roots) if len(roots) > 1 or roots[0].data is not None else roots
             if not local:
                 return 0
-            capture = Capture(local, claim, with_dependents=with_dependents)
-            if not all(map(is_pending, capture.nodes)):
-                return 0  # A signal handler has computed some, and so cut the graph, meanwhile.
+            capture = Capture(local, claim, with_dependents)
+            for node in capture.nodes:
+                if node.data is not None:
+                    return 0  # A signal handler has computed it, and so cut the graph, meanwhile.
             rival = claims.rival(capture.data, capture.nodes) if claims.active else None
             if capture.donated and rival is None:
                 claims.stake(claim)
         if rival is None and (program := cache.find(capture.key) or _compile(capture)):
-            commit = partial(capture.commit, program.nesting)
-            execute(program, capture.data, commit, origins=capture.nodes)
+            capture.nesting = program.nesting
+            execute(program, capture.data, capture.commit, capture.nodes)
             if capture.donated:
                 claims.withdraw(claim)
             return program.new_bytes
     transfers = [node for node in capture.nodes if isinstance(node.op, Transfer)]
-    del capture  # Or all of its nodes would seem to be wanted later.
+    del capture, node  # Or all of its nodes would seem to be wanted later.
     if rival is not None:
         claims.wait_for(rival)
     else:
         _transfer(transfers)
     return 0
+
+
+def _on_one_device(roots: list[Node]) -> list[Node]:
+    pending = [x for x in roots if x.data is None]
+    return [x for x in pending if x.device == pending[0].device]
 
 
 def _compile(capture: Capture) -> Program | None:

@@ -33,17 +33,18 @@ counters = Activity()
 kernel_timer: ContextVar[Callable[[Sequence[Any], Kernel, float, float], None] | None] = ContextVar(
     "kernel_timer", default=None
 )
-# For each thread, the run in place that it is in the middle of, and how to finish it.
-_overwriting: dict[int, tuple[Frame, Callable[[], None]]] = {}
+# A frame, its timer, its program, what that is given, and `commit`.
+_Run = tuple[Frame, Any, Program, list[Any], Callable[[tuple[Buffer, ...]], None]]
+# For each thread, the run in place that it is in the middle of.
+_overwriting: dict[int, _Run] = {}
 
 
 def execute(
     program: Program,
     arguments: Sequence[Buffer | Number],
     commit: Callable[[tuple[Buffer, ...]], None],
-    *,
-    into: Sequence[Buffer] | None = None,
     origins: Sequence[Any] = (),
+    into: Sequence[Buffer] | None = None,
 ) -> None:
     """Compute the results and pass them to `commit`, which must be safe to call again.
 
@@ -57,22 +58,20 @@ def execute(
         constants.count_use(given[position])
     for packing, packer in program.packers:
         given.append(_prepacked(given[packing.argument], packing, packer))
-    given += map(program.backend.empty, program.new_layouts) if into is None else into
+    if into is None:
+        for layout in program.new_layouts:
+            given.append(program.backend.empty(layout))  # noqa: PERF401
+    else:
+        given += into
     frame, timer = program.code.start(given), kernel_timer.get()
-
-    def finish() -> None:
-        frame.run(timer and partial(timer, origins))
-        for position, layout in program.takeovers:
-            given[position].overwritten(layout)
-        commit(tuple(map(given.__getitem__, program.results)))
-
+    run = frame, timer and partial(timer, origins), program, given, commit
     try:
         if program.takeovers:
-            _overwriting[get_ident()] = frame, finish
-        finish()
+            _overwriting[get_ident()] = run
+        _finish(run)
     except BaseException:
         if frame.is_irreversible:
-            uninterrupted(finish)
+            uninterrupted(partial(_finish, run))
         raise
     finally:
         if program.takeovers:
@@ -80,12 +79,20 @@ def execute(
     frame.close()
 
 
+def _finish(run: _Run) -> None:
+    frame, timer, program, given, commit = run
+    frame.run(timer)
+    for position, layout in program.takeovers:
+        given[position].overwritten(layout)
+    commit(tuple(map(given.__getitem__, program.results)))
+
+
 def finish_interrupted() -> bool:
     """From a signal handler: finish the run beneath it, if that has left tensors half written."""
     run = _overwriting.get(get_ident())
     if run is None or not run[0].is_irreversible:
         return False
-    _overwriting.pop(get_ident())[1]()
+    _finish(_overwriting.pop(get_ident()))
     return True
 
 

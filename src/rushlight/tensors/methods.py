@@ -72,6 +72,7 @@ def arithmetic(name: str, *, is_reflected: bool = False) -> Binary:
     """The operator for the elementwise function `name`, with a short cut for the common cases."""
     general: Any = operator(lambda: getattr(late.elementwise, name), is_reflected=is_reflected)
     op = TABLE[name]
+    wrap: Any = None
 
     def call(self: Any, other: Any, /) -> Any:
         # Floats with their like, or wide ones with a number, need no promotion.
@@ -87,7 +88,12 @@ def arithmetic(name: str, *, is_reflected: bool = False) -> Binary:
         else:
             return general(self, other)
         inputs = (b, a) if is_reflected else (a, b)
-        return late.operands.wrap(Node(op, inputs, a.shape, a.dtype, a.device))
+        return wrap(Node(op, inputs, a.shape, a.dtype, a.device))
+
+    @late.when_bound
+    def bind() -> None:
+        nonlocal wrap
+        wrap = late.operands.wrap
 
     return call
 

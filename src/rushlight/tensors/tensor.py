@@ -16,6 +16,8 @@ from rushlight.compat.options import checked, require_flag
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.modes import active_trace
+from rushlight.lazy.evaluation import evaluate
 from rushlight.tensors import late
 from rushlight.tensors.handle import Handle
 from rushlight.tensors.methods import arithmetic, in_place, method, operator, reflected
@@ -91,7 +93,8 @@ class Tensor(Handle):
 
     def materialize(self) -> Self:
         """Compute it now, and return it."""
-        late.laziness.materialize(self)
+        if active_trace.get() is None:
+            evaluate((self._cell.node,))
         return self
 
     def cache(self) -> Self:

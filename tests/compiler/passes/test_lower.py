@@ -40,7 +40,7 @@ def test_a_shared_value_is_stored_only_if_it_is_costly():
 
     assert kinds(shared(lambda x: -x), (32, 32)) == [Reduce, Reduce]
     stored, *readers = stages(shared(exp), (32, 32))
-    assert type(stored) is Map and [stage.needs for stage in readers] == [[stored], [stored]]
+    assert type(stored) is Map and [[*stage.needs] for stage in readers] == [[stored], [stored]]
 
 
 def test_a_long_recipe_is_cut():

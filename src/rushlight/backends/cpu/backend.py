@@ -80,11 +80,13 @@ class _Code(Code):
         if frame.source is not words:
             frame = _Frame(words)
         workers = pool.staff(threads) if words.is_parallel else 1
-        shared = words.shared_bytes
-        frame.code, frame.arena = self, _arenas.take(shared + workers * words.scratch_bytes)
-        arena = frame.arena.address
+        shared, start = words.shared_bytes, 0
+        frame.code, frame.arena = self, None
+        if shared or words.scratch_bytes:
+            frame.arena = arena = _arenas.take(shared + workers * words.scratch_bytes)
+            start = arena.address
         bases = [x.address if type(x) is Buffer else x for x in given]
-        self._fill(frame.words, _FILLED, 0, workers, arena + shared, 0, arena, *bases)
+        self._fill(frame.words, _FILLED, 0, workers, start + shared, 0, start, *bases)
         return frame
 
 
@@ -92,7 +94,7 @@ class _Frame(Frame):
     """A copy of a table, in which the runner keeps its place and works out addresses."""
 
     __slots__ = ("address", "arena", "code", "native", "source", "words")
-    arena: Arena
+    arena: Arena | None
     code: _Code
 
     def __init__(self, source: Words) -> None:
@@ -111,10 +113,9 @@ class _Frame(Frame):
 
     def run(self, timer: Timer | None) -> None:
         words, steps = self.words, self.code.table.steps
-        while (at := words[NEXT]) < len(steps):
-            if timer is None:
-                self._advance(SLICE_CYCLES)
-                continue
+        while timer is None and words[NEXT] < len(steps):
+            self._advance(SLICE_CYCLES)
+        while timer is not None and (at := words[NEXT]) < len(steps):
             kernel, start = self.code.kernel_at(at), time.perf_counter()
             while words[NEXT] < len(steps) and steps[words[NEXT]][0] is steps[at][0]:
                 self._advance(0)
@@ -132,7 +133,8 @@ class _Frame(Frame):
     def close(self) -> None:
         arena, code = self.arena, self.code
         del self.arena, self.code
-        _arenas.idle.append(arena)
+        if arena is not None:
+            _arenas.idle.append(arena)
         code._idle.append(self)
 
 

@@ -141,7 +141,8 @@ class Schedule:
             pace = _pace(self._threads, launch.tasks, launch.cycles)
             words += Header(launch.routine, launch.tasks, *pace)
             words += launch.values()
-            scratch_bytes = larger(scratch_bytes, round_up(launch.scratch_bytes + 128, 128))
+            if launch.scratch_bytes:
+                scratch_bytes = larger(scratch_bytes, round_up(launch.scratch_bytes + 128, 128))
         routines = [at for at, word in enumerate(words) if isinstance(example(word), Routine)]
         return Launches(words, starts, routines, scratch_bytes, workspace_bytes)
 

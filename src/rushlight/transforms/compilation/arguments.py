@@ -174,6 +174,10 @@ def _reading(x: Tensor, node: Node) -> Tensor:
     return Tensor._on(x._cell, ViewChain((step,), view.shape, view.strides))
 
 
+def shapes_in(key: Key) -> list[Shape]:
+    return [entry[1] for entry in key[3:] if entry[0] is Tensor]
+
+
 def difference(old: Key, new: Key) -> str:
     """How two keys differ, in words."""
     if old[0] != new[0]:

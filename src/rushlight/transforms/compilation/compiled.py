@@ -18,9 +18,10 @@ from rushlight.ir.modes import active_trace, setting, sparing_modes, watcher
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import evaluate
 from rushlight.transforms.checks import checks_behind
-from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference
+from rushlight.transforms.compilation.admission import Admission, recent_uses
+from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference, shapes_in
 from rushlight.transforms.compilation.guards.checks import Guard
-from rushlight.transforms.compilation.guards.observer import Observer
+from rushlight.transforms.compilation.guards.observer import Inattentive, Observer
 from rushlight.transforms.compilation.recording import Recording, record
 from rushlight.transforms.compilation.replay import Replay
 from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
@@ -39,7 +40,7 @@ _REASONS_KEPT = 1000
 
 
 class RetraceWarning(UserWarning):
-    """A compiled function is traced at every call, which is slower than not compiling it."""
+    """A compiled function is traced at every call, so compiling it gains nothing."""
 
 
 class Compiled(Generic[P, R]):
@@ -52,6 +53,7 @@ class Compiled(Generic[P, R]):
         self.traces: list[str] = []
         self._replays: dict[Key, list[Replay]] = {}
         self._calls = self._misses = 0
+        self._admission = Admission()
         # Calls that trace or write take turns. Those that only compute run side by side.
         self._turn = threading.RLock()
         _every.add(self)
@@ -77,20 +79,33 @@ class Compiled(Generic[P, R]):
             if replay.has_effects:
                 break
             if type(cells := replay.match(arguments)) is list:
-                replay.last_used, self._misses = self._calls, 0
-                return cast(R, replay.run(cells, arguments.views, None))
+                replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
+                return replay.run(cells, arguments.views, None)  # type: ignore[no-any-return]
         with self._turn:
             replays, mismatch = self._replays.get(arguments.key, []), None
             for replay in replays:
                 cells = replay.match(arguments)
                 if type(cells) is list:
-                    replay.last_used, self._misses = self._calls, 0
+                    replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
                     if mismatch is not None:
                         self._replays[arguments.key] = sorted(replays, key=lambda x: -x.last_used)
                     return cast(R, replay.run(cells, arguments.views, None))
                 mismatch = mismatch or cells
             self._report(arguments.key, mismatch)
-            return cast(R, self._trace(arguments))
+            is_kept = bool(replays) or self._is_worth_keeping(arguments.key)
+            return cast(R, self._trace(arguments, Observer() if is_kept else Inattentive()))
+
+    def _is_worth_keeping(self, key: Key) -> bool:
+        rival, uses = self._next_to_go(), 0
+        if rival is not None:
+            uses = recent_uses(rival[1].uses, rival[1].made_at, self._calls)
+        return self._admission.admits(key, self._calls, uses)
+
+    def _next_to_go(self) -> tuple[Key, Replay] | None:
+        """The replay that was used longest ago, if there is no room for another."""
+        kept = [(key, x) for key, replays in self._replays.items() for x in replays]
+        is_full = len(kept) >= self._cache_size
+        return min(kept, key=lambda pair: pair[1].last_used) if is_full else None
 
     def _report(self, key: Key, mismatch: Any) -> None:
         if self._latest is None:
@@ -105,9 +120,12 @@ class Compiled(Generic[P, R]):
             reason = difference(self._latest[0], key)
         self.traces.append(reason)
         del self.traces[:-_REASONS_KEPT]
+        # New shapes cost no more than plain code, and their author can do nothing about them.
+        if self._latest is None or shapes_in(self._latest[0]) == shapes_in(key):
+            self._misses += 1
         self._latest = key, None
-        self._misses += 1
         if self._misses == _PATIENCE:
+            self._misses += 1
             warnings.warn(
                 f"{self._name} was traced at each of its last {_PATIENCE} calls, this time because "
                 f"{reason}. Keep what changes in tensors, and write to them in place.",
@@ -116,15 +134,14 @@ class Compiled(Generic[P, R]):
             )
 
     @sparing_modes
-    def _trace(self, arguments: Arguments) -> Any:
+    def _trace(self, arguments: Arguments, observer: Observer) -> Any:
         given = arguments.for_tracing()
-        observer = Observer()
         trace = Recorder(observer)
         # A thread that needs what the function has written waits until that is taken back or final.
         with (claim := threading.Lock()):
             claims.stake(claim, trace)
             try:
-                with trace.running(trace.see):
+                with trace.running(trace.glimpse if type(observer) is Inattentive else trace.see):
                     result = observer.run(self._function, given.args, given.kwargs, given.objects())
                 trace.reserve_draws()
                 recorded = self._record(trace, arguments, given, result)
@@ -178,14 +195,12 @@ class Compiled(Generic[P, R]):
         return None
 
     def _remember(self, key: Key, replay: Replay) -> None:
-        replay.last_used = self._calls
+        if (oldest := self._next_to_go()) is not None:
+            self._replays[oldest[0]].remove(oldest[1])
+            if not self._replays[oldest[0]]:
+                del self._replays[oldest[0]]
+        replay.last_used = replay.made_at = self._calls
         self._replays.setdefault(key, []).insert(0, replay)
-        kept = [(x, key) for key, replays in self._replays.items() for x in replays]
-        if len(kept) > self._cache_size:
-            oldest, key = min(kept, key=lambda pair: pair[0].last_used)
-            self._replays[key].remove(oldest)
-            if not self._replays[key]:
-                del self._replays[key]
 
 
 _every: WeakSet[Compiled[Any, Any]] = WeakSet()

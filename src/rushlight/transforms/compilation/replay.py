@@ -10,11 +10,12 @@ from typing import Any
 from rushlight.array.arrangement.bounds import known_range
 from rushlight.compiler import Program, Signature
 from rushlight.ir.buffer import Buffer
-from rushlight.ir.dtypes import Number
+from rushlight.ir.dtypes import Number, bool_
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, Node
 from rushlight.ir.ops.identities import detached, variable
 from rushlight.ir.ops.sources import DATA, scalar, stored
+from rushlight.ir.primitive import untuple
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import deferred, evaluate, note_stored
 from rushlight.lazy.histories import note_backward
@@ -40,7 +41,9 @@ class Replay:
     """A recording, and the program that it ran last."""
 
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.last_used = recording, 0
+        self.recording = recording
+        # The numbers of the calls that made it and that last used it, and how many have.
+        self.made_at, self.last_used, self.uses = 0, 0, 1
         self._captured = list(recording.captured)
         self._graph = graph = recording.call.graph
         self._device = next((x.device for x in (*graph.arguments, *graph.results)), "")
@@ -62,6 +65,17 @@ class Replay:
                 recording.inputs[:count], graph.arguments, graph.results, strict=False
             )
         )
+        # The commonest small function: from whole tensors to one new tensor, with no history.
+        self._is_plain_call = (
+            self._is_node
+            and not self._runs_at_once
+            and not self.has_effects
+            and len(recording.inputs) == len(graph.arguments)
+            and all(x.history is None for x in (*graph.arguments, *graph.results))
+            and recording.structure is None
+            and type(recording.leaves[0]) is Returned
+            and recording.leaves[0] == Returned("results", 0)
+        )
         self._all_private = [_PRIVATE] * count
         self._last: tuple[Any, Any, Any] = None, None, None
 
@@ -80,12 +94,12 @@ class Replay:
                 if grad._view is not None and grad._view.steps:
                     return f"the .grad of {recording.labels[place]} is a view"
                 cells.append(grad._cell)
-        passed = arguments.cells + cells[first_grad:]
+        passed = arguments.cells + cells[first_grad:] if recording.grads_found else arguments.cells
         if list(map(traits, cells)) != recording.traits:
             pairs = zip(map(traits, cells), recording.traits, recording.labels, strict=True)
             label = next(label for now, then, label in pairs if now != then)
             return f"the requires_grad flag, hooks, dtype or device of {label} changed"
-        if sharing(passed, recording.captured) != recording.sharing:
+        if len(cells) > 1 and sharing(passed, recording.captured) != recording.sharing:
             return "other arguments are the same tensor"
         if recording.write_count and (arguments.views or any(x.aliases for x in passed)):
             written = [cells[place] for place in recording.inputs[: recording.write_count]]
@@ -103,6 +117,9 @@ class Replay:
     def run(self, cells: list[Cell], views: list[Tensor], numbers: list[Number] | None) -> Any:
         """Call the function. `numbers` are given where its trace has asked for them already."""
         recording = self.recording
+        if self._is_plain_call:
+            nodes = tuple([cells[place].node for place in recording.inputs])
+            return wrap(untuple(Node(recording.call, nodes, (), bool_, self._device))[0])
         if numbers is None:
             numbers = [getter() for getter in recording.numbers]
             for generator, count in recording.draws:

@@ -69,6 +69,10 @@ class Recorder(Trace):
     def see(self, node: Node) -> None:
         self.lines.setdefault(node, user_line())
 
+    def glimpse(self, node: Node) -> None:
+        """Like `see`, where nobody will ask for the line."""
+        self.lines[node] = ""
+
     def is_older(self, cell: Cell) -> bool:
         return cell in self.before or cell.node.serial <= self.start
 

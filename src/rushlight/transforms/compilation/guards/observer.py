@@ -109,6 +109,24 @@ class Observer:
         self._obstacle = f"it calls {name}, which a replay would not call again"
 
 
+class Inattentive(Observer):
+    """Costs nothing, for a trace that will not be kept."""
+
+    def run(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, objects: Iterable[Any] = ()
+    ) -> Any:
+        return function(*args, **kwargs)
+
+    def watch(self, obj: object, except_for: Collection[str] = ()) -> None:
+        pass
+
+    def guard(self, label: str, getter: Callable[[], object]) -> None:
+        pass
+
+    def obstacle(self) -> str | None:
+        return "such arguments had been too rare to keep a trace for"
+
+
 def _name(frame: FrameType) -> str:
     return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
 

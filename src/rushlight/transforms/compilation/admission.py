@@ -1,0 +1,40 @@
+"""Which traces are worth keeping, when a function's arguments change from call to call.
+
+Guarding a trace costs several plain calls. It pays only if such arguments come again before the
+trace has to make room for another.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+# So many kinds of arguments are kept at first sight: training and evaluation, with short batches.
+_AT_FIRST_SIGHT = 8
+# Every count is halved after this many calls, so that old favourites give way to new ones.
+_HALF_LIFE = 1024
+
+
+class Admission:
+    """How often each key has come lately. It holds only hashes, so no argument is kept alive."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+        self._admitted = self._halved_at = 0
+
+    def admits(self, key: Hashable, call: int, rival_uses: int) -> bool:
+        """Whether to keep a trace for `key`, in place of one that has had `rival_uses` lately."""
+        if call - self._halved_at > _HALF_LIFE:
+            self._counts = Counter({x: n // 2 for x, n in self._counts.items() if n > 1})
+            self._halved_at = call
+        self._counts[hash(key)] += 1
+        if self._admitted >= _AT_FIRST_SIGHT and self._counts[hash(key)] <= 1 + 2 * rival_uses:
+            return False
+        self._admitted += 1
+        del self._counts[hash(key)]
+        return True
+
+
+def recent_uses(uses: int, since: int, call: int) -> int:
+    """Roughly the count that a key would have, after `uses` calls between `since` and `call`."""
+    return max(uses * _HALF_LIFE // max(call - since, _HALF_LIFE), 1)
