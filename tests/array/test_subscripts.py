@@ -187,13 +187,13 @@ def test_a_cast_that_wraps_around_is_checked():
 
 
 def test_checked_indices_are_int64_and_carry_their_range():
-    labels = check_indices(rl.tensor([2, 0], dtype=rl.int16) + 0, 0, 3, "3 classes")
+    labels = check_indices(rl.tensor([2, 0], dtype=rl.int16) + 0, 0, 3, (3, "classes"))
     before = counters.plans_run
     picked = rl.arange(3)[labels]
     assert counters.plans_run == before
     assert (labels.dtype, picked.tolist()) == (rl.int64, [2, 0])
     with pytest.raises(IndexError, match="index -1 is out of range for 3 classes"):
-        check_indices(rl.tensor([-1]), 0, 3, "3 classes")
+        check_indices(rl.tensor([-1]), 0, 3, (3, "classes"))
 
 
 def test_a_trace_checks_indices_when_it_runs():

@@ -12,6 +12,7 @@ from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.shapes import Shape
 from rushlight.ir.shapes import as_integer as as_integer
+from rushlight.ir.symbols import Symbol
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, node_of, wrap
 from rushlight.tensors.tensor import Tensor
@@ -32,7 +33,9 @@ def as_integers(operation: str, role: str, values: Any) -> tuple[int, ...]:
     is_sequence = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
     given = values if is_sequence else (values,)
     try:
-        return tuple([n if type(n) is int else as_integer(operation, role, n) for n in given])
+        return tuple(
+            [n if type(n) in (int, Symbol) else as_integer(operation, role, n) for n in given]
+        )
     except TypeError:
         raise DTypeError(
             f"{operation} needs an integer or a tuple of integers", got={role: repr(values)}

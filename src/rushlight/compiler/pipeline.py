@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
-from rushlight.compiler.generalize import Generalizer
 from rushlight.compiler.ir.blocks import Access, Block, memory_order
 from rushlight.compiler.ir.expressions import plain_access
 from rushlight.compiler.ir.kernels import Kernel, RecurrenceKernel
@@ -23,6 +23,7 @@ from rushlight.compiler.program import Backend, Program
 from rushlight.compiler.target import Target
 from rushlight.ir.buffer import Layout
 from rushlight.ir.dtypes import DType
+from rushlight.ir.generalize import Generalizer
 from rushlight.ir.graph import Graph, cut
 from rushlight.ir.modes import sparing_modes
 from rushlight.ir.node import Node
@@ -49,8 +50,26 @@ def compile_graph(
         return _interpreted(graph, backend)
     if family is None:
         return _binder(backend, graph, signature)(())
-    bind, values = family.find(graph, signature, partial(_binder, backend))
+    strides = chain.from_iterable([x.strides for x in signature.layouts if x])
+    extents = [*graph.extents, *strides]
+
+    def make(given: list[Any]) -> Binder:
+        if given is extents:
+            return _binder(backend, graph, signature)
+        generic, rest = graph.at(given[: len(graph.extents)]), iter(given[len(graph.extents) :])
+        layouts = (
+            x and x._replace(shape=y.shape, strides=tuple([next(rest) for _ in y.shape]))
+            for x, y in zip(signature.layouts, generic.arguments, strict=True)
+        )
+        return _binder(backend, generic, signature._replace(layouts=tuple(layouts)))
+
+    bind, values = family.find(extents, make)
     return bind(values)
+
+
+def family_of(graph: Graph, signature: Signature) -> Hashable:
+    """What is the same for a graph and its signature at any shapes."""
+    return graph.family, tuple([x and x.is_constant for x in signature.layouts]), *signature[1:]
 
 
 def _binder(backend: Backend, graph: Graph, signature: Signature) -> Binder:

@@ -18,16 +18,19 @@ EXTENT = object()
 class Family:
     """`build` with arguments that lack their extents. Equal families are one object."""
 
-    __slots__ = ("__weakref__", "build", "form")
+    __slots__ = ("__weakref__", "build", "form", "notes")
     _alive: ClassVar[WeakValueDictionary[Hashable, Family]] = WeakValueDictionary()
 
     build: Callable[..., Any]
     form: tuple[Any, ...]
+    # What others have worked out about it, which is then kept for just as long as it is.
+    notes: dict[Hashable, Any]
 
     def __new__(cls, build: Callable[..., Any], form: tuple[Any, ...]) -> Family:
         if (family := cls._alive.get((build, form))) is None:
-            family = cls._alive[build, form] = object.__new__(cls)
-            family.build, family.form = build, form
+            family = object.__new__(cls)
+            family.build, family.form, family.notes = build, form, {}
+            family = cls._alive.setdefault((build, form), family)
         return family
 
 
@@ -47,8 +50,16 @@ def form_of(value: Any, extents: list[Any]) -> Any:
 
 def filled(form: Any, extents: Iterator[Any]) -> Any:
     """What `form` is the form of, given the next of `extents`."""
-    if form is EXTENT:
-        return next(extents)
-    if type(form) is tuple:
-        return tuple([filled(item, extents) for item in form])
-    return form.build(*filled(form.form, extents)) if type(form) is Family else form
+    if type(form) is Family:
+        return form.build(*filled(form.form, extents))
+    if type(form) is not tuple:
+        return next(extents) if form is EXTENT else form
+    return tuple(
+        [
+            next(extents) if x is EXTENT else filled(x, extents) if type(x) in _NESTED else x
+            for x in form
+        ]
+    )
+
+
+_NESTED = frozenset({tuple, Family})

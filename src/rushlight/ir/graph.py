@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from rushlight.ir.dtypes import DType
-from rushlight.ir.families import EXTENT, Family
+from rushlight.ir.families import EXTENT, Family, filled
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.sources import SCALAR, Constant, Iota, argument, constant
@@ -62,13 +62,26 @@ class Graph:
             tuple([((EXTENT,) * len(x[0]), x[1], x[2], x[3]) for x in types])
             for types in (self.arguments, self.results)
         )
-        structure = self.arities, self.sources, self.outputs, self.histories
-        return Family(_rebuilt, (arguments, tuple(map(_family, self.ops)), *structure, results))
+        wiring = _Wiring(self.arities, self.sources, self.outputs, self.histories)
+        return Family(_rebuilt, (arguments, tuple(map(_family, self.ops)), wiring, results))
 
     @cached_property
     def extents(self) -> tuple[Any, ...]:
         parts = map(_shape, self.arguments), map(_extents, self.ops), map(_shape, self.results)
         return tuple(chain.from_iterable(chain(*parts)))
+
+    def at(self, extents: Sequence[Any]) -> Graph:
+        """The graph of the same family that has these extents."""
+        graph: Graph = filled(self.family, iter(extents))
+        vars(graph).update(family=self.family, extents=tuple(extents))
+        return graph
+
+    @cached_property
+    def may_raise(self) -> bool:
+        notes = self.family.notes
+        if "may_raise" not in notes:
+            notes["may_raise"] = any(op.may_raise for op in self.ops)
+        return bool(notes["may_raise"])
 
     def rows(self) -> Iterator[tuple[Primitive, tuple[int, ...]]]:
         """Each operation, with the numbers of its inputs."""
@@ -106,9 +119,17 @@ class Graph:
 _family, _extents, _shape = map(attrgetter, ("family", "extents", "shape"))
 
 
-def _rebuilt(arguments: Any, *rest: Any) -> Graph:
-    types = [tuple([Type(*x) for x in given]) for given in (arguments, rest[-1])]
-    return Graph(types[0], *rest[:-1], types[1])  # type: ignore[call-arg]
+class _Wiring(NamedTuple):
+    """The part of a graph that has no extents in it."""
+
+    arities: tuple[int, ...]
+    sources: tuple[int, ...]
+    outputs: tuple[int, ...]
+    histories: tuple[History | None, ...]
+
+
+def _rebuilt(arguments: Any, ops: tuple[Primitive, ...], wiring: _Wiring, results: Any) -> Graph:
+    return Graph(tuple(map(Type._make, arguments)), ops, *wiring, tuple(map(Type._make, results)))
 
 
 Apply = Callable[[int, Primitive, list[Node]], Node]

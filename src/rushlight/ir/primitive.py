@@ -122,6 +122,12 @@ class Primitive(metaclass=_Interned):
     def extents(self) -> tuple[Any, ...]:
         return () if self.family is self else self.extents
 
+    @cached_property
+    def may_raise(self) -> bool:
+        """Whether it looks at values, or holds a graph that does: to check a range, say."""
+        held = [x for x in [*vars(self).values()] if x is not self]
+        return self.fusion is Fusion.HOST or any(getattr(x, "may_raise", False) for x in held)
+
     def __call__(self, *inputs: Node) -> Node:
         shape, dtype = self.result_type(*inputs)
         return Node(self, inputs, shape, dtype, inputs[0].device)

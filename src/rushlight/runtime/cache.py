@@ -9,8 +9,8 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from rushlight.compiler import Program, Signature, compile_graph
-from rushlight.compiler.generalize import Generalizer, family_of
-from rushlight.compiler.pipeline import Binder
+from rushlight.compiler.pipeline import Binder, family_of
+from rushlight.ir.generalize import Generalizer
 from rushlight.ir.graph import Graph
 from rushlight.runtime.devices import backend
 from rushlight.runtime.execution import counters

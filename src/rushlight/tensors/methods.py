@@ -14,6 +14,7 @@ from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.pointwise import TABLE
 from rushlight.ir.ops.pointwise import cast as cast_node
 from rushlight.ir.ops.sources import SCALAR
+from rushlight.ir.symbols import Symbol
 from rushlight.tensors import late
 from rushlight.tensors.handle import Handle
 
@@ -26,7 +27,7 @@ Binary: TypeAlias = "Callable[[Operand, Operand], Tensor]"
 
 # Any other type gets its own turn at an operator. Lists are here so that they raise with a hint,
 # where `x == [1, 2]` would otherwise be quietly false.
-_OPERANDS: Any = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple)
+_OPERANDS: Any = (Handle, float, int, complex, np.generic, np.ndarray, list, tuple, Symbol)
 
 
 def method(find: Callable[[], Function]) -> Function:

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rushlight.compat.options import checked
 from rushlight.ir.dtypes import (
     DEFAULTS,
     INTEGER_RANGES,
@@ -21,7 +20,8 @@ from rushlight.ir.dtypes import (
 from rushlight.ir.errors import DeviceError, DTypeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops.pointwise import cast
-from rushlight.ir.ops.sources import scalar
+from rushlight.ir.ops.sources import constant, scalar
+from rushlight.ir.symbols import Symbol, example, pinned
 from rushlight.lazy.exchange import upload
 from rushlight.runtime import devices
 from rushlight.tensors.tensor import Tensor
@@ -54,18 +54,18 @@ def as_number(x: object) -> Number | None:
     return None
 
 
-def number_node(operation: str, number: Number, dtype: DType, device: str) -> Node:
+def number_node(operation: str, number: Any, dtype: DType, device: str) -> Node:
     """A number, whose kind is no higher than that of `dtype`, as a 0-d node."""
-    if dtype.is_float:
-        return scalar(float(number), dtype, device)  # type: ignore[arg-type]
     if dtype.is_complex:
         with np.errstate(over="ignore"):
-            return upload(np.asarray(number, dtype.numpy), device)
+            return upload(np.asarray(pinned(number), dtype.numpy), device)
     if dtype.is_integer:
         low, high = INTEGER_RANGES[dtype]
-        if not low <= number <= high:  # type: ignore[operator]
+        if not low <= number <= high:
             raise OverflowError(f"{operation}: the integer {number} does not fit in {dtype}")
-    return scalar(int(number), dtype, device)  # type: ignore[arg-type]
+    if type(number) is Symbol:
+        return constant(number, dtype, device, may_vary=True)
+    return scalar(float(number) if dtype.is_float else int(number), dtype, device)
 
 
 def common_device(operation: str, *operands: object) -> str:
@@ -80,7 +80,6 @@ def common_device(operation: str, *operands: object) -> str:
     return found[0] if found else devices.resolve(None)
 
 
-@checked
 def promoted(operation: str, *operands: Any, inexact: bool = False) -> list[Node]:
     """Tensors, arrays and numbers as nodes of one dtype and device.
 
@@ -105,7 +104,7 @@ def promoted(operation: str, *operands: Any, inexact: bool = False) -> list[Node
     for x in values:
         if isinstance(x, Node):
             dtype = x.dtype if dtype is None else promote(dtype, x.dtype)
-    kinds: list[type] = [type(x) for x in values if not isinstance(x, Node)]
+    kinds: list[type] = [type(example(x)) for x in values if not isinstance(x, Node)]
     for kind in kinds:
         dtype = DEFAULTS[kind] if dtype is None else promote_with_scalar(dtype, kind)
     assert dtype is not None
@@ -117,9 +116,11 @@ def promoted(operation: str, *operands: Any, inexact: bool = False) -> list[Node
     ]
 
 
-def _node_or_number(operation: str, x: Any, device: str) -> Node | Number:
+def _node_or_number(operation: str, x: Any, device: str) -> Any:
     if isinstance(x, Tensor):
         return x._node
+    if type(x) is Symbol:
+        return x
     if (number := as_number(x)) is not None:
         return number
     if isinstance(x, np.ndarray):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, wraps
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, wraps
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import TraceError
-from rushlight.ir.graph import Subgraph
+from rushlight.ir.generalize import Recordings
+from rushlight.ir.graph import Graph, Subgraph
 from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.sources import DATA
@@ -28,7 +30,21 @@ Signature = tuple[tuple[tuple[type, Any], ...], tuple[str, ...]]
 
 def recorded_once(function: Function) -> Function:
     """`rl.fused` for the library's own formulas, which read no state and so need no guards."""
-    recorded = lru_cache(SIGNATURES)(partial(Recorded.of, function.__name__.strip("_"), function))
+    name, for_kind = (
+        function.__name__.strip("_"),
+        lru_cache(SIGNATURES)(lambda _: Recordings[bool]()),
+    )
+
+    @lru_cache(SIGNATURES)
+    def recorded(signature: Signature) -> Recorded:
+        # New shapes take the graph that others had, with their own extents in it.
+        shapes = [detail[0] for kind, detail in signature[0] if kind is Tensor]
+        kind = _with_extents(signature, repeat(None))
+        graph, is_single = for_kind(kind).find(
+            [*chain.from_iterable(shapes)],
+            lambda extents: _graph_of(name, function, _with_extents(signature, iter(extents))),
+        )
+        return Recorded(Call(graph, name), is_single)
 
     def nodes(*args: Any, **options: Any) -> Node | tuple[Node, ...]:
         inputs, signature = signature_of(args, options)
@@ -55,6 +71,14 @@ def signature_of(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[list[N
     return nodes, (tuple(entries), tuple(options))
 
 
+def _with_extents(signature: Signature, extents: Iterator[Any]) -> Signature:
+    entries = [
+        (kind, (tuple(islice(extents, len(x[0]))), *x[1:]) if kind is Tensor else x)
+        for kind, x in signature[0]
+    ]
+    return tuple(entries), signature[1]
+
+
 def as_tensors(results: Node | tuple[Node, ...]) -> Tensor | tuple[Tensor, ...]:
     return tuple(map(wrap, results)) if isinstance(results, tuple) else wrap(results)
 
@@ -67,23 +91,29 @@ class Recorded(NamedTuple):
 
     @classmethod
     def of(cls, name: str, function: Callable[..., Any], signature: Signature) -> Recorded:
-        (entries, keywords), is_single = signature, False
-
-        def flat(*tensors: Tensor) -> Sequence[Tensor]:
-            nonlocal is_single
-            remaining = iter(tensors)
-            given = [next(remaining) if kind is Tensor else detail for kind, detail in entries]
-            split = len(given) - len(keywords)
-            results = function(*given[:split], **dict(zip(keywords, given[split:], strict=True)))
-            is_single = isinstance(results, Tensor)
-            return (results,) if is_single else tuple(results)
-
-        graph = record(name, flat, [detail for kind, detail in entries if kind is Tensor])
-        return cls(Call(graph.freeze(), name), is_single)
+        graph, is_single = _graph_of(name, function, signature)
+        return cls(Call(graph, name), is_single)
 
     def __call__(self, inputs: list[Node]) -> Node | tuple[Node, ...]:
         results = self.call.results(*inputs)
         return results[0] if self.is_single else results
+
+
+def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> tuple[Graph, bool]:
+    """What `function` records, and whether it gives one tensor and no tuple."""
+    (entries, keywords), is_single = signature, False
+
+    def flat(*tensors: Tensor) -> Sequence[Tensor]:
+        nonlocal is_single
+        remaining = iter(tensors)
+        given = [next(remaining) if kind is Tensor else detail for kind, detail in entries]
+        split = len(given) - len(keywords)
+        results = function(*given[:split], **dict(zip(keywords, given[split:], strict=True)))
+        is_single = isinstance(results, Tensor)
+        return (results,) if is_single else tuple(results)
+
+    graph = record(name, flat, [detail for kind, detail in entries if kind is Tensor])
+    return graph.freeze(), is_single
 
 
 class _Pure(Trace):

@@ -3,24 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
-from rushlight.ir.graph import Graph
 from rushlight.ir.node import Node, ancestors
-from rushlight.ir.primitive import GetItem, HostCall, MultiPrimitive, Primitive
-
-_holds_checks: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
-
-
-def may_raise(op: Primitive) -> bool:
-    """Whether the primitive looks at values: a range check, say, or a factorisation."""
-    if isinstance(op, HostCall):
-        return True
-    graphs = [x for x in getattr(op, "__dict__", {}).values() if isinstance(x, Graph)]
-    for graph in graphs:
-        if graph not in _holds_checks:
-            _holds_checks[graph] = any(map(may_raise, graph.ops))
-    return any(_holds_checks[graph] for graph in graphs)
+from rushlight.ir.primitive import GetItem, MultiPrimitive
 
 
 def checks_behind(nodes: Iterable[Node], start: int) -> list[Node]:
@@ -28,7 +13,7 @@ def checks_behind(nodes: Iterable[Node], start: int) -> list[Node]:
     found: dict[Node, Node] = {}
     for node in ancestors(nodes, lambda node: node.serial > start):
         # One result of a tuple stands for it, since a tuple is no value.
-        source = node.inputs[0] if isinstance(node.op, GetItem) and node.inputs else node
-        if not isinstance(node.op, MultiPrimitive) and may_raise(source.op):
+        source = node.inputs[0] if type(node.op) is GetItem and node.inputs else node
+        if source.op.may_raise and not isinstance(node.op, MultiPrimitive):
             found.setdefault(source, node)
     return list(found.values())

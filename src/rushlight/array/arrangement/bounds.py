@@ -13,7 +13,7 @@ from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.identities import Identity, InRange, detached
-from rushlight.ir.ops.indexing import CheckRange, Gather
+from rushlight.ir.ops.indexing import CheckRange, Gather, Words
 from rushlight.ir.ops.movement import View
 from rushlight.ir.ops.sources import Iota
 from rushlight.lazy.exchange import read, upload
@@ -21,7 +21,7 @@ from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 
 
-def check_indices(indices: Tensor, low: int, high: int, subject: str) -> Tensor:
+def check_indices(indices: Tensor, low: int, high: int, subject: Words) -> Tensor:
     """`indices` as int64, or an `IndexError` that names `subject` unless all are in `[low, high)`.
 
     With `low >= 0` the result carries its range, so indexing with it checks nothing again. Inside
@@ -62,7 +62,7 @@ def index_node(operation: str, indices: Any, device: str) -> Node:
     return node
 
 
-def checked(indices: Node, low: int, high: int, subject: str) -> Node:
+def checked(indices: Node, low: int, high: int, subject: Words) -> Node:
     """`check_indices` on a node of integers."""
     least, most = known_range(indices)
     if indices.size == 0 or (low <= least and most < high):
@@ -78,7 +78,7 @@ def checked(indices: Node, low: int, high: int, subject: str) -> Node:
 
 def checked_along(indices: Node, axis: int, length: int) -> Node:
     """Indices into an axis of `length`, where a negative one counts from the end."""
-    return checked(indices, -length, length, f"axis {axis} of length {length}")
+    return checked(indices, -length, length, ("axis", axis, "of length", length))
 
 
 def from_front(indices: Node, length: int) -> Node:

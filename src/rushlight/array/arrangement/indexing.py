@@ -13,7 +13,7 @@ from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import bool_, int64
 from rushlight.ir.errors import DTypeError, IndexingError, ShapeError
 from rushlight.ir.node import Node
-from rushlight.ir.ops.indexing import Gather, Scatter
+from rushlight.ir.ops.indexing import Gather, Scatter, spoken
 from rushlight.ir.ops.movement import Slice, SliceUpdate, broadcast, crop, reshape
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.shapes import normalize_axis, with_extent
@@ -75,13 +75,13 @@ def dynamic_slice(x: Operand, start: Tensor | int, length: int, /, *, axis: int 
     x, length = as_tensor("dynamic_slice", x), as_integer("dynamic_slice", "length", length)
     axis = normalize_axis("dynamic_slice", axis, x.ndim)
     room = x.shape[axis] - length
-    subject = f"a slice of length {length} in axis {axis} of length {x.shape[axis]}"
+    subject = "a slice of length", length, "in axis", axis, "of length", x.shape[axis]
     if length < 0 or room < 0:
-        raise IndexingError(f"there is no room for {subject}")
+        raise IndexingError(f"there is no room for {spoken(subject)}")
     if not isinstance(start, Tensor):
         start = as_integer("dynamic_slice", "start", start)
         if not 0 <= start <= room:
-            raise IndexingError(f"index {start} is out of range for {subject}")
+            raise IndexingError(f"index {start} is out of range for {spoken(subject)}")
         return narrowed(x, axis, start, length)
     if start.shape:
         raise ShapeError("dynamic_slice needs a start with no axes", got={"start": start.shape})

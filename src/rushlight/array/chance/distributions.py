@@ -142,7 +142,7 @@ class Categorical(Distribution):
     def log_prob(self, value: Operand) -> Tensor:
         logits = self.logits._node
         classes, labels = logits.shape[-1], index_node("log_prob", value, logits.device)
-        labels = checked(labels, 0, classes, f"{classes} classes")
+        labels = checked(labels, 0, classes, (classes, "classes"))
         shape = broadcast_shapes("log_prob", labels.shape, self.batch_shape)
         table = broadcast(logits, (*shape, classes))
         return wrap(reshape(Gather(len(shape))(table, as_column(broadcast(labels, shape))), shape))

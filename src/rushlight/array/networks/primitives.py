@@ -110,7 +110,7 @@ def check_labels(labels: Tensor, classes: int, ignored: int) -> Tensor:
     node = labels._node
     least, most = known_range(node)
     if least < 0 or most >= classes:
-        check = CheckLabels(0, classes, f"{classes} classes", ignored)
+        check = CheckLabels(0, classes, (classes, "classes"), ignored)
         if active_trace.get() is None:
             check.compute(read(node))
         else:

@@ -15,6 +15,8 @@ class Expression:
     """`size` counts its terms as a tree, and `cost` the instructions that vary by element."""
 
     __slots__ = ("accesses", "args", "cost", "dtype", "is_uniform", "size")
+    accesses: tuple[Access, ...]
+    size: int
 
     def __init__(self, dtype: DType, args: tuple[Expression, ...], cost: int) -> None:
         accesses: tuple[Access, ...] = ()

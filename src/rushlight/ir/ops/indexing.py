@@ -92,14 +92,22 @@ class Scatter(Primitive):
         return Scatter(self.axis + 1, self.mode)(x, indices, updates)
 
 
+Words = tuple[str | int, ...]
+
+
+def spoken(words: Words) -> str:
+    return " ".join(map(str, words))
+
+
 @primitive
 class CheckRange(Check):
     """An `IndexError` unless all of the input is in `[low, high)`."""
 
     low: int
     high: int
-    subject: str
-    varying = ("low", "high")
+    # The words for what is indexed, with its numbers apart.
+    subject: Words
+    varying = ("low", "high", "subject")
 
     def violations(self, indices: Node) -> Node:
         least, most = INTEGER_RANGES[indices.dtype]
@@ -111,5 +119,7 @@ class CheckRange(Check):
         if indices.size:
             for extreme in (int(indices.max()), int(indices.min())):
                 if not self.low <= extreme < self.high:
-                    raise IndexingError(f"index {extreme} is out of range for {self.subject}")
+                    raise IndexingError(
+                        f"index {extreme} is out of range for {spoken(self.subject)}"
+                    )
         return indices

@@ -79,7 +79,9 @@ def constant(value: Any, dtype: DType, device: str, *, may_vary: bool = False) -
     is_negative = False
     if dtype.is_complex:
         value, may_vary = complex(value), False
-    elif type(value) is not Symbol and dtype.is_float:
+    elif type(value) is Symbol and dtype.is_float:
+        value, is_negative = value / 1, value < 0
+    elif dtype.is_float:
         # NaN equals nothing, so only the very same one finds its primitive again.
         value = float(value) if value == value else math.nan
         is_negative = math.copysign(1, value) < 0

@@ -61,7 +61,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
         raise ShapeError("embedding needs a weight of 2 axes", got={"weight": weight.shape})
     count = weight.shape[0]
     require_integers("embedding", "input", input)
-    indices = check_indices(input, 0, count, f"{count} embeddings")
+    indices = check_indices(input, 0, count, (count, "embeddings"))
     rows = rl.take(weight, indices, axis=0)
     if (padding := padding_row(padding_idx, count)) is None:
         return rows
@@ -82,7 +82,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     require_integers("one_hot", "labels", tensor)
     if num_classes == -1:
         num_classes = int(rl.max(tensor)) + 1
-    labels = check_indices(tensor, 0, num_classes, f"{num_classes} classes")
+    labels = check_indices(tensor, 0, num_classes, (num_classes, "classes"))
     return (labels[..., None] == rl.arange(num_classes, device=tensor.device)).astype(int64)
 
 

@@ -69,7 +69,7 @@ class KeyValueCache(Module):
                 got={"key": key.shape, "value": value.shape},
             )
         (count,) = length
-        subject = f"adding {count} to a key-value cache with a capacity of {capacity} tokens"
+        subject = "adding", count, "to a key-value cache with a capacity of", capacity, "tokens"
         offset = check_indices(self.position, 0, capacity - count + 1, subject)
         rl.dynamic_slice(self.keys, offset, count, axis=2)[...] = key
         rl.dynamic_slice(self.values, offset, count, axis=2)[...] = value

@@ -163,7 +163,7 @@ def _running(name: str, x: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
             f"{name} needs one length for each sequence",
             got={"lengths": given.shape, "batch": x.shape[1:-1]},
         )
-    ends = check_indices(given, 0, steps + 1, f"the lengths of sequences of {steps} steps")
+    ends = check_indices(given, 0, steps + 1, ("the lengths of sequences of", steps, "steps"))
     return (
         rl.arange(steps, device=x.device).reshape((steps, *(1,) * (x.ndim - 1))) < ends[..., None]
     )

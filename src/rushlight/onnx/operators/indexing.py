@@ -37,7 +37,7 @@ def _flat_positions(indices: Tensor, lengths: tuple[int, ...]) -> Tensor:
         )
     positions = rl.zeros(indices.shape[:-1], dtype=rl.int64, device=indices.device)
     for axis, length in enumerate(lengths):
-        index = check_indices(indices[..., axis], -length, length, f"an axis of length {length}")
+        index = check_indices(indices[..., axis], -length, length, ("an axis of length", length))
         positions = positions * length + rl.where(index < 0, index + length, index)
     return positions
 

@@ -126,7 +126,7 @@ def _run(
         )
     live = []
     if lengths is not None:
-        lengths = check_indices(lengths, 0, steps + 1, f"the lengths of {steps} steps")
+        lengths = check_indices(lengths, 0, steps + 1, ("the lengths of", steps, "steps"))
         live = [(rl.arange(steps, device=x.device)[:, None] < lengths)[..., None]]
     zeros = rl.zeros((batch, width), dtype=x.dtype, device=x.device)
     if bias is None:

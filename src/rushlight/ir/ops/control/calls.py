@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 from rushlight.ir.errors import GradientError
+from rushlight.ir.generalize import Recordings
 from rushlight.ir.graph import Graph, cut
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, Node, ancestors
@@ -67,8 +69,13 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
     ) -> Gradients:
         pattern = (*[grad is not None for grad in grads], *[x.tracked for x in inputs])
         if pattern not in self._pullbacks:
+            kind = pattern, self.reuses_results
+            known = self.graph.family.notes.setdefault(kind, Recordings())
             with Trace(self.name).running(), setting(grad_enabled, True):
-                self._pullbacks[pattern] = self._record_pullback(pattern)
+                graph, receivers = known.find(
+                    [*self.graph.extents], partial(self._record_pullback, pattern)
+                )
+            self._pullbacks[pattern] = Call(graph, f"{self.name}_gradient"), receivers
         call, receivers = self._pullbacks[pattern]
         shares: list[Node | None] = [None] * len(inputs)
         if receivers:
@@ -78,9 +85,11 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
                 shares[position] = share
         return shares
 
-    def _record_pullback(self, pattern: tuple[bool, ...]) -> tuple[Call, list[int]]:
+    def _record_pullback(
+        self, pattern: tuple[bool, ...], extents: list[Any]
+    ) -> tuple[Graph, list[int]]:
         """`(*inputs, [*results], *grads) -> gradients`, and the input that each belongs to."""
-        arguments, _, results = self.graph.instance()
+        arguments, _, results = self.graph.at(extents).instance()
         outputs = [y for y, has_grad in zip(results, pattern, strict=False) if has_grad]
         seeds, tracked = stand_ins_for(outputs), pattern[len(results) :]
         targets = {x for x, is_tracked in zip(arguments, tracked, strict=True) if is_tracked}
@@ -99,7 +108,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         }
         given = [*arguments, *reused, *seeds]
         backward = cut(shares, given, lambda node: node not in twins)._replace(arguments=given)
-        return Call(backward.freeze(twins), f"{self.name}_gradient"), receivers
+        return backward.freeze(twins), receivers
 
 
 def require_whole_gradient(node: Node) -> None:

@@ -1,0 +1,115 @@
+"""Doing work once for many shapes.
+
+The first extents are worked on as they are. When others come, those that have changed become
+symbols, and that result then serves all extents that meet its conditions. Work on symbols decides
+just what work on their values would, so no result depends on which shapes came before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from rushlight.ir.graph import Graph
+from rushlight.ir.symbols import Symbol, Tape, Values, Variants, example, pinned
+
+T = TypeVar("T")
+
+# Results differ where a size crosses a threshold, or is 1. Few things have more than three.
+_MAX_VARIANTS = 32
+
+
+class _Variant(NamedTuple, Generic[T]):
+    # Where the tape's inputs are among the extents, and the others' values.
+    inputs: list[int]
+    fixed: list[Any]
+    # For each extent, its position in the inputs followed by `fixed`.
+    spread: list[int]
+    result: T
+
+
+class Generalizer(Generic[T]):
+    """Remembers what one function has made of lists of extents, all of one length."""
+
+    def __init__(self) -> None:
+        self.made = 0
+        self._variants: Variants[_Variant[T]] = Variants(_MAX_VARIANTS)
+        # The first extents. Those that have had other values, and always equal ones, share a kind.
+        self._first: list[Any] = []
+        self._kinds: list[int | None] = []
+
+    def __len__(self) -> int:
+        return len(self._variants)
+
+    def find(self, extents: list[Any], make: Callable[[list[Any]], T]) -> tuple[T, Values]:
+        """`make(extents)`, perhaps in terms of symbols, and the values of those.
+
+        `make` is given the very same list if none of its items is to be a symbol.
+        """
+        for tape, variant in self._variants:
+            inputs = [extents[at] for at in variant.inputs]
+            if list(map((inputs + variant.fixed).__getitem__, variant.spread)) != extents:
+                continue
+            if (values := tape.replay(inputs)) is not None:
+                self._variants.put_first(tape, variant)
+                return variant.result, values
+
+        tape, kinds = Tape(), self._refined(extents)
+        places = {kind: at for at, kind in enumerate(kinds) if kind is not None}
+        symbols = tape.symbols([extents[at] for at in places.values()])
+        pairs = zip(extents, kinds, strict=True)
+        result = make([x if k is None else symbols[k] for x, k in pairs] if symbols else extents)
+        tape.close()
+        self.made += 1
+        spread = [len(places) + at if kind is None else kind for at, kind in enumerate(kinds)]
+        self._variants.put_first(tape, _Variant([*places.values()], extents, spread, result))
+        return result, tape.values
+
+    def _refined(self, extents: Sequence[Any]) -> list[int | None]:
+        """The kinds of the extents, numbered from 0, once these values have been seen too."""
+        if not self._first:
+            self._kinds, self._first = [None] * len(extents), [*extents]
+        numbers: dict[Any, int] = {}
+        kinds = self._kinds = [
+            None
+            if kind is None and (value is first or value == first)
+            else numbers.setdefault((kind, first, type(value), value), len(numbers))
+            for kind, first, value in zip(self._kinds, self._first, extents, strict=True)
+        ]
+        return kinds
+
+
+class Recordings(Generic[T]):
+    """The graphs that one function records for any extents, each with a note of type `T`.
+
+    Any code can record, so its work on symbols is compared with its work on their values.
+    """
+
+    def __init__(self) -> None:
+        self._generalizer: Generalizer[tuple[Graph, T]] = Generalizer()
+
+    def find(
+        self, extents: list[Any], record: Callable[[list[Any]], tuple[Graph, T]]
+    ) -> tuple[Graph, T]:
+        """What `record(extents)` gives."""
+        if Symbol in map(type, extents) or self._generalizer.made >= _MAX_VARIANTS:
+            return record(extents)
+
+        def make(given: list[Any]) -> tuple[Graph, T]:
+            expected, note = record(extents)
+            if given is extents:
+                return expected, note
+            with suppress(Exception):
+                graph = record(given)[0]
+                values = tuple(map(example, graph.extents))
+                if graph.family is expected.family and repr(values) == repr(expected.extents):
+                    return graph, note
+            for x in given:
+                pinned(x)
+            return expected, note
+
+        (graph, note), values = self._generalizer.find(extents, make)
+        if values:
+            graph = graph.at([values[x.slot] if type(x) is Symbol else x for x in graph.extents])
+        return graph, note
