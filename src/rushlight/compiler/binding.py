@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from operator import is_not
 from typing import Any, TypeVar, cast
 
-from rushlight.compiler.ir.kernels import Instruction
+from rushlight.compiler.ir.kernels import BodyKernel, Instruction
+from rushlight.compiler.passes.settle import settled
 from rushlight.ir.dtypes import DType
 from rushlight.ir.families import filled
 from rushlight.ir.node import Node
@@ -22,11 +24,24 @@ _PLAIN = frozenset({int, bool, str, type(None), DType})
 
 def bound(thing: T, values: Any) -> T:
     """`thing`, with `values[symbol.slot]` for each symbol in it. What has none stays the same."""
+    return _substituted(thing, lambda x: values[x.slot], settled)
+
+
+def slots_in(thing: Any) -> list[int]:
+    """Those of the symbols in `thing`."""
+    slots: dict[int, None] = {}
+    _substituted(thing, lambda x: slots.setdefault(x.slot) or x, lambda kernel: kernel)
+    return [*slots]
+
+
+def _substituted(
+    thing: T, value_of: Callable[[Symbol], Any], finish: Callable[[BodyKernel], BodyKernel]
+) -> T:
     done: dict[int, Any] = {}
 
     def visit(x: Any) -> Any:
         if type(x) is Symbol:
-            return values[x.slot]
+            return value_of(x)
         if type(x) in _PLAIN or (type(x) is tuple and x and type(x[0]) is Instruction):
             return x
         if id(x) not in done:
@@ -50,7 +65,8 @@ def bound(thing: T, values: Any) -> T:
         if is_dataclass(x) and not isinstance(x, type):
             names = [field.name for field in fields(x)]
             if new := changed([getattr(x, name) for name in names]):
-                return replace(x, **dict(zip(names, new, strict=True)))
+                y = replace(x, **dict(zip(names, new, strict=True)))
+                return finish(y) if isinstance(y, BodyKernel) else y
         return x
 
     return cast(T, visit(thing))

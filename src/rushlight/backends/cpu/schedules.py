@@ -12,7 +12,7 @@ from rushlight.backends.cpu.runner import SLICE_CYCLES, Header
 from rushlight.backends.cpu.templates import attention, contraction, rows
 from rushlight.codegen.loops import round_up
 from rushlight.codegen.machine import Machine
-from rushlight.compiler.binding import bound
+from rushlight.compiler.binding import bound, slots_in
 from rushlight.compiler.ir.blocks import Access, Block
 from rushlight.compiler.ir.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel
 from rushlight.compiler.passes.split import split_depth, split_rows
@@ -93,13 +93,6 @@ class Launches(NamedTuple):
     workspace_bytes: int
 
 
-class _Symbols(dict[int, Any]):
-    """Stands for a plan's values, and notes which are asked for."""
-
-    def __missing__(self, slot: int) -> None:
-        self[slot] = None
-
-
 class Schedule:
     """Serves all kernels of a plan that differ only in their addresses, as repeated layers' do.
 
@@ -109,9 +102,7 @@ class Schedule:
 
     def __init__(self, kernel: Kernel, machine: Machine, threads: int, is_generic: bool) -> None:
         self._kernel, self._machine, self._threads = kernel, machine, threads
-        if is_generic:
-            bound(kernel, slots := _Symbols())
-        self._slots = list(slots) if is_generic else []
+        self._slots = slots_in(kernel) if is_generic else []
         self._fixed = None if self._slots else self._scheduled(kernel)
         self._variants: Variants[tuple[Launches, list[int]]] = Variants(_MAX_VARIANTS)
 

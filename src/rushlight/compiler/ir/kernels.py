@@ -102,6 +102,8 @@ class BodyKernel(Kernel):
     # In the first kernel of a split sum, the first loop counts pieces of the first loop that sums.
     # This is the length of them all together, since the last may be short.
     whole: int | None = field(default=None, kw_only=True)
+    # Until its loops have been settled, the lanes of the vectors that they are to suit.
+    unsettled_lanes: int | None = field(default=None, kw_only=True)
 
     def _operands_of(self, *ops: str) -> tuple[Access, ...]:
         return tuple(self.operands[int(step.detail)] for step in self.body if step.op in ops)

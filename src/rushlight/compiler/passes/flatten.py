@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, coalesce, memory_order
+from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
 from rushlight.compiler.ir.expressions import Apply, Expression, Literal, Load
 from rushlight.compiler.ir.kernels import (
     FOR_TOTAL,
@@ -18,15 +18,12 @@ from rushlight.compiler.ir.kernels import (
 from rushlight.compiler.ir.stages import Contraction, Looped, Map, Ready, Reduce, Stage
 from rushlight.compiler.passes.fuse import Group, LoopMaps, strides_under
 from rushlight.compiler.passes.lower.reduction import accumulator
-from rushlight.compiler.passes.vectorize import Loop, cheapest_loop
+from rushlight.compiler.passes.settle import ONCE, extents_of, over, settled_if_known
 from rushlight.compiler.target import Target
 from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
 from rushlight.ir.ops.pointwise import Bitcast, Cast
 from rushlight.ir.primitive import Fusion
-from rushlight.ir.shapes import Shape, Strides
-
-Loops = list[Loop]
 
 
 def flatten(
@@ -46,10 +43,11 @@ def flatten(
             assert isinstance(stage, Looped)
             body.add(stage, stored=is_needed(stage.target.block, group))
         if group.contraction:
-            kernel = _contraction_kernel(group, group.contraction, body)
+            kernel = _contraction_kernel(group, group.contraction, body, target)
         else:
             kernel = _loop_kernel(group, body, target)
             kernel.is_copy = isinstance(stages[0], Map) and stages[0].is_copy
+        kernel = settled_if_known(kernel)
     nodes = dict.fromkeys(node for stage in stages for node in stage.nodes)
     kernel.operations = tuple(node.op.name for node in nodes if _does_work(node)) or ("copy",)
     kernel.reason = group.reason or "it is a result"
@@ -155,61 +153,44 @@ class _BodyBuilder:
         return self._steps[step]
 
 
-def _over(loops: Loops, access: Access) -> Access:
-    return access.with_strides([access.strides[axis] if axis >= 0 else 0 for axis, _ in loops])
-
-
-def _extents(loops: Loops) -> Shape:
-    return tuple(extent for _, extent in loops)
-
-
-# Stands in where a kernel needs a loop and has none.
-_ONCE = (-1, 1)
-
-
 def _loop_kernel(group: Group, builder: _BodyBuilder, target: Target) -> LoopKernel:
-    operands, body = builder.operands, builder.body
+    operands, body, shape = builder.operands, builder.body, group.shape
     written = {int(step.detail) for step in body if step.op in WRITES}
     memory = [(n, x) for n, x in enumerate(operands) if x.block is not POSITIONS]
-    _, leader = max(memory, key=lambda item: (item[1].footprint(group.shape), item[0] in written))
-    order = memory_order(group.shape, leader.strides)
-    walks = [access.strides for access in operands]
-    outer = coalesce((axis for axis in order if axis not in group.inner), group.shape, walks)
-    inner = coalesce((axis for axis in order if axis in group.inner), group.shape, walks)
+    _, leader = max(memory, key=lambda item: (item[1].footprint(shape), item[0] in written))
+    order = memory_order(shape, leader.strides)
+    outer = [(axis, shape[axis]) for axis in order if axis not in group.inner]
+    inner = [(axis, shape[axis]) for axis in order if axis in group.inner]
     along = bool(inner) and (group.reductions[0].along or not outer)
-    # What is touched once for each row hardly counts.
-    busy = [x.strides for _, x in memory if not inner or any(x.strides[axis] for axis, _ in inner)]
-    _vector_loop_last(inner if along else outer, busy, target.lanes)
-    outer = outer or [_ONCE]
-    operands = [_over(outer + inner, access) for access in operands]
-    return LoopKernel(body, tuple(operands), _extents(outer), _extents(inner), along)
-
-
-def _vector_loop_last(loops: Loops, walks: Sequence[Strides], lanes: int) -> None:
-    if len(loops) > 1:
-        loops.append(loops.pop(cheapest_loop(tuple(loops), tuple(walks), lanes)))
+    outer = outer or [ONCE]
+    return LoopKernel(
+        body,
+        tuple([over(outer + inner, access) for access in operands]),
+        extents_of(outer),
+        extents_of(inner),
+        along,
+        unsettled_lanes=target.lanes,
+    )
 
 
 def _contraction_kernel(
-    group: Group, stage: Contraction, builder: _BodyBuilder
+    group: Group, stage: Contraction, builder: _BodyBuilder, target: Target
 ) -> ContractionKernel:
-    mapping = group.members[stage]
+    mapping, shape = group.members[stage], group.shape
     left, right, result = (
         access.with_strides(strides_under(mapping, access.strides))
         for access in (stage.product.left, stage.product.right, stage.target)
     )
-    *order, column = memory_order(group.shape, result.strides)
-    walks = [access.strides for access in (left, right, *builder.operands)]
-    batch = coalesce((axis for axis in order if right.strides[axis]), group.shape, walks) or [_ONCE]
-    rows = coalesce((axis for axis in order if not right.strides[axis]), group.shape, walks) or [
-        _ONCE
-    ]
-    loops = [*batch, *rows, (column, group.shape[column])]
+    *order, column = memory_order(shape, result.strides)
+    batch = [(axis, shape[axis]) for axis in order if right.strides[axis]] or [ONCE]
+    rows = [(axis, shape[axis]) for axis in order if not right.strides[axis]] or [ONCE]
+    loops = [*batch, *rows, (column, shape[column])]
     return ContractionKernel(
         builder.body,
-        tuple(_over(loops, access) for access in builder.operands),
-        replace(stage.product, left=_over(loops, left), right=_over(loops, right)),
-        _extents(batch),
-        _extents(rows),
-        group.shape[column],
+        tuple([over(loops, access) for access in builder.operands]),
+        replace(stage.product, left=over(loops, left), right=over(loops, right)),
+        extents_of(batch),
+        extents_of(rows),
+        shape[column],
+        unsettled_lanes=target.lanes,
     )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
-from rushlight.compiler.ir.blocks import Block
+from rushlight.compiler.ir.blocks import Access, Block
 from rushlight.compiler.ir.kernels import Kernel, LoopKernel
 from rushlight.compiler.ir.plan import Memory
+from rushlight.ir.shapes import Shape
 from rushlight.ir.symbols import example, larger
 
 # Blocks in the arena start on a cache line.
@@ -33,8 +35,8 @@ def assign_memory(
     reversible = None
     for at, kernel in enumerate(kernels):
         reused = False
-        for new, old in _same_place(kernel):
-            home = memory.home(old)
+        for written, read in _pairs(kernel):
+            new, old, home = written.block, read.block, memory.home(read.block)
             if new in seen or last_use[old] != at or old in results:
                 continue
             if home.kind == "argument":
@@ -43,7 +45,11 @@ def assign_memory(
                 )
                 if home not in overwritable or at < last_fallible or not is_worthwhile:
                     continue
-                reversible = len(kept) if reversible is None else reversible
+            # Last, since this may ask about symbols.
+            if not _is_same_place(written, read, kernel.shape):
+                continue
+            if home.kind == "argument" and reversible is None:
+                reversible = len(kept)
             memory.homes[new], last_use[old], reused = home, -1, True
             seen.add(new)
         seen.update(access.block for access in kernel.writes)
@@ -54,22 +60,23 @@ def assign_memory(
     return kept, memory
 
 
-def _same_place(kernel: Kernel) -> Iterator[tuple[Block, Block]]:
-    """Pairs of a block that a map fills and one that it reads only where it is writing."""
+def _pairs(kernel: Kernel) -> Iterator[tuple[Access, Access]]:
+    """Each write of a map, with each read that is the only use of a block of that dtype."""
     if not isinstance(kernel, LoopKernel) or kernel.inner:
         return
-    reads = kernel.reads
-    offsets = {shift.block for access in (*reads, *kernel.writes) for shift in access.shifts}
+    reads, writes = kernel.reads, kernel.writes
+    uses = Counter(x.block for x in reads)
+    uses.update(shift.block for access in (*reads, *writes) for shift in access.shifts)
     # Arguments first, since taking over their memory also saves allocating a result.
-    candidates = sorted(reads, key=lambda access: access.block.kind != "argument")
-    for written in kernel.writes:
-        if not written.is_whole(kernel.shape):
-            continue
-        for read in candidates:
-            same = read.strides == written.strides and read.block.dtype is written.block.dtype
-            only = sum(other.block is read.block for other in reads) == 1
-            if same and only and read.is_whole(kernel.shape) and read.block not in offsets:
-                yield written.block, read.block
+    only = sorted(
+        (x for x in reads if uses[x.block] == 1), key=lambda x: x.block.kind != "argument"
+    )
+    yield from ((new, old) for new in writes for old in only if old.block.dtype is new.block.dtype)
+
+
+def _is_same_place(written: Access, read: Access, shape: Shape) -> bool:
+    """Whether both visit all of their blocks, and in the same order."""
+    return read.is_whole(shape) and read.strides == written.strides and written.is_whole(shape)
 
 
 def _pack_arena(kernels: Sequence[Kernel], outside: set[Block], memory: Memory) -> None:

@@ -16,7 +16,7 @@ from rushlight.ir.ops.movement import (
     reshape,
     transpose,
 )
-from rushlight.ir.ops.windows import Windows
+from rushlight.ir.ops.windows import Windows, trim
 from rushlight.ir.primitive import (
     Composite,
     Fusion,
@@ -27,6 +27,7 @@ from rushlight.ir.primitive import (
     primitive,
 )
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
+from rushlight.ir.symbols import larger, smaller
 
 
 @primitive
@@ -144,6 +145,7 @@ class Convolution(Composite):
         So it is one convolution of stride 1, with channels for each phase, then an interleave.
         """
         rank, groups, channels = len(self.stride), self.groups, w.shape[1]
+        spans = self.windows(w).spans
         dilation = tuple(
             gap if step == 1 else 1 for gap, step in zip(self.dilation, self.stride, strict=True)
         )
@@ -158,11 +160,16 @@ class Convolution(Composite):
         w = reshape(w, (groups * prod(self.stride) * channels, per_group, *taps))
         w = flip(w, tuple(range(2, 2 + rank)))
 
-        padding, trims = [], []
-        for axis, (step, (before, _)) in enumerate(zip(self.stride, self.padding, strict=True)):
-            first, stop = before // step, -(-(before + lengths[axis]) // step)
-            padding.append(((taps[axis] - 1) * dilation[axis] - first, stop - y.shape[2 + axis]))
-            trims.append((first * step - before, before + lengths[axis] - stop * step))
+        padding, starts = [], []
+        for axis, (step, (before, after)) in enumerate(zip(self.stride, self.padding, strict=True)):
+            # A length is rounded up to whole strides if `y` would be the same for that one, so
+            # that the two are padded alike.
+            count, length = y.shape[2 + axis], lengths[axis]
+            longest = count * step + spans[axis] - 1 - before - after
+            end = before + larger(smaller(length + -length % step, longest), length)
+            first, stop = before // step, -(-end // step)
+            padding.append(((taps[axis] - 1) * dilation[axis] - first, stop - count))
+            starts.append(before - first * step)
         x = Convolution((1,) * rank, tuple(padding), dilation, groups)(y, w)
 
         counts = x.shape[2:]
@@ -170,7 +177,7 @@ class Convolution(Composite):
         order = _interleaved(tuple(range(3 + rank, 3 + 2 * rank)), tuple(range(2, 2 + rank)))
         whole = (count * step for count, step in zip(counts, self.stride, strict=True))
         x = reshape(permute(x, (0, 1, 2 + rank, *order)), (y.shape[0], groups * channels, *whole))
-        return pad(x, trims)
+        return trim(x, tuple(starts), lengths, self.stride) if prod(self.stride) > 1 else x
 
     def batched(self, x: Node, w: Node) -> Node:
         size, count = x.shape[:2]

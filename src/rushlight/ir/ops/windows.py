@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from rushlight.ir.dtypes import int64
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.node import Node
-from rushlight.ir.ops.movement import View
+from rushlight.ir.ops.movement import Slice, View
+from rushlight.ir.ops.sources import constant
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.ir.shapes import Shape, Strides
 
@@ -50,6 +52,23 @@ class Windows(View):
 
 
 @primitive
+class Trim(Slice):
+    """What is left of a result that was computed in whole steps of `stride` along its last axes.
+
+    It is recorded even where it leaves everything, so that odd and even lengths have one graph.
+    """
+
+    stride: tuple[int, ...]
+
+
+def trim(x: Node, starts: Shape, lengths: Shape, stride: tuple[int, ...]) -> Node:
+    lead, axes = x.ndim - len(lengths), tuple(range(x.ndim))
+    moved = {axis: start for axis, start in enumerate(starts, lead) if start}
+    region = Trim((*x.shape[:lead], *lengths), axes, (1,) * x.ndim, tuple(moved), stride)
+    return region(x, *(constant(start, int64, x.device) for start in moved.values()))
+
+
+@primitive
 class Fold(Primitive):
     """`(..., *counts, *size) -> (..., *lengths)`: add windows back where `windows` took them."""
 
@@ -67,3 +86,16 @@ class Fold(Primitive):
 
     def batched(self, x: Node) -> Node:
         return self(x)
+
+
+def remainders(node: Node) -> Shape:
+    """What is left over of the lengths that `node` goes along in strides, if it does."""
+    op, lengths = node.op, node.shape
+    if isinstance(op, Fold):
+        op = op.windows
+    elif isinstance(op, Windows):
+        lengths = node.inputs[0].shape
+    elif not isinstance(op, Trim):
+        return ()
+    ends = zip(lengths[-len(op.stride) :], op.stride, strict=True)
+    return tuple([length % step for length, step in ends])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from math import inf, prod
+from operator import mod
 from typing import Any
 
 import numpy as np
@@ -146,10 +148,16 @@ def _bin_counts(name: str, rank: int, input: Tensor, output_size: OutputSize) ->
     return per_axis(name, "output_size", counts, rank)
 
 
-def _even_bins(x: Tensor, counts: Shape) -> Shape | None:
-    """The size of each bin, if all are alike and do not overlap."""
-    pairs = list(zip(x.shape[-len(counts) :], counts, strict=True))
-    return None if any(n % count for n, count in pairs) else tuple(n // count for n, count in pairs)
+def _divides(counts: Shape, x: Tensor) -> bool:
+    return not any(map(mod, x.shape[-len(counts) :], counts))
+
+
+def _tiles(x: Tensor, counts: Shape) -> Tensor:
+    """`(..., *counts, *size)`, for counts that divide the lengths."""
+    lead = x.ndim - len(counts)
+    pairs = ((count, n // count) for n, count in zip(x.shape[lead:], counts, strict=True))
+    x = x.reshape((*x.shape[:lead], *chain.from_iterable(pairs)))
+    return rl.permute_dims(x, (*range(lead), *range(lead, x.ndim, 2), *range(lead + 1, x.ndim, 2)))
 
 
 def _bins(x: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
@@ -173,9 +181,14 @@ def _bins(x: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
 def adaptive_avg_pool(input: Tensor, rank: int, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool1d` for any number of spatial axes."""
     counts = _bin_counts(f"adaptive_avg_pool{rank}d", rank, input, output_size)
-    if size := _even_bins(input, counts):
-        return avg_pool(input, rank, size, None, 0, False, True, None)
+    if _divides(counts, input):
+        return _tile_means(input, counts)
     return _bin_means(*_bins(input, counts), rank)
+
+
+@formula
+def _tile_means(input: Tensor, counts: Shape) -> Tensor:
+    return _tiles(input, counts).mean(axis=_last_axes(len(counts)))
 
 
 @formula
@@ -189,13 +202,12 @@ def adaptive_max_pool(
 ) -> Any:
     """`adaptive_max_pool1d` for any number of spatial axes."""
     counts = _bin_counts(f"adaptive_max_pool{rank}d", rank, input, output_size)
-    if size := _even_bins(input, counts):
-        return max_pool(input, rank, size, None, 0, 1, False, return_indices)
-    bins = _bins(input, counts)[0]
+    cut = _tiles if _divides(counts, input) else lambda x, counts: _bins(x, counts)[0]
+    bins = cut(input, counts)
     peaks = neural.first_max(bins, _last_axes(rank))
     if not return_indices:
         return peaks
-    positions = _bins(_plane_positions(input, rank), counts)[0]
+    positions = cut(_plane_positions(input, rank), counts)
     return peaks, _winning_positions(bins, peaks, positions, rank)
 
 

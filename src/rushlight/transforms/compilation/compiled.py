@@ -91,8 +91,9 @@ class Compiled(Generic[P, R]):
                         self._replays[arguments.key] = sorted(replays, key=lambda x: -x.last_used)
                     return cast(R, replay.run(cells, arguments.views, None))
                 mismatch = mismatch or cells
+            is_repeat = self._latest is not None and self._latest[0] == arguments.key
             self._report(arguments.key, mismatch)
-            is_kept = bool(replays) or self._is_worth_keeping(arguments.key)
+            is_kept = bool(replays) or is_repeat or self._is_worth_keeping(arguments.key)
             return cast(R, self._trace(arguments, Observer() if is_kept else Inattentive()))
 
     def _is_worth_keeping(self, key: Key) -> bool:

@@ -67,16 +67,14 @@ def _tiled(
     height = prod(shape[axis] for axis in others if not right.strides[axis])
     right, is_in_panels = _as_matrix(lowering, right, shape, (others, depth, columns), height)
 
-    steps = coalesce(depth, shape, [left.strides])
-
     def over_stage(access: Access) -> Access:
         return access.with_strides([access.strides[axis] for axis in (*others, columns[-1])])
 
     product = SumOfProducts(
         over_stage(left),
         over_stage(right),
-        depth=tuple(extent for _, extent in steps),
-        left_steps=tuple(left.strides[axis] for axis, _ in steps),
+        depth=tuple(shape[axis] for axis in depth),
+        left_steps=tuple(left.strides[axis] for axis in depth),
         right_step=right.strides[depth[-1]],
         is_in_panels=is_in_panels,
     )
@@ -98,12 +96,15 @@ def _as_matrix(
     others, depth, columns = roles
     visited, is_matrix = right.visited(shape, depth), _is_matrix(right, shape, depth, columns)
     can_be_packed = (
-        lowering.target.panel_vectors and len(coalesce(columns, shape, [right.strides])) == 1
+        lowering.target.panel_vectors
+        and right.block.kind == "argument"
+        and not right.after
+        and len(coalesce(columns, shape, [right.strides])) == 1
     )
     if can_be_packed and lowering.is_constant(right):
         if not is_matrix or height <= _PACKING_IS_FREE:
             return _in_panels(lowering, right, visited, roles)
-    elif can_be_packed and right.block.kind == "argument":
+    elif can_be_packed:
         # This only has its uses counted, so it need not hold for other heights.
         is_rearranged = right.strides[columns[-1]] != 1 and example(height) <= _PACKING_IS_FREE
         if is_rearranged or not is_matrix:
@@ -132,6 +133,8 @@ def _in_panels(
 
 def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:
     """Whether `right` has one stride for its depth and one for its columns, and either is 1."""
-    if any(len(coalesce(axes, shape, [right.strides])) > 1 for axes in (depth, columns)):
+    if right.after or any(
+        len(coalesce(axes, shape, [right.strides])) > 1 for axes in (depth, columns)
+    ):
         return False
     return 1 in (right.strides[depth[-1]], right.strides[columns[-1]])

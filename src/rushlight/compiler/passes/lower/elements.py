@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import le
 from typing import cast
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Shift
@@ -24,6 +25,7 @@ from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import Broadcast, Reshape, Slice, View
 from rushlight.ir.ops.pointwise import TABLE, Elementwise
 from rushlight.ir.ops.sources import Constant, Iota
+from rushlight.ir.ops.windows import Trim, Windows
 from rushlight.ir.primitive import GetItem
 from rushlight.ir.shapes import Axes, reshape_groups, with_extent
 
@@ -69,7 +71,9 @@ def _elementwise(lowering: Lowering, op: Elementwise, node: Node) -> Expression:
 @rule(View)
 def _view(lowering: Lowering, op: View, node: Node) -> Expression:
     (x,) = node.inputs
-    recipe = lowering.repeated(x) if node.size > x.size else lowering.recipes[x]
+    # Windows that do not overlap have as many elements as their input, or else fewer.
+    is_apart = isinstance(op, Windows) and all(map(le, op.size, op.stride))
+    recipe = lowering.repeated(x) if not is_apart and node.size > x.size else lowering.recipes[x]
     if any(op.strides(x.shape, access.strides) is None for access in recipe.accesses):
         assert isinstance(op, Reshape)
         recipe = Load(lowering.stored(x, _mergeable_order(lowering, x, node)))
@@ -79,6 +83,16 @@ def _view(lowering: Lowering, op: View, node: Node) -> Expression:
         return tuple([0 if extent == 1 else stride for extent, stride in walk])
 
     return restrided(recipe, strides)
+
+
+@rule(Windows)
+def _windows(lowering: Lowering, op: Windows, node: Node) -> Expression:
+    return lowering.strided(_view(lowering, op, node), op.stride)
+
+
+@rule(Trim)
+def _trim(lowering: Lowering, op: Trim, node: Node) -> Expression:
+    return lowering.strided(_slice(lowering, op, node), op.stride)
 
 
 def _mergeable_order(lowering: Lowering, x: Node, reshaped: Node) -> Axes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, TypeVar
 
@@ -33,8 +34,10 @@ from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate, View
 from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.ops.sources import argument
+from rushlight.ir.ops.windows import Trim, remainders
 from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive, types_of
 from rushlight.ir.shapes import Axes, Shape, dense_strides
+from rushlight.ir.symbols import decision
 
 # A recipe of no more instructions than this is repeated by each of its readers rather than stored.
 CHEAP = 3
@@ -85,6 +88,9 @@ class Lowering:
         self.packings: dict[Packing, Access] = {}
         # The arguments that contractions have to rearrange in each run, unless they are constant.
         self.packable: set[int] = set()
+        # Whether some length is no multiple of its stride. Then nothing relies on any being one,
+        # or there would be a plan for each pattern of odd and even lengths.
+        self.is_uneven = _has_any(tuple(filter(None, map(remainders, graph.nodes))))
         self._donated = signature.donated
         self._constant = {at for at, x in enumerate(signature.layouts) if x and x.is_constant}
         # The nodes whose work each recipe holds, and those behind the next stage.
@@ -277,6 +283,14 @@ class Lowering:
             self.recipes[node] = recipe
         return self.store(self.recipes[result], result.shape, tuple(range(result.ndim)))
 
+    def strided(self, x: Expression, stride: Shape) -> Expression:
+        """A recipe that goes along its axes in strides, and so may leave out their ends."""
+        if not self.is_uneven or prod(stride) == 1:
+            return x
+        return moved(
+            x, lambda a: a if a.block is POSITIONS else replace(a, after=(*a.after, a.block))
+        )
+
     def repeated(self, node: Node) -> Expression:
         """A recipe for `node` that is fit to be read many times over."""
         if self.recipes[node].cost > CHEAP:
@@ -299,6 +313,11 @@ class Lowering:
         self.emit(Ready(kernel))
         loads: list[Expression] = [Load(access) for access in kernel.outputs]
         return loads if isinstance(kernel.node.op, MultiPrimitive) else loads[0]
+
+
+@decision
+def _has_any(numbers: tuple[Shape, ...]) -> bool:
+    return any(map(any, numbers))
 
 
 def blocks_needed(access: Access) -> Sequence[Block]:
@@ -337,7 +356,7 @@ def _wanted_in_memory(graph: Subgraph, uses: Counter[Node]) -> set[Node]:
         elif isinstance(node.op, View) and node in wanted:
             source = node.inputs[0]
             # Storing the source serves its view too, unless the view is all that is needed of it.
-            if node.size * uses[source] >= source.size > 0:
+            if isinstance(node.op, Trim) or node.size * uses[source] >= source.size > 0:
                 wanted.remove(node)
                 wanted.add(source)
     return {node for node in wanted if node.op.fusion is not Fusion.SOURCE}

@@ -196,7 +196,7 @@ def _fold(lowering: Lowering, op: windows.Fold, node: Node) -> Expression:
     rounds = list(product(*(range(0, n, many) for n, many in zip(size, disjoint, strict=True))))
     dtype = node.dtype if len(rounds) == 1 else _total_dtype(node.dtype, len(rounds))
     result = lowering.allocate(node.shape, dtype, order)
-    if len(rounds) > 1 or x.size != node.size:
+    if len(rounds) > 1 or lowering.is_uneven or x.size != node.size:
         lowering.write(Literal(0, dtype), node.shape, result)
     every = result.with_strides(op.windows.strides(node.shape, result.strides))
     for first in rounds:
