@@ -66,6 +66,10 @@ class Trace:
         if self.outer is not None:
             self.outer.guard(getter)
 
+    def may_differ(self, node: Node) -> bool:
+        """Whether a replay may have another value in the place of `node`, made in another way."""
+        return self.outer is not None and self.outer.may_differ(node)
+
     def forbid_replay(self, reason: str) -> None:
         """What is being recorded holds for this call alone."""
         if self.outer is not None:

@@ -68,7 +68,7 @@ def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Progr
     """Compile `graph` and keep the program. `key` must determine the other arguments."""
     kind = device, family_of(graph, signature)
     family = _families.find(kind)
-    family = Generalizer[Binder]() if family is None else family
+    family = Generalizer() if family is None else family
     made, target = family.made, backend(device)
     collects = gc.isenabled()
     try:

@@ -60,7 +60,7 @@ def execute(
         given.append(_prepacked(given[packing.argument], packing, packer))
     if into is None:
         for layout in program.new_layouts:
-            given.append(program.backend.empty(layout))  # noqa: PERF401
+            given.append(program.backend.empty(layout))
     else:
         given += into
     frame, timer = program.code.start(given), kernel_timer.get()

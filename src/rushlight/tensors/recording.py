@@ -30,10 +30,11 @@ Signature = tuple[tuple[tuple[type, Any], ...], tuple[str, ...]]
 
 def recorded_once(function: Function) -> Function:
     """`rl.fused` for the library's own formulas, which read no state and so need no guards."""
-    name, for_kind = (
-        function.__name__.strip("_"),
-        lru_cache(SIGNATURES)(lambda _: Recordings[bool]()),
-    )
+    name = function.__name__.strip("_")
+
+    @lru_cache(SIGNATURES)
+    def for_kind(kind: Signature) -> Recordings[bool]:
+        return Recordings()
 
     @lru_cache(SIGNATURES)
     def recorded(signature: Signature) -> Recorded:

@@ -99,7 +99,8 @@ def known_range(indices: Node) -> tuple[int, int]:
             break
         node = inputs[0]
         dtypes.append(node.dtype)
-    if isinstance(node.op, InRange | Iota):
+    trace = active_trace.get()
+    if isinstance(node.op, InRange | Iota) and not (trace and trace.may_differ(node)):
         least, most = 0, (node.op.limit if isinstance(node.op, InRange) else node.op.length) - 1
     else:
         least, most = INTEGER_RANGES[node.dtype]

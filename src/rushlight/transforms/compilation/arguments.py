@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+from copy import copy as shallow_copy
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from rushlight.ir.ops.identities import copy
 from rushlight.ir.shapes import Shape, Strides
 from rushlight.runtime.devices import get_default_device
 from rushlight.tensors.cell import Cell
+from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.views import Step, ViewChain
 from rushlight.transforms.compilation.guards.checks import PLAIN
@@ -58,6 +60,26 @@ class Arguments:
                 self.views.append(x)
                 key.append((Tensor, view.shape, node.dtype, node.device, node.history, True))
         self.key: Key = tuple(key)
+
+    def regrouped(self, key: Key) -> tuple[Arguments, dict[int, Cell]] | None:
+        """These arguments under `key`, if it only differs in which untracked tensors are views.
+
+        A view is then a copy. It also gives the place of each copy, and the cell that it is of.
+        """
+        if key[:3] != self.key[:3] or len(key) != len(self.key):
+            return None
+        other, copies = shallow_copy(self), {}
+        other.key, other.cells, other.views = key, [], []
+        for x, own, wanted in zip(self.leaves, self.key[3:], key[3:], strict=True):
+            if own != wanted and (own[0] is not Tensor or own[4] or own[:5] != wanted[:5]):
+                return None
+            if own[0] is Tensor and wanted[5]:
+                other.views.append(x)
+            elif own[0] is Tensor:
+                if own[5]:
+                    copies[len(other.cells)] = x._cell
+                other.cells.append(wrap(x._node)._cell if own[5] else x._cell)
+        return other, copies
 
     def for_tracing(self) -> Given:
         """What to call the function with. Each view reads one node, so a trace can tell it."""

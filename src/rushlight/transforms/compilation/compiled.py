@@ -17,6 +17,8 @@ from rushlight.ir.errors import TraceError
 from rushlight.ir.modes import active_trace, setting, sparing_modes, watcher
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import evaluate
+from rushlight.tensors.cell import Cell
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.admission import Admission, recent_uses
 from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference, shapes_in
@@ -91,10 +93,30 @@ class Compiled(Generic[P, R]):
                         self._replays[arguments.key] = sorted(replays, key=lambda x: -x.last_used)
                     return cast(R, replay.run(cells, arguments.views, None))
                 mismatch = mismatch or cells
+            if not replays and (found := self._regrouped(arguments)):
+                replay, cells, views = found
+                replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
+                return cast(R, replay.run(cells, views, None))
             is_repeat = self._latest is not None and self._latest[0] == arguments.key
             self._report(arguments.key, mismatch)
             is_kept = bool(replays) or is_repeat or self._is_worth_keeping(arguments.key)
             return cast(R, self._trace(arguments, Observer() if is_kept else Inattentive()))
+
+    def _regrouped(self, arguments: Arguments) -> tuple[Replay, list[Cell], list[Tensor]] | None:
+        """A replay whose trace had a view where this call has a whole tensor, or the reverse."""
+        for key, replays in self._replays.items():
+            if (found := arguments.regrouped(key)) is None:
+                continue
+            other, copies = found
+            for replay in replays:
+                if (
+                    all(map(replay.only_reads, copies))
+                    and type(cells := replay.match(other)) is list
+                ):
+                    shown = [x._cell for x in other.views] + [*copies.values()]
+                    if not any(x.aliases or x in cells for x in shown):
+                        return replay, cells, other.views
+        return None
 
     def _is_worth_keeping(self, key: Key) -> bool:
         rival, uses = self._next_to_go(), 0

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from rushlight.array.arrangement.bounds import known_range
-from rushlight.ir.dtypes import INTEGER_RANGES, Number
+from rushlight.ir.dtypes import Number
 from rushlight.ir.graph import Subgraph, cut
 from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.control.calls import Call
@@ -55,8 +54,6 @@ class Recording:
     sharing: list[int]
     # The places whose gradient was read, and whether there was one.
     grads_found: list[tuple[int, bool]]
-    # Inputs whose known range let the trace skip a check.
-    ranges: list[tuple[int, int, int]]
 
     inputs: list[int]
     fixed: list[Node]
@@ -163,7 +160,6 @@ def record(
         traits=[_traits_before(trace, cell) for cell in cells],
         sharing=sharing([*arguments.cells, *grad_cells], positions),
         grads_found=[(place[x], trace.grads_before[x] is not None) for x in trace.grads_read],
-        ranges=_ranges([*(_node_before(trace, cell) for cell in read), *given.view_nodes]),
         inputs=[place[cell] for cell in read],
         fixed=fixed,
         numbers=list(trace.numbers.values()),
@@ -212,14 +208,6 @@ def _switched(trace: Recorder) -> list[Cell]:
         for cell, before in trace.before.items()
         if cell.is_variable != before.is_variable
         or (cell not in trace.written and cell.node.tracked != before.node.tracked)
-    ]
-
-
-def _ranges(inputs: list[Node]) -> list[tuple[int, int, int]]:
-    return [
-        (position, *known_range(x))
-        for position, x in enumerate(inputs)
-        if x.dtype.is_integer and known_range(x) != INTEGER_RANGES[x.dtype]
     ]
 
 

@@ -7,7 +7,6 @@ from itertools import compress, repeat
 from threading import Lock
 from typing import Any
 
-from rushlight.array.arrangement.bounds import known_range
 from rushlight.compiler import Program, Signature
 from rushlight.ir.buffer import Buffer
 from rushlight.ir.dtypes import Number, bool_
@@ -105,14 +104,15 @@ class Replay:
             written = [cells[place] for place in recording.inputs[: recording.write_count]]
             if overlaps(written, passed, arguments.views, cells):
                 return "an argument is a view of something that it writes"
-        if recording.ranges:
-            nodes = [cells[place].node for place in recording.inputs]
-            nodes += [x._node for x in arguments.views]
-            for position, low, high in recording.ranges:
-                least, most = known_range(nodes[position])
-                if least < low or most > high:
-                    return "indices are no longer known to be in range"
         return cells
+
+    def only_reads(self, place: int) -> bool:
+        """Whether it does nothing with the cell at `place` that it could not do with a copy."""
+        recording = self.recording
+        returned = (x.at for x in recording.leaves if type(x) is Returned and x.source == "cells")
+        touched = (at for at, _ in (*recording.grads_found, *recording.flags))
+        written = *recording.inputs[: recording.write_count], *recording.grads_set
+        return place not in (*returned, *touched, *written, *recording.grads_cleared)
 
     def run(self, cells: list[Cell], views: list[Tensor], numbers: list[Number] | None) -> Any:
         """Call the function. `numbers` are given where its trace has asked for them already."""

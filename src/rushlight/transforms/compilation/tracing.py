@@ -130,6 +130,9 @@ class Recorder(Trace):
         label = "a guarded value" if owner is None else f"the setup of {type(owner).__name__}"
         self.observer.guard(label, getter)
 
+    def may_differ(self, node: Node) -> bool:
+        return node.serial <= self.start
+
     def forbid_replay(self, reason: str) -> None:
         self.obstacle = reason
 

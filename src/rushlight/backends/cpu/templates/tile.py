@@ -5,7 +5,6 @@ Both are routines of their own, so they are compiled once and not for each epilo
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 from rushlight.backends.cpu.jit import Routine, routine
@@ -88,7 +87,6 @@ class Tile(NamedTuple):
 
 
 @opaque
-@cache
 def _tile_routine(
     prefetches: bool, element: ValueType, lanes: int, vectors: int, rows: int
 ) -> Routine:

@@ -1,0 +1,99 @@
+"""A compiled function whose arguments change from call to call."""
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight import nn
+
+
+def traces_for(function, lengths):
+    before = len(function.traces)
+    for n in lengths:
+        assert function(rl.ones(n)).item() == 2 * n
+    return len(function.traces) - before
+
+
+def doubled_sum(x):
+    return (2 * x).sum()
+
+
+def test_a_shape_that_comes_again_is_replayed_however_many_came_before():
+    function = rl.compile(doubled_sum)
+    traces_for(function, range(2, 60))
+    traces_for(function, [70, 71] * 2)
+    assert traces_for(function, [70, 71] * 3) == 0
+
+
+def test_more_shapes_than_fit_do_not_evict_each_other():
+    function = rl.compile(doubled_sum, cache_size=10)
+    for _ in range(3):
+        traces_for(function, range(2, 32))
+    assert traces_for(function, range(2, 32)) == 20
+
+
+def test_a_full_cache_makes_room_for_a_new_favourite():
+    function = rl.compile(doubled_sum, cache_size=10)
+    for _ in range(3):
+        traces_for(function, range(2, 32))
+    traces_for(function, [70, 71] * 20)
+    assert traces_for(function, [70, 71] * 3) == 0
+
+
+def test_a_call_that_is_not_kept_still_checks_its_indices_before_it_writes():
+    total, table = rl.zeros(()), rl.arange(4.0)
+
+    @rl.compile
+    def add(indices):
+        total[...] = total + table[indices].sum()
+
+    for n in range(2, 14):
+        add(np.ones(n, np.int64))
+    with pytest.raises(IndexError, match="index 4 is out of range for axis 0 of length 4"):
+        add(np.full(20, 4))
+    assert total.item() == sum(range(2, 14))
+
+
+PICKS = {
+    "argmax": lambda logits: logits.argmax(axis=-1, keepdims=True),
+    "view of a sample": lambda logits: rl.random.categorical(logits=logits)[:, None],
+    "part of the top": lambda logits: rl.topk(logits, 3)[1][:, :1],
+    "from Python": lambda logits: rl.tensor([[logits.argmax().item()]]),
+}
+
+
+@pytest.mark.parametrize("first", PICKS)
+def test_a_token_that_is_fed_back_does_not_trace_again(first):
+    embedding, head = nn.Embedding(20, 8), nn.Linear(8, 20)
+    plain = rl.no_grad()(lambda token: head(embedding(token))[:, -1])
+    compiled, logits = rl.compile(plain), rl.random.normal(size=(1, 20))
+    for name in (first, *PICKS):
+        token = PICKS[name](logits)
+        logits = compiled(token)
+        np.testing.assert_allclose(logits.numpy(), plain(token).numpy(), rtol=1e-5, atol=1e-6)
+    assert compiled.traces == ["first call"]
+    with pytest.raises(IndexError, match="20 embeddings"):
+        compiled(rl.tensor([[20]]))
+
+
+def test_a_view_is_not_taken_for_a_copy_where_that_would_show():
+    def written(x):
+        x += 1
+
+    shared = rl.zeros(4)
+
+    def overlapping(x):
+        shared[...] = shared + 1
+        return x * 1
+
+    for function, argument, expected in [(written, shared[:2], None), (overlapping, shared[:2], 3)]:
+        compiled = rl.compile(function)
+        compiled(rl.zeros(2))
+        result = compiled(argument)
+        assert result is None if expected is None else result.tolist() == [expected] * 2
+    assert shared.tolist() == [3, 3, 2, 2]
+
+    same = rl.compile(lambda x: x)
+    same(rl.zeros(2))
+    same(shared[2:])[...] = 7
+    assert shared.tolist() == [3, 3, 7, 7]
