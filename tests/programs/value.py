@@ -19,6 +19,9 @@ from tests.programs.samples import is_float
 class Value(Bounds):
     """A tensor of the model."""
 
+    # As in NumPy, `x[i]` of a vector takes no assignment.
+    is_element = False
+
     def view_by(self, function):
         """A view where NumPy gives one, and otherwise a copy."""
         low, high = function(self.low), function(self.high)
@@ -40,11 +43,13 @@ class Value(Bounds):
 
     def __getitem__(self, key):
         key, advanced = _index(key)
-        return (self.copy_by if advanced else self.view_by)(lambda x: x[key])
+        part = (self.copy_by if advanced else self.view_by)(lambda x: x[key])
+        part.is_element = not advanced and not isinstance(self.low[key], np.ndarray)
+        return part
 
     def __setitem__(self, key, value):
         key, (target, value) = _index(key)[0], promoted(self, value)
-        need(target.dtype == self.dtype)
+        need(target.dtype == self.dtype and not self.is_element)
         self.low[key], self.high[key] = value.low.copy(), value.high.copy()
 
 

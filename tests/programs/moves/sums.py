@@ -3,7 +3,7 @@
 import math
 
 from tests.programs.bounds import need
-from tests.programs.extents import each
+from tests.programs.extents import by_case, each
 from tests.programs.moves.choices import move, pick_axes, pick_axis
 from tests.programs.samples import is_float
 
@@ -128,6 +128,7 @@ def _pair(w, *options):
 def convolve(w):
     name, x = _images(w)
     channels = x.shape[1]
+    need(0 not in by_case(channels))
     groups = w.pick(1, 1, w.pick(*(n for n in (*range(1, 71), channels) if channels % n == 0)))
     filters = groups * w.pick(1, 2, *((5, 16, 33) if groups <= 2 else ()))
     need(x.size // channels * filters <= w.limit)
