@@ -33,6 +33,7 @@ from rushlight.ir.ops.movement import broadcast, pad, positions, reshape
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import constant, iota, scalar
 from rushlight.ir.shapes import Shape, with_extent
+from rushlight.ir.symbols import Symbol, example
 from rushlight.lazy.exchange import upload
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, as_number, node_of, number_node, promoted, wrap
@@ -274,9 +275,11 @@ def full_like(
     return full(shape, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def _real_number(operation: str, value: Any) -> int | float:
+def _real_number(operation: str, value: Any) -> Any:
     untracked = isinstance(value, Tensor) and not value.requires_grad
-    number = as_number(value.item() if untracked else value)
+    number: Any = (
+        value if type(value) is Symbol else as_number(value.item() if untracked else value)
+    )
     if number is None or isinstance(number, complex):
         raise DTypeError(f"{operation} takes real numbers with no gradient, not {value!r}")
     return number
@@ -300,11 +303,11 @@ def arange(
     """
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, gap = (_real_number("arange", value) for value in given)
-    if gap == 0 or not all(map(math.isfinite, (first, end, gap))):
+    if gap == 0 or not all(math.isfinite(example(x)) for x in (first, end, gap)):
         raise ValueError(f"arange needs finite numbers and a nonzero step; got {first, end, gap}")
-    whole = all(isinstance(value, int) for value in (first, end, gap))
+    whole = all(isinstance(example(x), int) for x in (first, end, gap))
     dtype, device = _dtype(dtype, int64 if whole else float32), devices.resolve(device)
-    length = max(0, int(-((first - end) // gap)) if whole else math.ceil((end - first) / gap))
+    length = max(0, -((first - end) // gap) if whole else math.ceil((end - first) / gap))
     require_room("arange", (length,), dtype, device)
     values = iota(length, device)
     if whole and dtype.is_integer and length:

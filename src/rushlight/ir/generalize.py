@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rushlight.ir.graph import Graph
-from rushlight.ir.symbols import Symbol, Tape, Values, Variants, example, pinned
+from rushlight.ir.symbols import Symbol, Tape, Values, Variants, concrete, example, pinned
 
 T = TypeVar("T")
 
@@ -80,36 +80,43 @@ class Generalizer(Generic[T]):
         return kinds
 
 
-class Recordings(Generic[T]):
-    """The graphs that one function records for any extents, each with a note of type `T`.
+Note = tuple[Any, ...]
+
+
+class Recordings:
+    """The graphs that one function records for any extents, each with a note that may vary too.
 
     Any code can record, so its work on symbols is compared with its work on their values.
     """
 
     def __init__(self) -> None:
-        self._generalizer: Generalizer[tuple[Graph, T]] = Generalizer()
+        self._generalizer: Generalizer[tuple[Graph, Note]] = Generalizer()
 
     def find(
-        self, extents: list[Any], record: Callable[[list[Any]], tuple[Graph, T]]
-    ) -> tuple[Graph, T]:
+        self, extents: list[Any], record: Callable[[list[Any]], tuple[Graph, Note]]
+    ) -> tuple[Graph, Note]:
         """What `record(extents)` gives."""
-        if Symbol in map(type, extents) or self._generalizer.made >= _MAX_VARIANTS:
+        if Symbol in map(type, extents):
             return record(extents)
 
-        def make(given: list[Any]) -> tuple[Graph, T]:
-            expected, note = record(extents)
-            if given is extents:
-                return expected, note
-            with suppress(Exception):
-                graph = record(given)[0]
-                values = tuple(map(example, graph.extents))
-                if graph.family is expected.family and repr(values) == repr(expected.extents):
-                    return graph, note
+        def make(given: list[Any]) -> tuple[Graph, Note]:
+            expected = record(extents)
+            # Symbols are not worth a second recording if they have kept being pinned.
+            if given is not extents and self._generalizer.made < _MAX_VARIANTS:
+                with suppress(Exception):
+                    if _summary(*(found := record(given))) == _summary(*expected):
+                        return found
             for x in given:
                 pinned(x)
-            return expected, note
+            return expected
 
         (graph, note), values = self._generalizer.find(extents, make)
-        if values:
-            graph = graph.at([values[x.slot] if type(x) is Symbol else x for x in graph.extents])
-        return graph, note
+        if not values:
+            return graph, note
+        numbers = [values[x.slot] if type(x) is Symbol else x for x in graph.extents]
+        return graph.at(numbers), tuple([concrete(x, values) for x in note])
+
+
+def _summary(graph: Graph, note: Note) -> tuple[Any, ...]:
+    # As text, 1 differs from 1.0, and NaN is like itself.
+    return graph.family, repr([*map(example, graph.extents)]), *map(example, note)

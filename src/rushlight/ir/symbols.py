@@ -221,6 +221,7 @@ class Symbol:
 
 
 _NUMBERS = (int, float, Symbol)
+_PLAIN = frozenset({int, float, bool, type(None)})
 _by_slot = operator.attrgetter("slot")
 
 
@@ -253,7 +254,8 @@ def opaque(function: F) -> F:
 
     @wraps(function)
     def recorded(*args: Any) -> Any:
-        if type(given := _gathered(args)) is not Symbol:
+        is_plain = _PLAIN.issuperset(map(type, args))
+        if is_plain or type(given := _gathered(args)) is not Symbol:
             return function(*args)
         tape = given.tape
         result = tape.record(call, given, None)

@@ -2,91 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
-from rushlight.onnx.registry import Operator, Takes
-from rushlight.onnx.values import HOST, SMALL, Known, Value, as_tensor, untraced
-from rushlight.tensors.extension import Sealed
-from rushlight.tensors.tensor import Tensor
-
-# A graph inside a node, as its operator sees it: from a list of inputs to a list of outputs.
-Body: TypeAlias = Callable[[Sequence[Value]], list[Any]]
-
-# Equal steps remember their results for this many known inputs.
-_REMEMBERED = 4096
-
-
-class Step:
-    """One node. An input or an output that it leaves out has the empty name."""
-
-    __slots__ = ("_known", "attributes", "bodies", "inputs", "label", "operator", "outputs")
-
-    def __init__(
-        self,
-        operator: Operator,
-        label: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        attributes: Mapping[str, Any],
-    ) -> None:
-        self.operator, self.label, self.inputs, self.outputs = operator, label, inputs, outputs
-        self.bodies = {name: x for name, x in attributes.items() if isinstance(x, Program)}
-        self.attributes = {name: x for name, x in attributes.items() if name not in self.bodies}
-        if "output_count" in operator.hints:
-            self.attributes["output_count"] = len(outputs)
-        self._known: dict[object, list[Known] | None] = {}
-
-    @property
-    def reads(self) -> list[str]:
-        """The names that it needs, those in its bodies included."""
-        inner = [name for body in self.bodies.values() for name in body.captured]
-        return [name for name in (*self.inputs, *inner) if name]
-
-    def run(self, scope: Mapping[str, Value], device: str) -> Sequence[Value]:
-        arguments = [scope[name] if name else None for name in self.inputs]
-        if self.operator.folds and (known := self._folded(arguments)) is not None:
-            return known
-        bodies = {name: partial(body.run, scope, device) for name, body in self.bodies.items()}
-        return self._call(arguments, device, bodies)
-
-    def _folded(self, arguments: list[Any]) -> list[Known] | None:
-        """The results, if they can be known now and are small."""
-        if not all(x is None or (type(x) is Known and x.key) for x in arguments):
-            return None
-        key = tuple([x and x.key for x in arguments])
-        try:
-            return self._known[key]
-        except KeyError:
-            pass
-        with untraced():
-            results = self._call(arguments, HOST, {})
-            is_small = all(isinstance(x, Tensor) and x.size <= SMALL for x in results)
-            known = [Known(x.numpy()) for x in results] if is_small else None
-        if len(self._known) >= _REMEMBERED:
-            self._known.clear()
-        self._known[key] = known
-        return known
-
-    def _call(self, arguments: list[Any], device: str, bodies: Mapping[str, Body]) -> list[Any]:
-        operator, given = self.operator, []
-        for position, value in enumerate(arguments):
-            takes = operator.takes(position)
-            if takes is Takes.TENSOR:
-                value = as_tensor(value, device)
-            elif takes is Takes.NUMBERS and value is not None:
-                value = value.tolist()
-            given.append(value)
-        context = {"device": device} if "device" in operator.hints else {}
-        results = operator.function(*given, **self.attributes, **bodies, **context)
-        return list(results[: len(self.outputs)]) if isinstance(results, tuple) else [results]
+from rushlight.onnx.steps import Step
+from rushlight.onnx.stretches import Stretch, recordable
+from rushlight.onnx.values import Known, Value
+from rushlight.tensors.extension import Sealed, grad_enabled
 
 
 class Program(Sealed):
     """Steps that lead from `inputs`, `constants` and some `captured` names to `outputs`."""
 
-    __slots__ = ("_spent", "captured", "constants", "inputs", "outputs", "steps")
+    __slots__ = (
+        "_last_uses",
+        "_spent",
+        "_stretches",
+        "captured",
+        "constants",
+        "inputs",
+        "outputs",
+        "steps",
+    )
 
     def __init__(
         self,
@@ -97,11 +35,10 @@ class Program(Sealed):
     ) -> None:
         self.inputs, self.constants, self.steps = inputs, dict(constants), steps
         self.outputs = outputs
-        # Repeated layers work out the same shapes, so equal steps share what they remember.
         firsts: dict[tuple[Any, ...], Step] = {}
         for step in steps:
             kind = step.operator.function, len(step.outputs), repr(step.attributes)
-            step._known = firsts.setdefault(kind, step)._known
+            step.first_alike = firsts.setdefault(kind, step)
         defined, captured = {*inputs, *constants}, []
         for step in steps:
             captured += [name for name in step.reads if name not in defined]
@@ -114,17 +51,56 @@ class Program(Sealed):
             self._spent.append({*step.reads, *step.outputs} - needed)
             needed.update(step.reads)
         self._spent.reverse()
+        self._last_uses = {name: at for at, spent in enumerate(self._spent) for name in spent}
+        # The stretch that begins at a step, if any does. They are found during the first run.
+        self._stretches: dict[int, Stretch | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.inputs, self.constants, self.steps, self.outputs)
 
     def run(self, outer: Mapping[str, Value], device: str, inputs: Sequence[Value]) -> list[Any]:
         scope: dict[str, Value] = {name: outer[name] for name in self.captured}
         scope.update(self.constants)
         scope.update(zip(self.inputs, inputs, strict=True))
-        for step, spent in zip(self.steps, self._spent, strict=True):
-            try:
-                scope.update(zip(step.outputs, step.run(scope, device), strict=True))
-            except Exception as error:
-                error.add_note(f"In the ONNX node {step.label}.")
-                raise
-            for name in spent:
-                del scope[name]
+        # Gradients find their way more cheaply through the steps themselves.
+        is_tracked = grad_enabled.get() and any(
+            getattr(x, "requires_grad", type(x) is list) for x in (*outer.values(), *inputs)
+        )
+        at = 0
+        while at < len(self.steps):
+            done = 0 if is_tracked else self._run_stretch(at, scope, device)
+            at += done or self._run_step(at, scope, device)
         return [scope[name] for name in self.outputs]
+
+    def _run_step(self, at: int, scope: dict[str, Value], device: str) -> int:
+        step = self.steps[at]
+        try:
+            scope.update(zip(step.outputs, step.run(scope, device), strict=True))
+        except Exception as error:
+            error.add_note(f"In the ONNX node {step.label}.")
+            raise
+        for name in self._spent[at]:
+            del scope[name]
+        return 1
+
+    def _run_stretch(self, at: int, scope: dict[str, Value], device: str) -> int:
+        """How many steps it has run, which is none unless a stretch begins `at` this one."""
+        if at not in self._stretches:
+            end = at + recordable(self.steps[at:], scope, self.constants, device)
+            stretch = Stretch(self.steps[at:end], partial(self._is_read_from, end), self.constants)
+            self._stretches[at] = stretch if end > at else None
+        if (found := self._stretches[at]) is None:
+            return 0
+        try:
+            scope.update(zip(found.outputs, found.run(scope, device), strict=True))
+        except Exception:
+            # Step by step, these inputs either work or raise an error that names the node.
+            end = at + len(found.steps)
+            return sum(self._run_step(each, scope, device) for each in range(at, end))
+        for name in found.inputs:
+            if not self._is_read_from(at + len(found.steps), name):
+                del scope[name]
+        return len(found.steps)
+
+    def _is_read_from(self, at: int, name: str) -> bool:
+        return self._last_uses.get(name, at) >= at

@@ -14,8 +14,9 @@ from rushlight.extras import require
 from rushlight.ir.dtypes import DType
 from rushlight.onnx import operators  # noqa: F401  (Importing them fills the registry.)
 from rushlight.onnx.ordering import label
-from rushlight.onnx.program import Program, Step
+from rushlight.onnx.program import Program
 from rushlight.onnx.registry import NEWEST_OPSET, Operator, find
+from rushlight.onnx.steps import Step
 from rushlight.onnx.tensors import element_type, read_tensor
 from rushlight.onnx.values import Known
 

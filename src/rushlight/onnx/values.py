@@ -8,13 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.io.reading import handed_over
 from rushlight.ir.dtypes import DType, as_dtype
+from rushlight.ir.node import Node
+from rushlight.ir.ops.sources import argument
+from rushlight.ir.shapes import Shape
+from rushlight.ir.symbols import Symbol, decision, example, opaque, pinned
 from rushlight.tensors.extension import active_trace, setting
+from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.updates import deferred
 
@@ -25,6 +31,17 @@ SMALL = 256
 HOST = "reference"
 
 
+class Key(NamedTuple):
+    """A small array, in a form that can be hashed."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    data: bytes
+
+    def array(self) -> NDArray[Any]:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
 class Known:
     """An array that depends only on constants and on the shapes of the inputs."""
 
@@ -33,8 +50,12 @@ class Known:
     def __init__(self, array: NDArray[Any]) -> None:
         self.array, self.shape = array, array.shape
         # Equal for equal values. A large one has none.
-        self.key = (array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else None
+        self.key = Key(array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else None
         self._tensors: dict[str, Tensor] = {}
+
+    @staticmethod
+    def of(key: Key) -> Known:
+        return Known(key.array())
 
     def on(self, device: str) -> Tensor:
         if device not in self._tensors:
@@ -47,6 +68,41 @@ class Known:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Known, (self.array,)
+
+
+class Varying(Known):
+    """A known array in a recording, which may differ in each call. `token` stands for its key."""
+
+    __slots__ = ("stand_in", "token")
+
+    def __init__(self, token: Any) -> None:
+        self.token, self.key, self._tensors = token, example(token), {}
+        self.array = example(token).array()
+        _outline(token)  # The recording holds only for this dtype and rank.
+        self.shape = _shape(token)
+        self.stand_in: Node | None = None
+
+    def on(self, device: str) -> Tensor:
+        if self.stand_in is None:
+            self.stand_in = argument(self.shape, dtype_of(self), device)
+        return wrap(self.stand_in)
+
+    def tolist(self) -> Any:
+        if self.array.dtype.kind not in "iu":
+            return pinned(self.token).array().tolist()
+        shape = tuple(map(pinned, self.shape))
+        return np.fromiter(_items(self.token), object).reshape(shape).tolist()
+
+
+_outline = decision(lambda key: f"{key.dtype} {len(key.shape)}")
+_shape = opaque(lambda key: key.shape)
+_items = opaque(lambda key: tuple(key.array().ravel().tolist()))
+_key_of = opaque(lambda lengths: Known(np.array(lengths, np.int64)).key)
+
+
+def known_lengths(lengths: Shape | int) -> Known:
+    key = _key_of(lengths)
+    return Varying(key) if type(key) is Symbol else Known.of(key)
 
 
 Array: TypeAlias = Tensor | Known

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import TraceError
-from rushlight.ir.generalize import Recordings
+from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, Subgraph
 from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import Call
@@ -33,7 +33,7 @@ def recorded_once(function: Function) -> Function:
     name = function.__name__.strip("_")
 
     @lru_cache(SIGNATURES)
-    def for_kind(kind: Signature) -> Recordings[bool]:
+    def for_kind(kind: Signature) -> Recordings:
         return Recordings()
 
     @lru_cache(SIGNATURES)
@@ -41,7 +41,7 @@ def recorded_once(function: Function) -> Function:
         # New shapes take the graph that others had, with their own extents in it.
         shapes = [detail[0] for kind, detail in signature[0] if kind is Tensor]
         kind = _with_extents(signature, repeat(None))
-        graph, is_single = for_kind(kind).find(
+        graph, (is_single,) = for_kind(kind).find(
             [*chain.from_iterable(shapes)],
             lambda extents: _graph_of(name, function, _with_extents(signature, iter(extents))),
         )
@@ -92,7 +92,7 @@ class Recorded(NamedTuple):
 
     @classmethod
     def of(cls, name: str, function: Callable[..., Any], signature: Signature) -> Recorded:
-        graph, is_single = _graph_of(name, function, signature)
+        graph, (is_single,) = _graph_of(name, function, signature)
         return cls(Call(graph, name), is_single)
 
     def __call__(self, inputs: list[Node]) -> Node | tuple[Node, ...]:
@@ -100,7 +100,7 @@ class Recorded(NamedTuple):
         return results[0] if self.is_single else results
 
 
-def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> tuple[Graph, bool]:
+def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> tuple[Graph, Note]:
     """What `function` records, and whether it gives one tensor and no tuple."""
     (entries, keywords), is_single = signature, False
 
@@ -114,10 +114,10 @@ def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> 
         return (results,) if is_single else tuple(results)
 
     graph = record(name, flat, [detail for kind, detail in entries if kind is Tensor])
-    return graph.freeze(), is_single
+    return graph.freeze(), (is_single,)
 
 
-class _Pure(Trace):
+class Pure(Trace):
     """Refuses what a recording that is used again could not repeat."""
 
     def before_write(self, cell: Any) -> None:
@@ -141,7 +141,7 @@ def record(
             raise TraceError(f"{name} may not write to its arguments", hint="Write to a .copy().")
         return outputs
 
-    graph = traced(trace := _Pure(name), on_nodes, [tracked_type(*x) for x in types])
+    graph = traced(trace := Pure(name), on_nodes, [tracked_type(*x) for x in types])
     if any(node.serial <= trace.start or node.op is DATA for node in graph.nodes):
         raise TraceError(f"{name} uses data that is not among its arguments", hint="Pass it in.")
     return graph

@@ -20,6 +20,7 @@ from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.indexing import Gather, Scatter
 from rushlight.ir.ops.movement import broadcast, permute, reshape
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, inverse
+from rushlight.ir.symbols import opaque, pinned
 from rushlight.lazy.evaluation import evaluate
 from rushlight.lazy.exchange import read, stored_base, upload
 from rushlight.runtime.devices import backend
@@ -81,9 +82,8 @@ def _parse(x: Tensor, key: Any) -> _Key:
     place = axis = 0
     for turn, part in enumerate(parts if ellipses else (*parts, ...)):
         if type(part) is slice:
-            walk = range(*_bounds(part, source[axis]))
-            starts[axis] = walk.start if walk else 0
-            walks.append((axis, len(walk), walk.step if len(walk) > 1 else 1))
+            starts[axis], length, step = _walk(part, source[axis])
+            walks.append((axis, length, step))
             axis += 1
         elif part is ...:
             walks += [(each, source[each], 1) for each in range(axis, axis + spare)]
@@ -107,6 +107,20 @@ def _parse(x: Tensor, key: Any) -> _Key:
         place = 0
     axes, shape, steps = zip(*walks, strict=True) if walks else ((), (), ())
     return _Key(Selection(source, shape, axes, steps, tuple(starts)), arrays, place, is_element)
+
+
+def _walk(part: slice, length: int) -> tuple[int, int, int]:
+    """The start, the length and the step of a slice."""
+    if part.start is None and part.stop is None and part.step is None:
+        return 0, length, 1
+    start, count, step = _clipped(part.start, part.stop, part.step, length)
+    return start, count, pinned(step)
+
+
+@opaque
+def _clipped(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
+    walk = range(*_bounds(slice(start, stop, step), length))
+    return walk.start if walk else 0, len(walk), walk.step if len(walk) > 1 else 1
 
 
 def _bounds(part: slice, length: int) -> tuple[int, int, int]:

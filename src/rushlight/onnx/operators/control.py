@@ -10,8 +10,8 @@ import numpy as np
 from rushlight.array import api as rl
 from rushlight.ir.errors import ShapeError
 from rushlight.onnx.operators.movement import pad, split_up
-from rushlight.onnx.program import Body
 from rushlight.onnx.registry import operator
+from rushlight.onnx.steps import Body
 from rushlight.onnx.values import Known, Value, as_number, as_tensor
 from rushlight.tensors.tensor import Tensor
 

@@ -5,25 +5,23 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from rushlight.array import api as rl
 from rushlight.array.chance.random import Generator, default_generator
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
-from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of
+from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of, known_lengths
 from rushlight.tensors.tensor import Tensor
 
 
 @operator("Shape", folds=False)
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Known:
-    return Known(np.array(x.shape[start:end], np.int64))
+    return known_lengths(x.shape[start:end])
 
 
 @operator("Size", folds=False)
 def size_of(x: Array) -> Known:
-    return Known(np.array(math.prod(x.shape), np.int64))
+    return known_lengths(math.prod(x.shape))
 
 
 @operator("Identity", folds=False)
@@ -49,7 +47,7 @@ def counted(
         number = widened(dtype).numpy.type
         count = math.ceil((number(end) - number(first)) / number(step))
     else:
-        count = len(range(first, end, step))
+        count = -((first - end) // step)
     values: Tensor = rl.arange(max(count, 0), dtype=widened(dtype), device=device) * step + first
     return values.astype(dtype)
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from rushlight.ir.errors import GradientError
-from rushlight.ir.generalize import Recordings
+from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, cut
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, Node, ancestors
@@ -45,7 +45,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         self.own_histories = {
             index: y.history for index, y in enumerate(graph.results) if y.history is not LIVE
         }
-        self._pullbacks: dict[tuple[bool, ...], tuple[Call, list[int]]] = {}
+        self._pullbacks: dict[tuple[bool, ...], tuple[Call, Note]] = {}
 
     def result_types(self, *inputs: Node) -> Sequence[ResultType]:
         return self._types
@@ -85,9 +85,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
                 shares[position] = share
         return shares
 
-    def _record_pullback(
-        self, pattern: tuple[bool, ...], extents: list[Any]
-    ) -> tuple[Graph, list[int]]:
+    def _record_pullback(self, pattern: tuple[bool, ...], extents: list[Any]) -> tuple[Graph, Note]:
         """`(*inputs, [*results], *grads) -> gradients`, and the input that each belongs to."""
         arguments, _, results = self.graph.at(extents).instance()
         outputs = [y for y, has_grad in zip(results, pattern, strict=False) if has_grad]
@@ -108,7 +106,7 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         }
         given = [*arguments, *reused, *seeds]
         backward = cut(shares, given, lambda node: node not in twins)._replace(arguments=given)
-        return backward.freeze(twins), receivers
+        return backward.freeze(twins), tuple(receivers)
 
 
 def require_whole_gradient(node: Node) -> None:
