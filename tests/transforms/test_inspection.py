@@ -265,3 +265,9 @@ def test_detect_anomaly_leaves_a_sound_step_unchanged(device):
     with rl.detect_anomaly():
         found = gradient()
     assert found == pytest.approx(gradient(), rel=1e-4)
+
+
+def test_the_architecture_page_shows_what_the_printers_give(pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "architecture.md").read_text(encoding="utf-8")
+    y = rl.relu(stored(64, 32) @ stored(32, 16) + stored(16))
+    assert all(text in page for text in levels(rl.explain(y))[:3])

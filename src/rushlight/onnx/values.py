@@ -94,7 +94,7 @@ class Varying(Known):
         return np.fromiter(_items(self.token), object).reshape(shape).tolist()
 
 
-_outline = decision(lambda key: f"{key.dtype} {len(key.shape)}")
+_outline = decision(lambda key: key.dtype.char * (1 + len(key.shape)))
 _shape = opaque(lambda key: key.shape)
 _items = opaque(lambda key: tuple(key.array().ravel().tolist()))
 _key_of = opaque(lambda lengths: Known(np.array(lengths, np.int64)).key)
