@@ -34,6 +34,9 @@ from rushlight.ir.primitive import (
 from rushlight.ir.tracer import Trace, traced
 
 _RECOMPUTED = (Fusion.POINTWISE, Fusion.VIEW)
+_FREE = (Fusion.SOURCE, *_RECOMPUTED)
+# Bounds the cost of comparing a long formula of constants.
+_MOST_CARRIED = 16
 
 
 class Inlined(NamedTuple):
@@ -82,6 +85,9 @@ class _Merger:
         # Nodes that compute the same value have the same number.
         self._numbers: dict[Node, int] = {x: number for number, x in enumerate(arguments)}
         self._computations: dict[Hashable, list[tuple[Any, int]]] = {}
+        # What is made of constants alone is not merged, or a plan would depend on whether some
+        # length happens to equal another number. It carries its extents to its readers instead.
+        self._carried: dict[Node, tuple[Any, ...]] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._expansions: dict[Hashable, Graph] = {}
 
@@ -124,13 +130,21 @@ class _Merger:
         return self.inline(self._expansions[key], inputs, origin)
 
     def _merged(self, op: Primitive, inputs: list[Node], scope: object) -> Node:
-        # Extents are compared and not hashed, since they may be symbols.
         alike = self._computations.setdefault((op.family, *[self._numbers[x] for x in inputs]), [])
-        for extents, number in alike:  # noqa: B007
-            if extents == op.extents:
+        given = [self._carried[x] for x in inputs if x in self._carried]
+        extents = sum(given, op.extents)
+        if len(given) == len(inputs) and op.fusion in _FREE and len(extents) <= _MOST_CARRIED:
+            if not alike:
+                alike.append(((), len(self._numbers)))
+            node = op(*inputs)
+            self._numbers[node], self._carried[node] = alike[0][1], extents
+            return node
+        # Extents are compared and not hashed, since they may be symbols.
+        for other, number in alike:  # noqa: B007
+            if other == extents:
                 break
         else:
-            alike.append((op.extents, number := len(self._numbers)))
+            alike.append((extents, number := len(self._numbers)))
         key = (number, scope) if op.fusion in _RECOMPUTED else number
         if key not in self._nodes:
             self._nodes[key] = op(*inputs)
