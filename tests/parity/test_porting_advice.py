@@ -15,7 +15,7 @@ import rushlight as rl
 from rushlight import nn
 from rushlight.compat import numpy_spellings, spellings, torch_spellings
 from rushlight.nn import spellings as nn_spellings
-from tests.programs.trials import default_device
+from tests.programs.program import default_device
 
 TORCH = torch_spellings.METHODS | torch_spellings.FUNCTIONS | torch_spellings.NAMESAKES
 NUMPY = {f"np.{call}": code for call, code in numpy_spellings.FORMULAS.items()}

@@ -12,6 +12,7 @@ import rushlight as rl
 from rushlight.backends.cpu import jit
 from rushlight.runtime import cache
 from rushlight.runtime.execution import counters
+from tests.programs.program import default_device
 from tests.runtime.changing import NETWORKS, Training
 
 SHAPES = np.random.default_rng(0).permutation(200).tolist()
@@ -44,14 +45,10 @@ def test_a_new_shape_leaves_only_small_entries_in_bounded_caches(name, monkeypat
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_bound_plans_agree_with_the_reference(name):
+def test_bound_plans_agree_with_the_reference(name, device):
     found = Training(name).losses(SHAPES[:6])
-    before = rl.get_default_device()
-    rl.set_default_device("reference")
-    try:
+    with default_device("reference"):
         expected = Training(name).losses(SHAPES[:6])
-    finally:
-        rl.set_default_device(before)
     np.testing.assert_allclose(found, expected, rtol=2e-4)
 
 

@@ -17,7 +17,7 @@ from rushlight.runtime import cache
 from tests.array import test_attention, test_recurrence
 from tests.backends import test_kernels, test_pointwise
 from tests.parity.platforms.symbols import sections_referred_to, undefined_symbols
-from tests.programs.trials import default_device
+from tests.programs.program import default_device
 
 AVX512 = "x86-64-v4", (*NARROWER["avx2"][1], "avx512f", "avx512bw", "avx512dq", "avx512vl")
 TARGETS = {
@@ -47,9 +47,9 @@ def graphs():
     """The work of the kernel tests: every pointwise row and cast, and every template."""
     found, rng, where = [], np.random.default_rng(0), "reference"
 
-    def noting(graph, signature, backend):
+    def noting(graph, signature, *others):
         found.append((graph, signature))
-        return compile_graph(graph, signature, backend)
+        return compile_graph(graph, signature, *others)
 
     cache.clear()
     with pytest.MonkeyPatch.context() as patch:
