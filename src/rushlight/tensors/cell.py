@@ -30,11 +30,6 @@ class Cell(Holder):
     __slots__ = ("aliases", "grad", "grad_hooks", "is_variable", "retain", "thawed")
 
     def __init__(self, node: Node) -> None:
-        # As in `hold`, which would cost every operation one more call.
-        self.node, node.holder = node, (weak := ref(self))
-        self.backlog = backlog = current.backlog
-        if node.data is None:
-            backlog.holders.append(weak)
         self.aliases: Aliases | None = None
         self.is_variable = False  # A leaf that requires gradients.
         # A replay leaves a bare buffer here, which becomes a tensor only if someone asks for it.
@@ -44,6 +39,12 @@ class Cell(Holder):
         self.retain: Callable[[Node], Node] | None = None
         # The nodes that this leaf had before tracking was last turned off and on again.
         self.thawed: tuple[ref[Node], ...] = ()
+        # As in `hold`, which would cost every operation one more call. It comes last, since other
+        # threads can find the cell from then on.
+        self.backlog = backlog = current.backlog
+        self.node, node.holder = node, (weak := ref(self))
+        if node.data is None:
+            backlog.holders.append(weak)
 
     def leaves(self) -> list[Node]:
         """The nodes at which the gradients of this variable arrive."""

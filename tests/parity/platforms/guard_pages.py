@@ -48,7 +48,8 @@ def guard_temporaries(make):
     def init(self, plan, *places):
         usual_init(self, plan, *places)
         if id(plan) not in owned:
-            owned[id(plan)] = {block: make(block.nbytes) for block in plan.memory.arena_offsets}
+            # `int` holds a plan to these sizes.
+            owned[id(plan)] = {x: make(int(x.nbytes)) for x in plan.memory.arena_offsets}
             finalize(plan, owned.pop, id(plan))
         self.guarded = owned[id(plan)]
 
