@@ -155,7 +155,7 @@ def pytest_configure(config):
     class SharedWords:
         def __mul__(self, length):
             def from_buffer_copy(words):
-                address = ctypes.memmove(memory.allocate(len(words))[1], words, len(words))
+                address = ctypes.memmove(memory.allocate(8 * length)[1], bytes(words), 8 * length)
                 return (ctypes.c_int64 * length).from_address(address)
 
             return SimpleNamespace(from_buffer_copy=from_buffer_copy)
