@@ -82,7 +82,7 @@ def test_code_that_tells_a_symbol_from_a_number_is_recorded_for_each_shape(mistr
         (n,) = extents
         assert mistreats == "differs" or isinstance(n, int)
         x = argument((n, 6), float32, "cpu")
-        return cut([reshape(x, (n, 2, 3) if isinstance(n, int) else (n, 3, 2))], [x]).freeze(), None
+        return cut([reshape(x, (n, 2, 3) if isinstance(n, int) else (n, 3, 2))], [x]).freeze(), ()
 
     recordings = Recordings()
     for n in (4, 5, 6):

@@ -1,5 +1,8 @@
 """A compiled function whose arguments change from call to call."""
 
+import math
+import operator
+
 import numpy as np
 import pytest
 
@@ -97,3 +100,25 @@ def test_a_view_is_not_taken_for_a_copy_where_that_would_show():
     same(rl.zeros(2))
     same(shared[2:])[...] = 7
     assert shared.tolist() == [3, 3, 7, 7]
+
+
+def test_a_whole_tensor_is_not_taken_for_a_strided_view():
+    flat, x = rl.compile(lambda x: x.reshape(-1)), rl.zeros((2, 2))
+    flat(rl.zeros((2, 2)).T)
+    flat(x)[...] = 1
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
+def test_how_the_first_indices_were_made_says_nothing_of_later_ones():
+    table = rl.arange(256.0)
+    look_up = rl.compile(lambda indices: table[indices])
+    assert look_up(rl.tensor([7], dtype=rl.uint8).astype(rl.int64)).item() == 7
+    with pytest.raises(IndexError, match="index 300"):
+        look_up(rl.tensor([300]))
+
+
+@pytest.mark.parametrize("function", [operator.pow, operator.truediv, operator.mod, rl.maximum])
+def test_a_plan_for_one_number_is_right_for_the_next(function):
+    compiled, x = rl.compile(lambda x, number: function(x, number)), rl.tensor([0.5, 3.0])
+    for number in (2.5, math.nan, 7.0, -0.0, 0.0, math.inf, -3.5, 2.0, 2.5):
+        np.testing.assert_array_equal(compiled(x, number).numpy(), function(x, number).numpy())

@@ -41,17 +41,21 @@ def emitted(modules: Iterable[Any], machine: Machine, threads: int) -> Iterator[
     idle, helpers = _idle_machines.setdefault(machine, []), list[Thread]()
 
     def emit(number: int, module: Any) -> None:
+        memory, error = None, ffi.OutputString()
         try:
-            generator = idle.pop()
-        except IndexError:
-            generator = new_target_machine(machine)
-        error = ffi.OutputString()
-        finished.put((number, _emit(generator, module, 1, error), error, module))
-        idle.append(generator)
+            try:
+                generator = idle.pop()
+            except IndexError:
+                generator = new_target_machine(machine)
+            memory = _emit(generator, module, 1, error)
+            idle.append(generator)
+        finally:
+            finished.put((number, memory, error, module))
 
     def help_out() -> None:
         while job := waiting.get():
             emit(*job)
+        waiting.put(None)  # For the next helper, even one that Ctrl-C kept from being listed.
 
     try:
         for job in enumerate(modules):
@@ -67,8 +71,7 @@ def emitted(modules: Iterable[Any], machine: Machine, threads: int) -> Iterator[
             emit(*job)
             yield from _collected(finished)
     finally:
-        for _ in helpers:
-            waiting.put(None)
+        waiting.put(None)
         for helper in helpers:
             helper.join()
     yield from _collected(finished)
@@ -85,7 +88,7 @@ def _collected(finished: SimpleQueue[Any]) -> Iterator[tuple[int, bytes]]:
     while result := _next(finished):
         number, memory, error, _ = result
         if not memory:
-            raise RuntimeError(str(error))
+            raise RuntimeError(f"LLVM could not compile a kernel: {error}")
         start, size = ffi.lib.LLVMPY_GetBufferStart(memory), ffi.lib.LLVMPY_GetBufferSize(memory)
         code = ctypes.string_at(start, size)
         ffi.lib.LLVMPY_DisposeMemoryBuffer(memory)

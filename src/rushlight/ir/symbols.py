@@ -19,7 +19,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from math import inf
+from math import inf, isnan
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
@@ -229,8 +229,12 @@ def pinned(x: Any) -> Any:
     """The value of `x`, to which all replays are then held."""
     if type(x) is not Symbol:
         return x
-    x.tape.require(operator.eq, x, x.value)
+    x.tape.require(operator.eq if x.value == x.value else _are_both_nan, x, x.value)
     return x.value
+
+
+def _are_both_nan(a: float, b: float) -> bool:
+    return isnan(a) and isnan(b)
 
 
 def example(x: Any) -> Any:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Hashable
+import os
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from threading import get_ident
 from typing import Generic, TypeVar
 
 from rushlight.compiler import Program, Signature, compile_graph
@@ -70,14 +73,7 @@ def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Progr
     family = _families.find(kind)
     family = Generalizer() if family is None else family
     made, target = family.made, backend(device)
-    collects = gc.isenabled()
-    try:
-        # Planning makes many objects and frees few, so collections would double its time.
-        gc.disable()
-        program = compile_graph(graph, signature, target, family)
-    finally:
-        if collects:
-            gc.enable()
+    program = _uncollected(partial(compile_graph, graph, signature, target, family))
     if family.made > made or target.target is None:
         counters.plans_made += 1
         _families.add(kind, family, len(graph.ops) * len(family))
@@ -85,6 +81,30 @@ def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Progr
         counters.plans_bound += 1
     _programs.add(key, program, len(graph.ops))
     return program
+
+
+def _uncollected(work: Callable[[], Program]) -> Program:
+    """Planning makes many objects and frees few, so garbage collections would double its time."""
+    if not gc.isenabled():
+        return work()
+    try:
+        _pausers.add(get_ident())
+        gc.disable()
+        return work()
+    finally:
+        gc.enable()
+        _pausers.discard(get_ident())
+
+
+def _after_fork_in_child() -> None:
+    if _pausers:  # Those threads do not exist here.
+        gc.enable()
+        _pausers.clear()
+
+
+_pausers: set[int] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 def clear() -> None:

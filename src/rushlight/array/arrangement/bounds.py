@@ -91,15 +91,16 @@ def from_front(indices: Node, length: int) -> Node:
 def known_range(indices: Node) -> tuple[int, int]:
     """The least and the greatest value that integers can have, from how they were made."""
     dtypes = [indices.dtype]
-    node = indices
+    node, trace = indices, active_trace.get()
     while (inputs := node.inputs) and not isinstance(node.op, InRange):
+        if trace and trace.may_differ(node):
+            break
         if not isinstance(node.op, View | Identity | Gather | pw.Cast):
             break
         if not inputs[0].dtype.is_integer:
             break
         node = inputs[0]
         dtypes.append(node.dtype)
-    trace = active_trace.get()
     if isinstance(node.op, InRange | Iota) and not (trace and trace.may_differ(node)):
         least, most = 0, (node.op.limit if isinstance(node.op, InRange) else node.op.length) - 1
     else:

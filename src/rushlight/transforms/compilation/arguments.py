@@ -27,6 +27,8 @@ from rushlight.transforms.trees import Structure, flatten, unflatten
 Key = tuple[Any, ...]
 
 _ONLY_TENSORS = frozenset({Tensor})
+# Reshaping one of these gives a view, and the other as a rule a copy.
+_VIEW, _STRIDED = " (a view)", " (a strided view)"
 _NOT_NUMBERS = "OSTUMm"  # The kinds of NumPy's objects, strings and times.
 
 
@@ -55,10 +57,11 @@ class Arguments:
             node, view = x._cell.node, x._view
             if view is None or not view.steps:
                 self.cells.append(x._cell)
-                key.append((Tensor, node.shape, node.dtype, node.device, node.history, False))
+                key.append((Tensor, node.shape, node.dtype, node.device, node.history, ""))
             else:
                 self.views.append(x)
-                key.append((Tensor, view.shape, node.dtype, node.device, node.history, True))
+                kind = _VIEW if view.is_c_ordered else _STRIDED
+                key.append((Tensor, view.shape, node.dtype, node.device, node.history, kind))
         self.key: Key = tuple(key)
 
     def regrouped(self, key: Key) -> tuple[Arguments, dict[int, Cell]] | None:
@@ -72,6 +75,8 @@ class Arguments:
         other.key, other.cells, other.views = key, [], []
         for x, own, wanted in zip(self.leaves, self.key[3:], key[3:], strict=True):
             if own != wanted and (own[0] is not Tensor or own[4] or own[:5] != wanted[:5]):
+                return None
+            if own != wanted and wanted[5] and _STRIDED in (own[5], wanted[5]):
                 return None
             if own[0] is Tensor and wanted[5]:
                 other.views.append(x)
@@ -220,6 +225,6 @@ def _words(entry: tuple[Any, ...]) -> str:
         return f"a {type(entry[1].obj).__name__}"
     if entry[0] is not Tensor:
         return reprlib.repr(entry[1]) if entry[0] is str else str(entry[1])
-    _, shape, dtype, device, history, is_view = entry
-    notes = " (a view)" * is_view + " (requires gradients)" * (history is not None)
+    _, shape, dtype, device, history, kind = entry
+    notes = kind + " (requires gradients)" * (history is not None)
     return f"{dtype}{list(shape)} on {device}{notes}"
