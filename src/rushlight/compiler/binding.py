@@ -24,49 +24,52 @@ _PLAIN = frozenset({int, bool, str, type(None), DType})
 
 def bound(thing: T, values: Any) -> T:
     """`thing`, with `values[symbol.slot]` for each symbol in it. What has none stays the same."""
-    return _substituted(thing, lambda x: values[x.slot], settled)
+    return cast(T, _Substitution(lambda x: values[x.slot], settled).of(thing))
 
 
 def slots_in(thing: Any) -> list[int]:
     """Those of the symbols in `thing`."""
     slots: dict[int, None] = {}
-    _substituted(thing, lambda x: slots.setdefault(x.slot) or x, lambda kernel: kernel)
+    _Substitution(lambda x: slots.setdefault(x.slot) or x, lambda kernel: kernel).of(thing)
     return [*slots]
 
 
-def _substituted(
-    thing: T, value_of: Callable[[Symbol], Any], finish: Callable[[BodyKernel], BodyKernel]
-) -> T:
-    done: dict[int, Any] = {}
+class _Substitution:
+    def __init__(
+        self, value_of: Callable[[Symbol], Any], finish: Callable[[BodyKernel], BodyKernel]
+    ) -> None:
+        self._value_of, self._finish = value_of, finish
+        # Each original is kept beside its result, so that its id stays its own.
+        self._done: dict[int, tuple[Any, Any]] = {}
 
-    def visit(x: Any) -> Any:
+    def of(self, x: Any) -> Any:
         if type(x) is Symbol:
-            return value_of(x)
+            return self._value_of(x)
         if type(x) in _PLAIN or (type(x) is tuple and x and type(x[0]) is Instruction):
             return x
-        if id(x) not in done:
-            done[id(x)] = x, rebuilt(x)  # `x` is kept, so that its id stays its own.
-        return done[id(x)][1]
+        if id(x) not in self._done:
+            self._done[id(x)] = x, self._rebuilt(x)
+        return self._done[id(x)][1]
 
-    def changed(items: Any) -> list[Any] | None:
-        new = [visit(item) for item in items]
+    def _changed(self, items: Any) -> list[Any] | None:
+        new = list(map(self.of, items))
         return new if any(map(is_not, new, items)) else None
 
-    def rebuilt(x: Any) -> Any:
-        if isinstance(x, Primitive):
-            return filled(x.family, iter(new)) if (new := changed(x.extents)) else x
-        if isinstance(x, Node):
-            inputs = [argument(visit(y.shape), y.dtype, y.device) for y in x.inputs]
-            return Node(visit(x.op), tuple(inputs), visit(x.shape), x.dtype, x.device)
-        if isinstance(x, dict):
-            return {visit(key): visit(value) for key, value in x.items()}
-        if isinstance(x, tuple | list) and (new := changed(x)):
+    def _rebuilt(self, x: Any) -> Any:
+        if isinstance(x, tuple | list):
+            if (new := self._changed(x)) is None:
+                return x
             return type(x)(*new) if hasattr(x, "_fields") else type(x)(new)
+        if isinstance(x, Primitive):
+            return filled(x.family, iter(new)) if (new := self._changed(x.extents)) else x
+        if isinstance(x, Node):
+            inputs = [argument(self.of(y.shape), y.dtype, y.device) for y in x.inputs]
+            return Node(self.of(x.op), tuple(inputs), self.of(x.shape), x.dtype, x.device)
+        if isinstance(x, dict):
+            return {self.of(key): self.of(value) for key, value in x.items()}
         if is_dataclass(x) and not isinstance(x, type):
             names = [field.name for field in fields(x)]
-            if new := changed([getattr(x, name) for name in names]):
+            if new := self._changed([getattr(x, name) for name in names]):
                 y = replace(x, **dict(zip(names, new, strict=True)))
-                return finish(y) if isinstance(y, BodyKernel) else y
+                return self._finish(y) if isinstance(y, BodyKernel) else y
         return x
-
-    return cast(T, visit(thing))

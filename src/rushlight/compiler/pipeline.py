@@ -171,6 +171,7 @@ def plan(
         origins = (inlined.origins.get(node) for stage in group.members for node in stage.nodes)
         ranked = [(graph.ops[at].fusion not in _MINOR, at) for at in origins if at is not None]
         _credit(kernel, max(ranked)[1] if ranked else None)
+        group.consumers.clear()  # With no cycle left, all that led here is freed at once.
     kernels, memory = assign_memory(kernels, overwritable, result_blocks)
     return Plan(
         kernels,

@@ -75,6 +75,11 @@ def normalize_axes(
     return result
 
 
+def are_same(a: Shape, b: Shape) -> bool:
+    """`a == b`, which by itself would compare symbols even in shapes of different ranks."""
+    return len(a) == len(b) and a == b
+
+
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 

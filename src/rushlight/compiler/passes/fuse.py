@@ -167,7 +167,7 @@ class _Fuser:
         else:
             # Fusing a pass over all of a row saves more than writing it in place would.
             totals = [reduction.target.block.size for reduction in reductions]
-            maps = [stage for stage in maps if stage.target.block.size in totals]
+            maps = [x for x in maps if self._may_overwrite(x) and x.target.block.size in totals]
         if any(map(self._may_overwrite, maps)):
             raise Refused("its consumer updates a tensor in place, which comes last")
         if len({reduction.along for reduction in reductions}) > 1:

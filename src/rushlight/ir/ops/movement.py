@@ -16,6 +16,7 @@ from rushlight.ir.shapes import (
     Axes,
     Shape,
     Strides,
+    are_same,
     dense_strides,
     inverse,
     reshaped_strides,
@@ -282,7 +283,7 @@ class Transfer(Primitive):
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else Reshape(shape)(x)
+    return x if are_same(x.shape, shape) else Reshape(shape)(x)
 
 
 def permute(x: Node, order: Axes) -> Node:
@@ -296,7 +297,7 @@ def transpose(x: Node) -> Node:
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else Broadcast(shape)(x)
+    return x if are_same(x.shape, shape) else Broadcast(shape)(x)
 
 
 def zeros(shape: Shape, like: Node, dtype: DType | None = None) -> Node:

@@ -16,7 +16,7 @@ from rushlight.ir.errors import DTypeError
 from rushlight.ir.node import POINTWISE, Node
 from rushlight.ir.ops.sources import constant
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
-from rushlight.ir.shapes import broadcast_shapes
+from rushlight.ir.shapes import are_same, broadcast_shapes
 
 # The constants of Threefry-2x32, which is what `random_bits` computes.
 THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -93,7 +93,7 @@ class Pointwise(Elementwise):
     def result_type(self, *inputs: Node) -> ResultType:
         shape, dtype = inputs[0].shape, inputs[-1].dtype
         for x in inputs:
-            if x.shape != shape and x.shape:
+            if x.shape is not shape and x.shape and not are_same(x.shape, shape):
                 shape = broadcast_shapes(self.name, shape, x.shape) if shape else x.shape
         if dtype.kind not in self.kinds:
             raise DTypeError(f"{self.name} is not defined for {dtype}", hint="Use astype first.")

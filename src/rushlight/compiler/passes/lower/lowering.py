@@ -36,7 +36,7 @@ from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.ops.windows import Trim, remainders
 from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive, types_of
-from rushlight.ir.shapes import Axes, Shape, dense_strides
+from rushlight.ir.shapes import Axes, Shape, are_same, dense_strides
 from rushlight.ir.symbols import decision
 
 # A recipe of no more instructions than this is repeated by each of its readers rather than stored.
@@ -299,7 +299,7 @@ class Lowering:
 
     def stretched(self, node: Node, shape: Shape) -> Expression:
         """The recipe for `node`, broadcast to `shape`."""
-        if node.shape == shape:
+        if are_same(node.shape, shape):
             return self.recipes[node]
         x = self.recipes[node] if node.size == prod(shape) else self.repeated(node)
         return restrided(x, lambda strides: Broadcast(shape).strides(node.shape, strides))
