@@ -1025,3 +1025,14 @@ def test_a_call_from_a_debuggers_prompt_is_not_replayed(monkeypatch):
     sys.settrace(before)
     triple_the_global(monkeypatch)()
     assert f(x).item() == 3 and "a debugger" in f.traces[-1]
+
+
+@pytest.mark.parametrize("name", ["adaptive_avg_pool2d", "max_pool2d"])
+def test_choosing_one_of_our_functions_by_name_is_replayed(name):
+    def pooled(library, x):
+        return getattr(library.nn.functional, name)(library.tanh(x), (3, 4))
+
+    compiled, x = rl.compile(rl.checkpoint(lambda x: pooled(rl, x))), rl.ones((1, 1, 4, 6))
+    for _ in range(3):
+        assert compiled(x).tolist() == pooled(rl, x).tolist()
+    assert compiled.traces == ["first call"]

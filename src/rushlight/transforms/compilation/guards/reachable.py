@@ -37,6 +37,7 @@ import numpy as np
 
 from rushlight.array.chance.random import Generator
 from rushlight.ir.modes import Sealed
+from rushlight.ir.tracer import Trace
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.bytecode import Use, attributes_in, names_in
@@ -193,6 +194,8 @@ class Reachable:
             x, use, label, by = self._queue.popleft()
             if is_a(x, Generator) or x is sys.stdout or x is sys.stderr:
                 continue  # The state of one of our generators is an input of each replay.
+            if is_a(x, Trace | Reachable):
+                continue  # Walking these would add to them without end.
             if is_a(x, Tensor):
                 self.cells.setdefault(x._cell, label)
             if is_a(x, _GENERATORS) and not is_a(x, random.SystemRandom):
@@ -240,7 +243,7 @@ class Reachable:
             self._class(x, x, label, by)
         elif is_a(x, ModuleType):
             if by is Contact.NAMED or (by and x.__name__ not in sys.stdlib_module_names):
-                self._when_named(x, vars(x), label, by)
+                self._when_named(x, _guessable_names(x), label, by)
             if by is Contact.NAMED and not is_trusted_module(x.__name__):
                 self.note(Keys(f"the attributes of {label}", vars(x)))
         elif is_a(x, logging.Manager | logging.Handler) or x is copyreg.dispatch_table:
@@ -333,7 +336,12 @@ class Reachable:
             self._follow(x, _ESCAPE, label, by)  # It reports for itself what it reads.
             return
         if is_a(x, ModuleType) and is_trusted_module(x.__name__):
-            getattr(x, name, None)  # It may be imported on first use.
+            member = getattr(x, name, None)  # It may be imported on first use.
+            is_foreign = is_a(member, FunctionType) and not is_trusted_module(member.__module__)
+            if by is Contact.REFLECTED and not is_foreign:
+                # It may be replaced. To guess at what lies behind it would lead everywhere.
+                self.note(Entry(full, vars(x), name))
+                return
         if name == "__class__":
             self._follow(self.note(Attribute(full, x, name)), rest, full, by)
             return
@@ -435,3 +443,9 @@ class Reachable:
                 self._follow(
                     self.note(Entry(f"the module {part}", sys.modules, part)), _ESCAPE, part
                 )
+
+
+def _guessable_names(module: ModuleType) -> list[str]:
+    """What a built name may mean in `module`. The data of a trusted one is its own affair."""
+    is_trusted, members = is_trusted_module(module.__name__), [*vars(module).items()]
+    return [name for name, x in members if not is_trusted or callable(x) or is_a(x, ModuleType)]
