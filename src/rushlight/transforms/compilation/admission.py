@@ -11,6 +11,8 @@ from collections.abc import Hashable
 
 # So many kinds of arguments are kept at first sight: training and evaluation, with short batches.
 _AT_FIRST_SIGHT = 8
+# But past the first two, new shapes alone are not, once the traces have had this many nodes in all.
+_SHAPES_AT_FIRST_SIGHT, _FEW_NODES = 2, 400
 # Every count is halved after this many calls, so that old favourites give way to new ones.
 _HALF_LIFE = 1024
 
@@ -21,14 +23,18 @@ class Admission:
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
         self._admitted = self._halved_at = 0
+        self.nodes = 0
 
-    def admits(self, key: Hashable, call: int, rival_uses: int) -> bool:
+    def admits(self, key: Hashable, call: int, rival_uses: int, *, is_new_shape: bool) -> bool:
         """Whether to keep a trace for `key`, in place of one that has had `rival_uses` lately."""
         if call - self._halved_at > _HALF_LIFE:
             self._counts = Counter({x: n // 2 for x, n in self._counts.items() if n > 1})
             self._halved_at = call
         self._counts[hash(key)] += 1
-        if self._admitted >= _AT_FIRST_SIGHT and self._counts[hash(key)] <= 1 + 2 * rival_uses:
+        limit = (
+            _SHAPES_AT_FIRST_SIGHT if is_new_shape and self.nodes > _FEW_NODES else _AT_FIRST_SIGHT
+        )
+        if self._admitted >= limit and self._counts[hash(key)] <= 1 + 2 * rival_uses:
             return False
         self._admitted += 1
         del self._counts[hash(key)]

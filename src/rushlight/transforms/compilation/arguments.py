@@ -205,6 +205,10 @@ def shapes_in(key: Key) -> list[Shape]:
     return [entry[1] for entry in key[3:] if entry[0] is Tensor]
 
 
+def without_shapes(key: Key) -> Key:
+    return *key[:3], *[entry[2:] if entry[0] is Tensor else entry for entry in key[3:]]
+
+
 def difference(old: Key, new: Key) -> str:
     """How two keys differ, in words."""
     if old[0] != new[0]:

@@ -21,7 +21,14 @@ from rushlight.tensors.cell import Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
 from rushlight.transforms.compilation.admission import Admission, recent_uses
-from rushlight.transforms.compilation.arguments import Arguments, Given, Key, difference, shapes_in
+from rushlight.transforms.compilation.arguments import (
+    Arguments,
+    Given,
+    Key,
+    difference,
+    shapes_in,
+    without_shapes,
+)
 from rushlight.transforms.compilation.guards.checks import Guard
 from rushlight.transforms.compilation.guards.observer import Inattentive, Observer
 from rushlight.transforms.compilation.recording import Recording, record
@@ -122,7 +129,8 @@ class Compiled(Generic[P, R]):
         rival, uses = self._next_to_go(), 0
         if rival is not None:
             uses = recent_uses(rival[1].uses, rival[1].made_at, self._calls)
-        return self._admission.admits(key, self._calls, uses)
+        is_new_shape = without_shapes(key) in map(without_shapes, self._replays)
+        return self._admission.admits(key, self._calls, uses, is_new_shape=is_new_shape)
 
     def _next_to_go(self) -> tuple[Key, Replay] | None:
         """The replay that was used longest ago, if there is no room for another."""
@@ -222,6 +230,7 @@ class Compiled(Generic[P, R]):
             self._replays[oldest[0]].remove(oldest[1])
             if not self._replays[oldest[0]]:
                 del self._replays[oldest[0]]
+        self._admission.nodes += len(replay.recording.lines)
         replay.last_used = replay.made_at = self._calls
         self._replays.setdefault(key, []).insert(0, replay)
 
