@@ -13,8 +13,9 @@ from rushlight.nn.parameter import Parameter
 from rushlight.onnx.inlining import inlined
 from rushlight.onnx.model import Input, Model
 from rushlight.onnx.ordering import sort_model
-from rushlight.onnx.program import Program, Step
+from rushlight.onnx.program import Program
 from rushlight.onnx.registry import OLDEST_OPSET, Takes
+from rushlight.onnx.steps import Step
 from rushlight.onnx.tensors import element_type
 from rushlight.onnx.translation import STANDARD_DOMAINS, Translator
 from rushlight.runtime import devices

@@ -58,9 +58,9 @@ class Step:
         return [name for name in (*self.inputs, *inner) if name]
 
     def run(self, scope: Mapping[str, Value], device: str) -> Sequence[Value]:
-        arguments = [scope[name] if name else None for name in self.inputs]
+        arguments: list[Any] = [scope[name] if name else None for name in self.inputs]
         if self.can_fold(arguments):
-            keys = tuple([x and x.key for x in arguments])  # type: ignore[union-attr]
+            keys = tuple([x and x.key for x in arguments])
             if (known := self.first_alike.folded(keys)) is not None:
                 return known
         bodies = {name: partial(body.run, scope, device) for name, body in self.bodies.items()}

@@ -101,7 +101,8 @@ def recordable(
             try:
                 for name in step.reads:
                     if name not in recording.scope:
-                        kind = _kind_of(scope[name], name in constants, extents := [])
+                        extents: list[Any] = []
+                        kind = _kind_of(scope[name], name in constants, extents)
                         recording.declare(name, kind, iter(extents))
                 results = () if step.bodies else recording.run(step)
             except Exception:  # If it is an error, running the step will raise it again.
@@ -142,12 +143,12 @@ class Stretch:
 
     def _prepared(
         self, kinds: tuple[Any, ...], extents: tuple[Any, ...], device: str
-    ) -> tuple[Call, list[Node], list[Any]]:
+    ) -> tuple[Call, list[Any], list[Any]]:
         """The call, its further arguments, and the outputs that are known."""
         graph, note = self._recordings(kinds, device).find(
             [*extents], lambda given: self._record(kinds, iter(given), device)
         )
-        found = [Known.of(x) if type(x) is Key else x for x in note]
+        found: list[Any] = [Known.of(x) if type(x) is Key else x for x in note]
         extras = [x.on(device)._node if type(x) is Known else x for x in found[len(self.outputs) :]]
         return Call(graph, "onnx"), extras, found[: len(self.outputs)]
 

@@ -91,13 +91,27 @@ class Varying(Known):
         if self.array.dtype.kind not in "iu":
             return pinned(self.token).array().tolist()
         shape = tuple(map(pinned, self.shape))
-        return np.fromiter(_items(self.token), object).reshape(shape).tolist()
+        return np.fromiter(_items(self.token), np.object_).reshape(shape).tolist()
 
 
-_outline = decision(lambda key: key.dtype.char * (1 + len(key.shape)))
-_shape = opaque(lambda key: key.shape)
-_items = opaque(lambda key: tuple(key.array().ravel().tolist()))
-_key_of = opaque(lambda lengths: Known(np.array(lengths, np.int64)).key)
+@decision
+def _outline(key: Key) -> str:
+    return key.dtype.char * (1 + len(key.shape))
+
+
+@opaque
+def _shape(key: Key) -> Shape:
+    return key.shape
+
+
+@opaque
+def _items(key: Key) -> tuple[Any, ...]:
+    return tuple(key.array().ravel().tolist())
+
+
+@opaque
+def _key_of(lengths: Shape | int) -> Any:
+    return Known(np.array(lengths, np.int64)).key
 
 
 def known_lengths(lengths: Shape | int) -> Known:
