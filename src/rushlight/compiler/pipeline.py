@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight.compiler.ir.blocks import Access, Block, memory_order
 from rushlight.compiler.ir.expressions import plain_access
-from rushlight.compiler.ir.kernels import Kernel, RecurrenceKernel
+from rushlight.compiler.ir.kernels import Body, BodyKernel, Kernel, RecurrenceKernel
 from rushlight.compiler.ir.plan import Plan, Result, Signature
 from rushlight.compiler.ir.stages import Looped, Stage
 from rushlight.compiler.passes.flatten import flatten
@@ -167,7 +167,10 @@ def plan(
     positions = {stage: position for position, stage in enumerate(stages)}
     groups = list(schedule(fuse(stages, target, overwritable), overwritable, result_blocks))
     kernels = [flatten(group, positions.__getitem__, is_needed, target) for group in groups]
+    bodies: dict[Body, Body] = {}
     for kernel, group in zip(kernels, groups, strict=True):
+        if isinstance(kernel, BodyKernel):  # Repeated layers keep one copy between them.
+            kernel.body = bodies.setdefault(kernel.body, kernel.body)
         origins = (inlined.origins.get(node) for stage in group.members for node in stage.nodes)
         ranked = [(graph.ops[at].fusion not in _MINOR, at) for at in origins if at is not None]
         _credit(kernel, max(ranked)[1] if ranked else None)
