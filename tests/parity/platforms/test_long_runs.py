@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 3600
 def objects_outside_bounded_caches():
     cache.clear()
     for x in gc.get_objects():
-        if type(x) is type(jit.function) and x.cache_info().maxsize:
+        if type(x) is type(jit.routine) and x.cache_info().maxsize:
             x.cache_clear()
     gc.collect()
     return sys.getallocatedblocks()
@@ -67,7 +67,7 @@ def different_kernels():
         Pointer(k.arguments[0], I64)[0] = number
 
     # Without the cache, each is unloaded at once. llvmlite loses 2 KiB in each compilation.
-    assert_flat(lambda n: jit.function.__wrapped__(emit, (I64,), n), 1_500, slack_bytes=8 * MIB)
+    assert_flat(lambda n: jit.load([jit.Routine(emit, (I64,), n)]), 1_500, slack_bytes=8 * MIB)
 
 
 @pytest.mark.parametrize("run", [plain_steps, compiled_steps, different_shapes, different_kernels])
