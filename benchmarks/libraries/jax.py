@@ -5,6 +5,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks.wide.programs import namespace
+
+xp = namespace(
+    jnp,
+    erf=jax.lax.erf,
+    normal=lambda seed, shape: jax.random.normal(jax.random.key(seed[0]), shape),
+    smallest=lambda x, k: jax.lax.top_k(-x, k)[1],
+)
+
 
 def set_threads(count):
     """JAX uses the cores that its process may run on, which the harness sets."""
@@ -43,6 +52,11 @@ def matmul(arrays, transposed):
         return (a.mT if "a" in transposed else a) @ (b.mT if "b" in transposed else b)
 
     return _variants(product, arrays["a"], arrays["b"])
+
+
+def wide_program(arrays, program):
+    jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in arrays))
+    return _variants(partial(program, xp), *arrays)
 
 
 def _linear(p, name, x):

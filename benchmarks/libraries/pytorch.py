@@ -1,4 +1,5 @@
 import importlib
+import sys
 from collections import OrderedDict
 from functools import partial
 from itertools import cycle, pairwise
@@ -9,11 +10,23 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks import networks, workloads
+from benchmarks.wide.networks import training_step
+from benchmarks.wide.programs import namespace
 
 set_threads = torch.set_num_threads
 # The names that the loops in `benchmarks.shapes` use.
 tensor, zeros_like, stack, minimum = torch.tensor, torch.zeros_like, torch.stack, torch.minimum
 adam, no_grad = partial(torch.optim.Adam, fused=True), torch.no_grad
+autograd, float64 = torch.autograd, torch.float64
+xp = namespace(
+    torch,
+    argsort=lambda x: torch.argsort(x, stable=True),
+    astype=lambda x, dtype: x.to(dtype),
+    normal=lambda seed, shape: torch.randn(shape),
+    permute_dims=torch.permute,
+    smallest=lambda x, k: torch.topk(x, k, largest=False).indices,
+    sort=lambda x: torch.sort(x).values,
+)
 # Without this, Adam's decaying moments slow PyTorch's step as training goes on.
 torch.set_flush_denormal(True)
 
@@ -91,6 +104,33 @@ def training(arrays, **network):
     if has_images:
         yield "eager channels-last", partial(prepare, channels_last=True)
     yield "compiled", partial(prepare, compiled=True, channels_last=has_images)
+
+
+def wide_program(arrays, program):
+    return _variants(lambda *inputs: program(xp, *inputs), *arrays)
+
+
+def wide_training(arrays, network, differentiates_twice=False):
+    def prepare(compiled=False, channels_last=False):
+        lib, batch = sys.modules[__name__], [torch.tensor(x) for x in arrays]
+        model, loss_of = network(lib)
+        if channels_last:
+            model.to(memory_format=torch.channels_last)
+            batch = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in batch]
+        step = training_step(lib, model, _compiled(loss_of) if compiled else loss_of)
+
+        def run():
+            return step(*batch).item()
+
+        return run, np.array([run() for _ in range(3)])
+
+    has_images = any(x.ndim == 4 for x in arrays)
+    yield "eager", prepare
+    if has_images:
+        yield "eager channels-last", partial(prepare, channels_last=True)
+    # `torch.compile` has no second derivatives.
+    if not differentiates_twice:
+        yield "compiled", partial(prepare, compiled=True, channels_last=has_images)
 
 
 def _inference(function, *inputs, compiled=False, after=lambda: None, finish=np.asarray):

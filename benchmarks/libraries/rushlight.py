@@ -1,9 +1,13 @@
+import sys
+from functools import partial
 from itertools import cycle
 
 import numpy as np
 
 import rushlight as rl
 from benchmarks import networks, workloads
+from benchmarks.wide.networks import training_step
+from benchmarks.wide.programs import namespace
 from rushlight import nn
 from rushlight.nn import functional as F
 
@@ -11,11 +15,19 @@ set_threads = rl.set_num_threads
 # The names that the loops in `benchmarks.shapes` use.
 tensor, zeros_like, stack, minimum = rl.tensor, rl.zeros_like, rl.stack, rl.minimum
 adam, no_grad, compile = rl.optim.Adam, rl.no_grad, rl.compile
+autograd, float64 = rl.autograd, rl.float64
+xp = namespace(
+    rl,
+    cumsum=lambda x, axis: rl.cumulative_sum(x, axis=axis),
+    erf=rl.special.erf,
+    normal=lambda seed, shape: rl.random.normal(size=shape),
+    smallest=lambda x, k: rl.topk(x, k, largest=False).indices,
+)
 # By this many runs, weights have their packed copies, so the plan that is checked is the one timed.
 WARM_UP = 6
 
 
-def _variants(function, *arrays):
+def _variants(function, *arrays, compiles=False):
     def prepare(function):
         # Borrowed memory may change, so no packed copy of it is kept from one run to the next.
         inputs = [rl.asarray(rl.tensor(array).numpy(), copy=False) for array in arrays]
@@ -26,6 +38,8 @@ def _variants(function, *arrays):
         return run, run().numpy()
 
     yield "plain", lambda: prepare(function)
+    if compiles:
+        yield "compiled", lambda: prepare(rl.compile(function))
 
 
 def chain(arrays):
@@ -78,6 +92,25 @@ def training(arrays, **network):
 
     yield "plain", lambda: prepare(False)
     yield "compiled", lambda: prepare(True)
+
+
+def wide_program(arrays, program):
+    return _variants(lambda *inputs: program(xp, *inputs), *arrays, compiles=True)
+
+
+def wide_training(arrays, network, differentiates_twice=False):
+    def prepare(compiled):
+        lib, batch = sys.modules[__name__], [rl.tensor(x) for x in arrays]
+        step = training_step(lib, *network(lib))
+        step = rl.compile(step) if compiled else step
+
+        def run():
+            return step(*batch).item()
+
+        return run, np.array([run() for _ in range(3)])
+
+    yield "plain", partial(prepare, False)
+    yield "compiled", partial(prepare, True)
 
 
 def _inference(function, *arrays, finish=np.asarray):

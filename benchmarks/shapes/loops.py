@@ -44,7 +44,7 @@ def classifier_step(lib, wrap, model, rate=1e-3):
     return lambda *batch: step(*map(lib.tensor, batch)).item()
 
 
-def graph_network(lib, wrap):
+def graph_classifier(lib):
     nn, zeros_like = lib.nn, lib.zeros_like
 
     class Layer(nn.Module):
@@ -68,7 +68,11 @@ def graph_network(lib, wrap):
                 x = layer(x, sources, targets)
             return self.head(x)
 
-    return classifier_step(lib, wrap, Network())
+    return Network()
+
+
+def graph_network(lib, wrap):
+    return classifier_step(lib, wrap, graph_classifier(lib))
 
 
 def text_classifier(nn, vocabulary, width, heads, layers):

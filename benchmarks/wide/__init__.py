@@ -1,0 +1,1 @@
+"""Ordinary work as users write it, each workload once for all libraries."""
