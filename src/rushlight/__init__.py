@@ -24,7 +24,9 @@ _MODULES = {
     "testing": "transforms.testing",
 }
 _FUNCTIONS = {
+    "cdist": "array.linalg.norms",
     "einsum": "array.arithmetic.einsum",
+    **dict.fromkeys(("istft", "stft"), "array.arithmetic.spectra"),
     **dict.fromkeys(("dequantize", "quantize"), "array.arithmetic.quantization"),
     **dict.fromkeys(("get_num_threads", "set_num_threads"), "backends.cpu.threads"),
     **dict.fromkeys(("load", "save"), "io"),
@@ -48,8 +50,11 @@ if _typing.TYPE_CHECKING:
     from rushlight.array.arithmetic.einsum import einsum as einsum
     from rushlight.array.arithmetic.quantization import dequantize as dequantize
     from rushlight.array.arithmetic.quantization import quantize as quantize
+    from rushlight.array.arithmetic.spectra import istft as istft
+    from rushlight.array.arithmetic.spectra import stft as stft
     from rushlight.array.chance import distributions as distributions
     from rushlight.array.chance import random as random
+    from rushlight.array.linalg.norms import cdist as cdist
     from rushlight.backends.cpu.threads import get_num_threads as get_num_threads
     from rushlight.backends.cpu.threads import set_num_threads as set_num_threads
     from rushlight.io import load as load

@@ -246,3 +246,25 @@ def test_a_shape_too_large_to_allocate_says_its_size(make, device):
 def test_a_bad_argument_raises_at_its_line(call, error, message):
     with pytest.raises(error, match=message):
         call(rl.ones((2, 3)))
+
+
+def test_a_scattered_product_has_gradients_at_zeros_and_ties_share_theirs(device):
+    index = rl.tensor([0, 0, 1, 1, 1])
+    for reduce, wanted in (("prod", [6, 0, 0, 0, 0]), ("amin", [1, 0, 0.5, 0.5, 0])):
+        source = rl.tensor([0.0, 3.0, 0.0, 0.0, 5.0], requires_grad=True)
+        rl.scatter_reduce(rl.full(2, 2.0), 0, index, source, reduce).sum().backward()
+        assert source.grad.tolist() == wanted
+
+
+def test_windows_see_later_writes_and_take_none():
+    x = rl.arange(4)
+    windows = rl.sliding_window_view(x, 3)
+    x[1] = 9
+    assert windows.tolist() == [[0, 9, 2], [9, 2, 3]]
+    with pytest.raises(ValueError, match="read-only"):
+        windows[0, 0] = 1
+
+
+def test_istft_refuses_windows_that_leave_a_gap():
+    with pytest.raises(ValueError, match="cover every sample"):
+        rl.istft(rl.stft(rl.ones(64), 8, 8), 8, 8, win_length=4)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose
 
 import rushlight as rl
@@ -120,3 +121,36 @@ def test_a_complete_tall_qr_refuses_to_differentiate():
 def test_cholesky_reads_one_triangle(device):
     assert linalg.cholesky(rl.tensor([[4, 99], [2, 10]])).tolist() == [[2, 0], [1, 3]]
     assert linalg.cholesky(rl.tensor([[4, 2], [99, 10]]), upper=True).tolist() == [[2, 1], [0, 3]]
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_large_triangular_system_reads_only_its_triangle(lower, batch, rng):
+    a, b = rng.normal(size=(*batch, 70, 70)) + 20 * np.eye(70), rng.normal(size=(2, 3, 70))
+    triangle = np.tril(a) if lower else np.triu(a)
+    given = rl.tensor(np.where(triangle == 0, np.nan, a))
+    x = rl.linalg.solve_triangular(given, rl.tensor(b), lower=lower, left=False)
+    assert np.allclose(x.numpy() @ triangle, b)
+
+
+@pytest.mark.parametrize("shape", [(70, 70), (2, 40, 75), (75, 40)])
+def test_large_lu_factors_are_lapacks(shape, rng):
+    a = rng.normal(size=shape)
+    for ours, theirs in zip(rl.linalg.lu_factor(a), scipy.linalg.lu_factor(a), strict=True):
+        assert np.allclose(ours.numpy(), theirs)
+
+
+def test_eliminations_refuse_what_they_cannot_solve():
+    singular, b = rl.tensor([[1.0, 2.0], [0.0, 0.0]]), rl.ones(2)
+    with pytest.raises(rl.linalg.LinAlgError, match="zero on its diagonal"):
+        rl.linalg.solve_triangular(singular, b)
+    with pytest.raises(rl.linalg.LinAlgError, match="pivot 1 is zero"):
+        rl.linalg.lu_factor(singular)
+    with pytest.raises(ValueError, match="pivots from 0 to 1"):
+        rl.linalg.lu_solve((rl.eye(2), rl.tensor([1, 2])), b)
+
+
+def test_each_matrix_of_a_batch_has_its_own_exponential():
+    angles = np.array([1e-9, 1.0, 300.0, np.inf])
+    found = rl.linalg.expm(np.array([[[0, -t], [t, 0]] for t in angles])).numpy()
+    assert np.allclose(found[:3, 1, 0], np.sin(angles[:3]), 1e-12, 0) and np.isnan(found[3]).all()

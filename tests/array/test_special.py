@@ -7,13 +7,38 @@ import rushlight as rl
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["erfinv", "logit"])
+@pytest.mark.parametrize("name", ["erfinv", "logit", "ndtri"])
 def test_inverses_keep_their_digits_from_end_to_end(name, dtype, device):
     info = np.finfo(dtype)
     tiny, near = np.geomspace(info.tiny * 4, 1, 300), np.geomspace(info.epsneg, 0.5, 300)
     x = np.concat([tiny, 1 - near, 0.5 + near, 0.5 - near, -tiny, [0, 2, np.nan]]).astype(dtype)
     ours = getattr(rl.special, name)(rl.tensor(x)).numpy()
     assert_allclose(ours, getattr(special, name)(x.astype(float)), rtol=6 * info.eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["gammaln", "digamma", "i0", "i1"])
+def test_series_keep_their_digits_over_the_whole_line(name, dtype, device):
+    info, steps = np.finfo(dtype), np.arange(-25, 25, 1 / 64)
+    sizes, near = np.geomspace(1e-30, 1e30, 200), np.geomspace(info.eps, 0.5, 40)
+    near = near if dtype is np.float32 else near[:0]  # SciPy loses digits at zeros and poles.
+    x = np.concat([steps, sizes, -sizes, 1 + near, 2 - near, near - 3, [91.5, np.nan]]).astype(
+        dtype
+    )
+    with np.errstate(over="ignore"):
+        wanted = getattr(special, name)(x.astype(float)).astype(dtype)
+    ours = getattr(rl.special, name)(rl.tensor(x)).numpy()
+    # A difference of terms near 1 crosses zero in `digamma`, and in `gammaln` left of the origin.
+    crosses = np.full(x.shape, "gamma" in name) & ((x < 0) | (name == "digamma") | (not near.size))
+    for chosen, slack in ((crosses, 16 * info.eps), (~crosses, 0)):
+        assert_allclose(ours[chosen], wanted[chosen], 24 * info.eps, slack)
+
+
+@pytest.mark.parametrize("order", [1, 2, 12])
+def test_polygamma_on_both_sides_of_zero(order):
+    x = np.arange(-6.1, 30, 0.25)
+    ours = rl.special.polygamma(order, rl.tensor(x, device="reference")).numpy()
+    assert_allclose(ours, special.polygamma(order, x), 1e-13)
 
 
 def test_xlogy_is_zero_at_zero_but_keeps_its_slope(device):

@@ -9,10 +9,14 @@ from typing import Any, TypeAlias
 from rushlight.backends.host import format_bytes
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.checks import Require
 from rushlight.ir.shapes import Shape
 from rushlight.ir.shapes import as_integer as as_integer
 from rushlight.ir.symbols import Symbol
+from rushlight.lazy.evaluation import evaluate
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, node_of, wrap
 from rushlight.tensors.tensor import Tensor
@@ -71,3 +75,12 @@ def require_real(operation: str, x: Node) -> Node:
 def require_choice(operation: str, role: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{operation}: {role} must be one of {list(choices)}, not {value!r}")
+
+
+def required(holds: Node, rule: str, value: Node) -> Node:
+    """`value`, provided that all of `holds` is true. A trace finds that out when it runs."""
+    checked = Require(rule)(holds)
+    if active_trace.get() is not None:
+        return pw.where(checked, value, 0)
+    evaluate((checked,))
+    return value

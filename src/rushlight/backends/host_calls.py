@@ -200,9 +200,9 @@ def _gather(op: Gather, node: Node, x: Array, indices: Array) -> Array:
 def _scatter(op: Scatter, node: Node, x: Array, indices: Array, updates: Array) -> Array:
     key: list[Any] = list(np.indices(updates.shape, sparse=True))
     key[op.axis] = np.broadcast_to(indices, updates.shape)
-    if op.mode == "add":
+    if op.mode != "set":
         result = np.array(wide(x))
-        np.add.at(result, tuple(key), wide(updates))
+        _UFUNCS[pointwise.TABLE[op.mode]].at(result, tuple(key), wide(updates))
     else:
         result = np.array(x)
         # NumPy may visit repeated indices in any order unless they are one flat array.

@@ -9,7 +9,15 @@ from rushlight.ir.dtypes import int64
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
 from rushlight.ir.ops.sources import scalar
-from rushlight.ir.shapes import Shape, Strides, dense_strides, inverse, reshaped_strides
+from rushlight.ir.ops.windows import Windows
+from rushlight.ir.shapes import (
+    Shape,
+    Strides,
+    dense_strides,
+    inverse,
+    reshaped_strides,
+    with_extent,
+)
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,42 @@ class Broadcasting:
         return Broadcasting(self.source, later.shape) if isinstance(later, Broadcasting) else None
 
 
-Step = Selection | Reshaping | Broadcasting
+@dataclass(frozen=True)
+class Windowing:
+    """Windows of `size` along `axis`, which counts them. A new last axis walks each one."""
+
+    source: Shape
+    axis: int
+    size: int
+    step: int
+
+    @cached_property
+    def shape(self) -> Shape:
+        count = (self.source[self.axis] - self.size) // self.step + 1
+        return (*with_extent(self.source, self.axis, count), self.size)
+
+    def read(self, source: Node) -> Node:
+        if not self.size:
+            none = movement.reshape(movement.narrow(source, self.axis, 0, 0), (0,))
+            return movement.reshape(none, self.shape)
+        order = (*(axis for axis in range(source.ndim) if axis != self.axis), self.axis)
+        windows = Windows((self.size,), (self.step,), (1,))(movement.permute(source, order))
+        return movement.permute(windows, (*inverse(order), source.ndim))
+
+    def write(self, source: Node, value: Node) -> Node:
+        raise ValueError("a view of windows is read-only. Write to its .copy() instead.")
+
+    def strides(self, strides: Strides) -> Strides:
+        return (
+            *with_extent(strides, self.axis, strides[self.axis] * self.step),
+            strides[self.axis],
+        )
+
+    def then(self, later: Step) -> Step | None:
+        return None
+
+
+Step = Selection | Reshaping | Broadcasting | Windowing
 
 
 class ViewChain:

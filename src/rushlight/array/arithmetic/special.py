@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, overload
 
+from rushlight.array.arguments import as_integer
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.ops.composites.special import InverseErf
+from rushlight.ir.ops.composites.special import (
+    BesselI,
+    InverseErf,
+    LogGamma,
+    NormalQuantile,
+    Polygamma,
+)
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import broadcast, reshape
 from rushlight.ir.ops.pointwise import cast
@@ -20,7 +27,15 @@ from rushlight.ir.shapes import broadcast_shapes, normalize_axes
 from rushlight.tensors.operands import Operand, promoted, wrap
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["erf", "erfinv", "expit", "logit", "logsumexp", "xlogy"]
+# fmt: off
+__all__ = [
+    "digamma", "erf", "erfc", "erfinv", "expit", "gammaln", "i0", "i1", "logit", "logsumexp",
+    "ndtr", "ndtri", "polygamma", "xlogy",
+]
+# fmt: on
+
+# Beyond this, the powers in `polygamma` leave the range of float32 before its result does.
+_HIGHEST_ORDER = 12
 
 Axis = int | Sequence[int] | None
 
@@ -34,6 +49,11 @@ def _widened(operation: str, *operands: Operand) -> tuple[list[Node], DType]:
     return [cast(x, widened(dtype)) for x in nodes], dtype
 
 
+def _of_each(operation: str, formula: Callable[[Node], Node], x: Operand) -> Tensor:
+    (wide,), dtype = _widened(operation, x)
+    return wrap(cast(formula(wide), dtype))
+
+
 def erf(x: Operand, /) -> Tensor:
     """`2 / sqrt(pi)` times the integral of `exp(-t**2)` from 0 to `x`."""
     return wrap(pw.erf(*promoted("erf", x, inexact=True)))
@@ -41,8 +61,53 @@ def erf(x: Operand, /) -> Tensor:
 
 def erfinv(x: Operand, /) -> Tensor:
     """The inverse of `erf`: infinite at -1 and 1, and NaN beyond them."""
-    (wide,), dtype = _widened("erfinv", x)
-    return wrap(cast(InverseErf()(wide), dtype))
+    return _of_each("erfinv", InverseErf(), x)
+
+
+def erfc(x: Operand, /) -> Tensor:
+    """`1 - erf(x)`, accurate where that is small."""
+    return wrap(pw.erfc(*promoted("erfc", x, inexact=True)))
+
+
+def ndtr(x: Operand, /) -> Tensor:
+    """The probability that a standard normal is below `x`."""
+    return _of_each("ndtr", lambda wide: pw.erfc(wide * -math.sqrt(0.5)) * 0.5, x)
+
+
+def ndtri(p: Operand, /) -> Tensor:
+    """The inverse of `ndtr`: infinite at 0 and 1, and NaN beyond them."""
+    return _of_each("ndtri", NormalQuantile(), p)
+
+
+def gammaln(x: Operand, /) -> Tensor:
+    """`log(abs(gamma(x)))`, where `gamma(n + 1)` is the factorial of `n`.
+
+    >>> rl.special.gammaln(rl.tensor([1.0, 2.0, 0.0])).tolist()
+    [0.0, 0.0, inf]
+    """
+    return _of_each("gammaln", LogGamma(), x)
+
+
+def digamma(x: Operand, /) -> Tensor:
+    """The derivative of `gammaln`."""
+    return _of_each("digamma", Polygamma(0), x)
+
+
+def polygamma(n: int, x: Operand, /) -> Tensor:
+    """Derivative number `n` of `digamma`."""
+    if not 0 <= (n := as_integer("polygamma", "n", n)) <= _HIGHEST_ORDER:
+        raise ValueError(f"polygamma needs an order from 0 to {_HIGHEST_ORDER}; got {n}")
+    return _of_each("polygamma", Polygamma(n), x)
+
+
+def i0(x: Operand, /) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+    return _of_each("i0", BesselI(0), x)
+
+
+def i1(x: Operand, /) -> Tensor:
+    """The derivative of `i0`."""
+    return _of_each("i1", BesselI(1), x)
 
 
 def expit(x: Operand, /) -> Tensor:

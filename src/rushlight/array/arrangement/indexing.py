@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import Any
 
-from rushlight.array.arguments import as_integer, as_tensor
+from rushlight.array.arguments import as_integer, as_tensor, require_choice, require_real
 from rushlight.array.arrangement.bounds import check_indices as check_indices
 from rushlight.array.arrangement.bounds import checked, checked_along, index_node
 from rushlight.array.arrangement.manipulation import narrowed
 from rushlight.array.creation import fill_node
 from rushlight.compat.spellings import spelled
-from rushlight.ir.dtypes import bool_, int64
+from rushlight.ir.dtypes import INTEGER_RANGES, bool_, int64, widened
 from rushlight.ir.errors import DTypeError, IndexingError, ShapeError
 from rushlight.ir.node import Node
-from rushlight.ir.ops.indexing import Gather, Scatter, spoken
-from rushlight.ir.ops.movement import Slice, SliceUpdate, broadcast, crop, reshape
+from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.indexing import Gather, Mode, Scatter, spoken
+from rushlight.ir.ops.movement import Slice, SliceUpdate, broadcast, crop, reshape, zeros
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.shapes import normalize_axis, with_extent
 from rushlight.tensors.operands import Operand, common_device, node_of, wrap
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["dynamic_slice", "index_add", "scatter", "scatter_add", "take", "take_along_axis"]
+__all__ = [
+    "dynamic_slice",
+    "index_add",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+    "take",
+    "take_along_axis",
+]
+
+_REDUCTIONS: dict[str, Mode] = {
+    "sum": "add",
+    "mean": "add",
+    "prod": "multiply",
+    "amax": "maximum",
+    "amin": "minimum",
+}
 
 
 def along(indices: Node, axis: int, rank: int) -> Node:
@@ -94,14 +114,40 @@ def _source(operation: str, source: Operand, x: Node) -> Node:
     return fill_node(operation, source, x.dtype, x.device)
 
 
-def _scattered(axis: int, mode: Literal["set", "add"], x: Node, index: Node, updates: Node) -> Node:
-    if mode == "add" and x.dtype is bool_:
-        return cast(_scattered(axis, mode, cast(x, int64), index, cast(updates, int64)), bool_)
-    return Scatter(axis, mode)(x, checked_along(index, axis, x.shape[axis]), updates)
+def _replaced(axis: int, x: Node, index: Node, updates: Node) -> Node:
+    return Scatter(axis, "set")(x, checked_along(index, axis, x.shape[axis]), updates)
+
+
+def _reduced(
+    axis: int, x: Node, index: Node, updates: Node, reduce: str = "sum", include_self: bool = True
+) -> Node:
+    mode, dtype = _REDUCTIONS[reduce], x.dtype
+    index = checked_along(index, axis, x.shape[axis])
+    wide = int64 if dtype is bool_ else dtype if reduce == "sum" else widened(dtype)
+    x, updates = cast(x, wide), cast(updates, wide)
+    if include_self and reduce != "mean":
+        return cast(Scatter(axis, mode)(x, index, updates), dtype)
+    # The index may be broadcast, and then so are the counts.
+    none = zeros(with_extent(index.shape, axis, x.shape[axis]), index)
+    counts = Scatter(axis, "add")(none, index, zeros(index.shape, index) + 1)
+    if not include_self:
+        least, most = INTEGER_RANGES.get(wide, (-inf, inf))
+        neutral = {"add": 0, "multiply": 1, "maximum": least, "minimum": most}[mode]
+        x = pw.where(pw.equal(counts, 0), x, neutral)
+    result = Scatter(axis, mode)(x, index, updates)
+    if reduce == "mean":
+        counts = cast(counts + 1 if include_self else pw.maximum(counts, 1), wide)
+        result = result / counts if wide.is_inexact else pw.floor_divide(result, counts)
+    return cast(result, dtype)
 
 
 def _scatter(
-    operation: str, mode: Literal["set", "add"], x: Operand, axis: int, index: Any, source: Operand
+    operation: str,
+    apply: Callable[[int, Node, Node, Node], Node],
+    x: Operand,
+    axis: int,
+    index: Any,
+    source: Operand,
 ) -> Tensor:
     node = node_of(operation, x)
     axis = normalize_axis(operation, axis, node.ndim)
@@ -119,7 +165,7 @@ def _scatter(
         )
     origin = (0,) * node.ndim
     updates = crop(updates, origin, places.shape)
-    block = _scattered(axis, mode, crop(node, origin, reached), places, updates)
+    block = apply(axis, crop(node, origin, reached), places, updates)
     if reached == node.shape:
         return wrap(block)
     corner = Slice(reached, tuple(range(node.ndim)), (1,) * node.ndim, ())
@@ -133,13 +179,33 @@ def scatter(x: Operand, /, axis: int, index: Any, src: Operand) -> Tensor:
     >>> rl.scatter(rl.zeros((2, 2)), 1, rl.tensor([[1], [0]]), 1.0).tolist()
     [[0.0, 1.0], [1.0, 0.0]]
     """
-    return _scatter("scatter", "set", x, axis, index, src)
+    return _scatter("scatter", _replaced, x, axis, index, src)
 
 
 @spelled
 def scatter_add(x: Operand, /, axis: int, index: Any, src: Operand) -> Tensor:
     """A copy of `x` with `out[i, index[i, j]] += src[i, j]` for `axis=1`. Repeats add up."""
-    return _scatter("scatter_add", "add", x, axis, index, src)
+    return _scatter("scatter_add", _reduced, x, axis, index, src)
+
+
+@spelled
+def scatter_reduce(
+    x: Operand, /, axis: int, index: Any, src: Operand, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter`, where values that meet give their "sum", "prod", "mean", "amax" or "amin".
+
+    Without `include_self`, an element of `x` stays only where no index reaches it. Ties for an
+    extreme share the gradient, and the mean of integers is rounded down.
+
+    >>> scores, groups = rl.tensor([1.0, 4.0, -2.0]), rl.tensor([0, 0, 1])
+    >>> rl.scatter_reduce(rl.zeros(3), 0, groups, scores, "amax", include_self=False).tolist()
+    [4.0, -2.0, 0.0]
+    """
+    require_choice("scatter_reduce", "reduce", reduce, tuple(_REDUCTIONS))
+    if reduce in ("amax", "amin"):
+        require_real("scatter_reduce", node_of("scatter_reduce", x))
+    apply = partial(_reduced, reduce=reduce, include_self=include_self)
+    return _scatter("scatter_reduce", apply, x, axis, index, src)
 
 
 @spelled
@@ -158,4 +224,4 @@ def index_add(x: Operand, /, axis: int, index: Any, source: Operand, *, alpha: f
         if isinstance(alpha, float) and not node.dtype.is_inexact:
             raise DTypeError(f"index_add needs an integer alpha for {node.dtype}, not {alpha}")
         updates = updates * _source("index_add", alpha, node)
-    return wrap(_scattered(axis, "add", node, along(places, axis, node.ndim), updates))
+    return wrap(_reduced(axis, node, along(places, axis, node.ndim), updates))

@@ -16,13 +16,13 @@ from rushlight.ir.ops import movement
 from rushlight.ir.shapes import Shape, normalize_axes, normalize_axis, with_extent
 from rushlight.tensors.operands import Operand, promoted, viewed, wrap
 from rushlight.tensors.tensor import Tensor
-from rushlight.tensors.views import Broadcasting, Reshaping, Selection
+from rushlight.tensors.views import Broadcasting, Reshaping, Selection, Step, Windowing
 
 # fmt: off
 __all__ = [
     "array_split", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "expand_dims",
-    "flatten", "flip", "matrix_transpose", "moveaxis", "permute_dims", "reshape", "roll", "split",
-    "squeeze", "stack", "swapaxes", "unstack",
+    "flatten", "flip", "matrix_transpose", "moveaxis", "permute_dims", "reshape", "roll",
+    "sliding_window_view", "split", "squeeze", "stack", "swapaxes", "unstack",
 ]
 # fmt: on
 
@@ -31,7 +31,7 @@ _REMEMBERED_STEPS = 4096
 _of_axes = lru_cache(_REMEMBERED_STEPS)(Selection.of_axes)
 
 
-def selected(x: Tensor, step: Selection | Broadcasting) -> Tensor:
+def selected(x: Tensor, step: Step) -> Tensor:
     """The view for a step that never needs a copy."""
     view = viewed(x, step)
     assert view is not None
@@ -198,6 +198,38 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in tensors)
 
 
+def windows_along(x: Tensor, axis: int, size: int, step: int = 1) -> Tensor:
+    if not 0 <= size <= x.shape[axis] or step < 1:
+        raise ShapeError(
+            "windows need a size that fits their axis, and a positive step",
+            got={"shape": x.shape, "axis": axis, "size": size, "step": step},
+        )
+    return selected(x, Windowing(x.shape, axis, size, step))
+
+
+@spelled
+def sliding_window_view(x: Operand, /, window_shape: ShapeLike, axis: AxisLike = None) -> Tensor:
+    """The read-only view of every window along `axis`, by default along all axes.
+
+    Those axes count the windows, and new last ones walk each window.
+
+    >>> rl.sliding_window_view(rl.arange(4), 3).tolist()
+    [[0, 1, 2], [1, 2, 3]]
+    """
+    name = "sliding_window_view"
+    x, sizes = as_tensor(name, x), as_shape(name, window_shape)
+    given = range(x.ndim) if axis is None else as_integers(name, "axis", axis)
+    axes = [normalize_axis(name, each, x.ndim) for each in given]
+    if len(axes) != len(sizes):
+        raise ShapeError(
+            f"{name} needs one length for each axis",
+            got={"shape": x.shape, "window_shape": sizes, "axis": axis},
+        )
+    for each, size in zip(axes, sizes, strict=True):
+        x = windows_along(x, each, size)
+    return x
+
+
 class _ReadOnly(Broadcasting):
     def write(self, source: Node, value: Node) -> Node:
         raise ValueError(
@@ -211,7 +243,7 @@ def read_only(part: Tensor) -> Tensor:
 
 
 def is_read_only(x: Tensor) -> bool:
-    return any(isinstance(step, Broadcasting) for step in x._full_view().steps)
+    return any(isinstance(step, Broadcasting | Windowing) for step in x._full_view().steps)
 
 
 def _pieces(operation: str, arrays: Sequence[Operand] | Tensor, axis: object) -> list[Node]:

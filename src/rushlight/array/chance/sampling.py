@@ -6,18 +6,16 @@ import math
 
 import numpy as np
 
+from rushlight.array.analysis.searching import bisect
+from rushlight.array.arguments import required as required
 from rushlight.ir.dtypes import DType, float64, int32, int64, uint32, uint64
-from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.ops.checks import Require
 from rushlight.ir.ops.identities import InRange, detached
-from rushlight.ir.ops.indexing import Gather
-from rushlight.ir.ops.movement import narrow, zeros
+from rushlight.ir.ops.movement import narrow
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import CumulativeSum, Max
 from rushlight.ir.ops.sources import scalar
-from rushlight.lazy.evaluation import evaluate
 
 _HALF_WORD = 32
 
@@ -90,27 +88,15 @@ def valid_weights(operation: str, weights: Node) -> Node:
     return required(holds, rule, weights / most)
 
 
-def required(holds: Node, rule: str, value: Node) -> Node:
-    """`value`, provided that all of `holds` is true. A trace finds that out when it runs."""
-    checked = Require(rule)(holds)
-    if active_trace.get() is not None:
-        return pw.where(checked, value, 0)
-    evaluate((checked,))
-    return value
-
-
 def category(weights: Node, words: Node) -> Node:
     """`(*batch, classes), (*batch, draws) -> (*batch, draws)`, by bisecting the running sums."""
     axis, classes = weights.ndim - 1, weights.shape[-1]
     running = CumulativeSum(axis)(weights)
     target = unit_interval(words, float64) * narrow(running, axis, classes - 1, 1)
     # The answer is how many sums do not exceed the target, so it never has weight zero.
-    passed, undecided = zeros(target.shape, target, int64), classes
-    while undecided > 1:
-        half = undecided // 2
-        beyond = pw.less_equal(Gather(axis)(running, passed + (half - 1)), target)
-        passed, undecided = pw.where(beyond, passed + half, passed), undecided - half
-    return InRange(classes)(passed)
+    return InRange(classes)(
+        bisect(running, target.shape, lambda x: pw.less_equal(x, target), classes)
+    )
 
 
 def arrival_times(weights: Node, words: Node) -> Node:

@@ -12,15 +12,28 @@ from rushlight.array.arithmetic.products import matmul, tensordot, vecdot
 from rushlight.array.arrangement.manipulation import matrix_transpose
 from rushlight.array.linalg.equations import (
     det,
+    expm,
     inv,
     lstsq,
+    lu_solve,
     matrix_power,
     matrix_rank,
     pinv,
     slogdet,
     solve,
+    solve_triangular,
 )
-from rushlight.array.linalg.factors import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from rushlight.array.linalg.factors import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lu_factor,
+    qr,
+    svd,
+    svdvals,
+)
 from rushlight.array.linalg.norms import matrix_norm, norm, vector_norm
 from rushlight.array.linalg.vectors import cross, diagonal, outer, trace
 from rushlight.compat.spellings import missing_function
@@ -35,8 +48,11 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "inv",
     "lstsq",
+    "lu_factor",
+    "lu_solve",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -48,6 +64,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

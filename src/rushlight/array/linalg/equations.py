@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from rushlight.array.analysis.statistics import squared_size
 from rushlight.array.arguments import as_integer
+from rushlight.array.arrangement.bounds import index_node
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
 from rushlight.compat.options import checked
+from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import bool_, int64, real_of, widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.contractions import matmul
 from rushlight.ir.ops.host.decompositions import Svdvals
+from rushlight.ir.ops.host.elimination import RowOrder, SolveTriangular, unpivoted
+from rushlight.ir.ops.host.exponential import MatrixExponential
 from rushlight.ir.ops.host.matrices import as_column, on_diagonal
 from rushlight.ir.ops.host.solvers import Determinant, Inverse, LogDeterminant, PseudoInverse, Solve
 from rushlight.ir.ops.identities import detached
-from rushlight.ir.ops.movement import broadcast, narrow, reshape
+from rushlight.ir.ops.indexing import Gather
+from rushlight.ir.ops.movement import broadcast, narrow, reshape, transpose
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Sum
 from rushlight.ir.ops.sources import scalar
 from rushlight.ir.shapes import broadcast_shapes
 from rushlight.tensors.operands import as_number, common_device, node_of, promoted, wrap
 from rushlight.tensors.tensor import Tensor
+
+_TRANSPOSITIONS: dict[int | str, int] = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
 
 class SlogdetResult(NamedTuple):
@@ -59,14 +67,83 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     >>> rl.linalg.solve(rl.tensor([[2.0, 0.0], [0.0, 4.0]]), rl.tensor([1.0, 1.0])).tolist()
     [0.5, 0.25]
     """
-    a, b = promoted("solve", x1, x2, inexact=True)
-    require_matrices("solve", a, square=True)
-    columns = _columns("solve", a, b)
+    return _solved("solve", Solve(True), x1, x2)
+
+
+def _solved(
+    operation: str, solver: Callable[[Node, Node], Node], x1: Tensor, x2: Tensor, left: bool = True
+) -> Tensor:
+    """`solver` on stacks of one rank. Unless `left`, it takes and gives the transposed sides."""
+    a, b = promoted(operation, x1, x2, inexact=True)
+    require_matrices(operation, a, square=True)
+    is_turned = not left and b.ndim > 1
+    columns = _columns(operation, a, transpose(b) if is_turned else b)
     rank, wide = max(a.ndim, columns.ndim), widened(a.dtype)
-    x = Solve(True)(
-        *(reshape(cast(m, wide), (1,) * (rank - m.ndim) + m.shape) for m in (a, columns))
-    )
-    return settled([reshape(x, x.shape[:-1]) if b.ndim == 1 else x], a.dtype)[0]
+    x = solver(*(reshape(cast(m, wide), (1,) * (rank - m.ndim) + m.shape) for m in (a, columns)))
+    x = reshape(x, x.shape[:-1]) if b.ndim == 1 else transpose(x) if is_turned else x
+    return settled([x], a.dtype)[0]
+
+
+def _oriented(operation: str, trans: int | str, left: bool) -> tuple[bool, bool]:
+    """Whether the matrix is transposed, and whether it is conjugated."""
+    if trans not in _TRANSPOSITIONS:
+        raise ValueError(f"{operation} needs trans among {list(_TRANSPOSITIONS)}; got {trans!r}")
+    return (_TRANSPOSITIONS[trans] > 0) == bool(left), _TRANSPOSITIONS[trans] == 2
+
+
+@spelled
+def solve_triangular(
+    a: Tensor,
+    b: Tensor,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    left: bool = True,
+) -> Tensor:
+    """`solve` for the upper triangle of `a`, or the `lower`, in time that follows its size.
+
+    `trans` of 1 or `"T"` solves with the transpose, and 2 or `"C"` with the adjoint. Unless `left`,
+    the system is `x @ a == b`. A zero on the diagonal raises `LinAlgError`.
+
+    >>> a = rl.tensor([[2.0, 0.0], [1.0, 4.0]])
+    >>> rl.linalg.solve_triangular(a, rl.tensor([2.0, 9.0]), lower=True).tolist()
+    [1.0, 2.0]
+    """
+    is_transposed, is_conjugated = _oriented("solve_triangular", trans, left)
+
+    def solver(matrix: Node, sides: Node) -> Node:
+        matrix = pw.conjugate(matrix) if is_conjugated else matrix
+        substitute = SolveTriangular(bool(lower) != is_transposed, bool(unit_diagonal))
+        return substitute(transpose(matrix) if is_transposed else matrix, sides)
+
+    return _solved("solve_triangular", solver, a, b, left)
+
+
+@spelled
+def lu_solve(
+    lu_and_piv: tuple[Tensor, Tensor], b: Tensor, trans: int | str = 0, *, left: bool = True
+) -> Tensor:
+    """`solve` from what `lu_factor` gave. `trans` and `left` are as for `solve_triangular`."""
+    if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
+        raise DTypeError("lu_solve takes the pair that lu_factor gives, then the right-hand side")
+    is_transposed, is_conjugated = _oriented("lu_solve", trans, left)
+    factors = node_of("lu_solve", lu_and_piv[0])
+    given = index_node("lu_solve", lu_and_piv[1], factors.device)
+    if given.shape != factors.shape[:-1]:
+        raise ShapeError(
+            "lu_solve needs a pivot for each row", got={"lu": factors.shape, "pivots": given.shape}
+        )
+
+    def solver(lu: Node, sides: Node) -> Node:
+        pivots, lu = reshape(given, lu.shape[:-1]), pw.conjugate(lu) if is_conjugated else lu
+        if is_transposed:
+            halfway = SolveTriangular(True, False)(transpose(lu), sides)
+            return unpivoted(SolveTriangular(False, True)(transpose(lu), halfway), pivots)
+        sides = Gather(lu.ndim - 2)(sides, as_column(RowOrder(lu.shape[-1])(pivots)))
+        return SolveTriangular(False, False)(lu, SolveTriangular(True, True)(lu, sides))
+
+    return _solved("lu_solve", solver, wrap(factors), b, left)
 
 
 def inv(x: Tensor, /) -> Tensor:
@@ -162,6 +239,12 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
         result = matmul(result, result)
         result = matmul(result, base) if digit == "1" else result
     return wrap(result)
+
+
+def expm(a: Tensor, /) -> Tensor:
+    """The matrix exponential, `sum(matrix_power(a, k) / k!)`."""
+    matrices, dtype = stack_of("expm", a, square=True)
+    return narrowed(MatrixExponential()(matrices), dtype)
 
 
 def _zero_like(x: Node) -> Node:

@@ -8,6 +8,7 @@ from rushlight.array.linalg.stacks import narrowed, settled, stack_of
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.ops.host.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
+from rushlight.ir.ops.host.elimination import LuFactor
 from rushlight.ir.ops.host.matrices import adjoint
 from rushlight.tensors.tensor import Tensor
 
@@ -15,6 +16,11 @@ from rushlight.tensors.tensor import Tensor
 class QRResult(NamedTuple):
     Q: Tensor
     R: Tensor
+
+
+class LUResult(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
 
 
 class EigResult(NamedTuple):
@@ -50,6 +56,15 @@ def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRR
         raise ValueError(f"qr needs mode 'reduced' or 'complete'; got {mode!r}")
     a, dtype = stack_of("qr", x)
     return QRResult(*(narrowed(factor, dtype) for factor in Qr(mode == "complete").results(a)))
+
+
+def lu_factor(a: Tensor, /) -> LUResult:
+    """`L` below the diagonal and `U` in the rest, where `L @ U` is `a` with its rows exchanged.
+
+    Row `i` was exchanged with row `pivots[i]`, counting from 0 as SciPy does.
+    """
+    matrices, dtype = stack_of("lu_factor", a)
+    return LUResult(*settled(LuFactor().results(matrices), dtype))
 
 
 @spelled

@@ -10,7 +10,7 @@ from rushlight.array.linalg.factors import svdvals
 from rushlight.array.linalg.stacks import stack_of
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, real_of, widened
-from rushlight.ir.errors import AxisError
+from rushlight.ir.errors import AxisError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.host.matrices import as_row
@@ -18,7 +18,7 @@ from rushlight.ir.ops.movement import permute, reshape
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Max, Min, Sum
 from rushlight.ir.ops.sources import scalar
-from rushlight.ir.shapes import Axes, collapsed, normalize_axes
+from rushlight.ir.shapes import Axes, broadcast_shapes, collapsed, normalize_axes
 from rushlight.tensors.operands import node_of, promoted, wrap
 from rushlight.tensors.tensor import Tensor
 
@@ -86,6 +86,28 @@ def norm(
 
 
 @spelled
+def cdist(x1: Tensor, x2: Tensor, /, p: float = 2.0) -> Tensor:
+    """`(..., m, d), (..., n, d) -> (..., m, n)`: the `p`-norm of each row less each other row.
+
+    The differences are summed as they are made, so close points lose no digits.
+
+    >>> rl.cdist(rl.tensor([[0.0, 0.0], [3.0, 4.0]]), rl.tensor([[3.0, 4.0]])).tolist()
+    [[5.0], [0.0]]
+    """
+    a, b = promoted("cdist", x1, x2, inexact=True)
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise ShapeError(
+            "cdist needs matrices with rows of one length", got={"x1": a.shape, "x2": b.shape}
+        )
+    if not p >= 0:
+        raise ValueError(f"cdist needs p of at least 0; got {p}")
+    broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
+    rows, others = (cast(x, widened(x.dtype)) for x in (a, b))
+    gaps = as_row(rows) - reshape(others, (*b.shape[:-2], 1, *b.shape[-2:]))
+    last = (gaps.ndim - 1,)
+    return _finished(_p_norm(gaps, last, float(p)), last, False, a.dtype)
+
+
 def _p_norm(x: Node, axes: Axes, p: float) -> Node:
     if p == 0:
         return Sum(axes)(pw.sign(pw.where(pw.not_equal(x, x), 1, pw.absolute(x))))

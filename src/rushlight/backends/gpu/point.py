@@ -10,7 +10,7 @@ from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops
 from rushlight.codegen import pointwise
 from rushlight.codegen.body import ACCESSES, compute, needed, step_cost
 from rushlight.codegen.values import Int, Value, type_of
-from rushlight.compiler.ir.kernels import Body, Instruction
+from rushlight.compiler.ir.kernels import ACCUMULATIONS, Body, Instruction
 
 # One value for each lane, or one for all of them.
 Lanes = list[Value]
@@ -100,7 +100,8 @@ class Point:
                 k.add_atomically(place, *written)
             else:
                 before = k.load(place, type_of(step.dtype))
-                k.store(place, [pointwise.apply("add", step.dtype, *before, *written)])
+                combine = ACCUMULATIONS[step.op]
+                k.store(place, [pointwise.apply(combine, step.dtype, *before, *written)])
 
 
 def is_atomic(step: Instruction) -> bool:

@@ -28,7 +28,7 @@ class Instruction(NamedTuple):
     | `product`         |                |                | the contraction's sum                 |
     | `reduce`, `scan`  | value          | pointwise name | combined over the inner loops         |
     | `store`           | value, (index) | operand        | a write, or with an index a scatter   |
-    | `accumulate`      | value, index   | operand        | a scatter that adds                   |
+    | `accumulate`      | value, index   | operand        | a scatter, as in `ACCUMULATIONS`      |
 
     Indices count from the end when negative, and are then clamped. A `cast` whose `detail` is
     `FOR_TOTAL` is the compiler's own, so a few terms may be combined before it.
@@ -43,7 +43,12 @@ class Instruction(NamedTuple):
 
 
 Body = tuple[Instruction, ...]
-WRITES = ("store", "accumulate")
+# The scatters that combine a value with what is there, and the pointwise name of how.
+ACCUMULATIONS = {
+    "accumulate": "add",
+    **{f"accumulate_{name}": name for name in ("multiply", "maximum", "minimum")},
+}
+WRITES = ("store", *ACCUMULATIONS)
 
 
 def steps_of(body: Body, *ops: str) -> list[int]:

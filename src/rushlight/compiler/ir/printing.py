@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block
 from rushlight.compiler.ir.expressions import Apply, Expression, Literal, Load
 from rushlight.compiler.ir.kernels import (
+    ACCUMULATIONS,
     WRITES,
     BodyKernel,
     ContractionKernel,
@@ -135,7 +136,10 @@ class Printer:
             value = self._expression(stage.value, loops)
         outer = loops
         if isinstance(stage, Reduce) and stage.index is not None:
-            index, sign = self._expression(stage.index, loops), "+=" if stage.combine else "="
+            index, sign = (
+                self._expression(stage.index, loops),
+                _assigning(stage.combine and stage.combine.name),
+            )
         elif isinstance(stage, Reduce) and stage.combine is not None:
             inner = {f"i{axis}": stage.shape[axis] for axis in stage.axes}
             value = f"{stage.mode}<{stage.combine.name}>({_ranges(inner)}) {value}"
@@ -165,7 +169,7 @@ class Printer:
         args = [f"%{arg}" for arg in step.args]
         if step.op in WRITES:
             place = self._element(kernel.operands[int(step.detail)], loops, *args[1:])
-            return f"{place} {'=' if step.op == 'store' else '+='} {args[0]}"
+            return f"{place} {_assigning(ACCUMULATIONS.get(step.op))} {args[0]}"
         if step.op in ("load", "position"):
             value = self._element(kernel.operands[int(step.detail)], loops, *args)
         elif step.op == "literal":
@@ -201,3 +205,7 @@ def _times(stride: int, name: str) -> str:
 
 def _indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" for line in lines]
+
+
+def _assigning(combine: str | None) -> str:
+    return {None: "=", "add": "+="}.get(combine, f"{combine}=")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
 from rushlight.compiler.ir.expressions import Apply, Expression, Literal, Load
 from rushlight.compiler.ir.kernels import (
+    ACCUMULATIONS,
     FOR_TOTAL,
     WRITES,
     ContractionKernel,
@@ -24,6 +25,8 @@ from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
 from rushlight.ir.ops.pointwise import Bitcast, Cast
 from rushlight.ir.primitive import Fusion
+
+_ACCUMULATING = {combine: write for write, combine in ACCUMULATIONS.items()}
 
 
 def flatten(
@@ -85,7 +88,7 @@ class _BodyBuilder:
             assert isinstance(stage, Map)
             value = self._expression(stage.value, mapping, {})
         if isinstance(stage, Reduce) and stage.index is not None:
-            write = "accumulate" if stage.combine else "store"
+            write = _ACCUMULATING[stage.combine.name] if stage.combine else "store"
             index = [self._expression(stage.index, mapping, {})]
         elif isinstance(stage, Reduce) and self._group.inner:
             assert stage.combine is not None

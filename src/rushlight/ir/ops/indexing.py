@@ -6,15 +6,17 @@ end. The array layer checks their range; kernels also clamp them, so memory is s
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from rushlight.ir.dtypes import INTEGER_RANGES, int64
+from rushlight.ir.dtypes import INTEGER_RANGES, int32, int64
 from rushlight.ir.errors import IndexingError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.movement import broadcast, positions, zeros
+from rushlight.ir.ops.reductions import attains
 from rushlight.ir.primitive import (
     Check,
     Fusion,
@@ -48,9 +50,13 @@ class Gather(Primitive):
         return Gather(self.axis + 1)(x, indices)
 
 
+# "set", or the pointwise primitive that combines an update with what is there.
+Mode = Literal["set", "add", "multiply", "maximum", "minimum"]
+
+
 @primitive
 class Scatter(Primitive):
-    """`(x, indices, updates)`: `x` with each update set or added at its index along `axis`.
+    """`(x, indices, updates)`: `x` with each update set or combined at its index along `axis`.
 
     `updates` has the shape of `x` except along `axis`, and `indices` broadcasts to it. They are
     applied in order, so the last of several that are set at one place stays. Those that are added
@@ -58,7 +64,7 @@ class Scatter(Primitive):
     """
 
     axis: int
-    mode: Literal["set", "add"]
+    mode: Mode
     fusion = Fusion.SEQUENTIAL
 
     def result_type(self, x: Node, indices: Node, updates: Node) -> ResultType:
@@ -66,8 +72,8 @@ class Scatter(Primitive):
         assert with_extent(updates.shape, self.axis, 0) == with_extent(x.shape, self.axis, 0)
         return x.shape, x.dtype
 
-    def saved(self, node: Node) -> tuple[Node]:
-        return (node.inputs[1],)
+    def saved(self, node: Node) -> tuple[Node, ...]:
+        return (node.inputs[1],) if self.mode in ("set", "add") else (node, *node.inputs)
 
     def pullback(
         self, grad: Node, result: Node, x: Node, indices: Node, updates: Node
@@ -76,6 +82,15 @@ class Scatter(Primitive):
         taken = broadcast(gather(grad, indices), updates.shape)
         if self.mode == "add":
             return grad, None, taken
+        if self.mode == "multiply":
+            to_x, to_updates = self._other_factors(x, indices, updates)
+            return pw.scale(grad, to_x), None, pw.scale(taken, to_updates)
+        if self.mode != "set":
+            # Ties share the gradient, as in a reduction.
+            kept, won = attains(x, result), attains(updates, gather(result, indices))
+            ties = Scatter(self.axis, "add")(pw.cast(kept, int32), indices, pw.cast(won, int32))
+            share = grad / pw.cast(ties, grad.dtype)
+            return pw.where(kept, share, 0), None, pw.where(won, gather(share, indices), 0)
         turn = broadcast(
             positions(updates.shape, self.axis, x.device),
             indices.shape[: self.axis]
@@ -87,6 +102,27 @@ class Scatter(Primitive):
         )
         survived = pw.equal(gather(last, indices), turn)
         return self(grad, indices, zeros(updates.shape, grad)), None, pw.where(survived, taken, 0)
+
+    def _other_factors(self, x: Node, indices: Node, updates: Node) -> tuple[Node, Node]:
+        """For each element of `x`, and each update, the product of the rest that meet there."""
+
+        def taken_apart(factors: Node) -> tuple[Node, Node, Node]:
+            # Zeros cannot be divided out, so they are counted. Their sum carries their gradient.
+            is_zero = pw.equal(factors, 0)
+            return (
+                pw.where(is_zero, 1, factors),
+                pw.cast(is_zero, int32),
+                pw.where(is_zero, factors, 0),
+            )
+
+        def without(totals: Sequence[Node], own: Sequence[Node]) -> Node:
+            count, zero = totals[1] - own[1], totals[2] - own[2]
+            rest = pw.where(pw.equal(count, 0), 1, pw.where(pw.equal(count, 1), zero, 0))
+            return totals[0] / own[0] * rest
+
+        old, new, add = taken_apart(x), taken_apart(updates), Scatter(self.axis, "add")
+        totals = [op(a, indices, b) for op, a, b in zip((self, add, add), old, new, strict=True)]
+        return without(totals, old), without([Gather(self.axis)(t, indices) for t in totals], new)
 
     def batched(self, x: Node, indices: Node, updates: Node) -> Node:
         return Scatter(self.axis + 1, self.mode)(x, indices, updates)

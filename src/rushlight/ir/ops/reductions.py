@@ -66,7 +66,7 @@ class Extremum(Reduction):
 
     def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
         # Ties share the gradient, so it cannot depend on a back end's loop order.
-        won = _attains(x, result)
+        won = attains(x, result)
         return (pw.where(won, grad / Sum(self.axes)(cast(won, grad.dtype)), 0),)
 
 
@@ -136,7 +136,7 @@ def _products_before(x: Node, axis: int) -> Node:
     return CumulativeProduct(axis)(_shifted(x, axis, 1, 1))
 
 
-def _attains(x: Node, extremum: Node) -> Node:
+def attains(x: Node, extremum: Node) -> Node:
     same = pw.equal(x, extremum)
     return same | pw.not_equal(x, x) if x.dtype.is_float else same
 
@@ -150,7 +150,7 @@ def _ranks(x: Node, axes: Axes) -> Node:
 
 def _first_winner(x: Node, extremum: Node, axes: Axes) -> Node:
     ranks = _ranks(x, axes)
-    return Min(axes)(pw.where(_attains(x, extremum), ranks, INTEGER_RANGES[ranks.dtype][1]))
+    return Min(axes)(pw.where(attains(x, extremum), ranks, INTEGER_RANGES[ranks.dtype][1]))
 
 
 def arg_extremum(extremum: Extremum, x: Node) -> Node:

@@ -20,7 +20,15 @@ from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
 from rushlight.codegen.values import Int, N, Value, type_of
-from rushlight.compiler.ir.kernels import FOR_TOTAL, WRITES, Body, Instruction, LoopKernel, steps_of
+from rushlight.compiler.ir.kernels import (
+    ACCUMULATIONS,
+    FOR_TOTAL,
+    WRITES,
+    Body,
+    Instruction,
+    LoopKernel,
+    steps_of,
+)
 from rushlight.compiler.passes.vectorize import in_squares
 from rushlight.ir.dtypes import float32
 from rushlight.ir.symbols import smaller
@@ -168,7 +176,7 @@ def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) 
                 (array + position).store(k.splat(identity(k, body[at]), lanes))
         with nested(k, _inner_of(k, p, row)) as inner:
             index: list[Int] = [*row, 0, *inner]
-            for at in steps_of(body, "accumulate") if inner else ():
+            for at in steps_of(body, *ACCUMULATIONS) if inner else ():
                 later = k.smaller(inner[-1] + _UPDATES_AHEAD, p.inner[-1] - 1)
                 head = first, k.smaller(first + _ELEMENTS_AHEAD, span[1])
                 sweeper.prefetch_chosen(at, [*index[:-1], later], head)

@@ -13,7 +13,7 @@ from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.parameters import Fixed
 from rushlight.codegen.pointers import Pointer, dot
 from rushlight.codegen.values import I64, Int, Value
-from rushlight.compiler.ir.kernels import WRITES, Body, Instruction
+from rushlight.compiler.ir.kernels import ACCUMULATIONS, WRITES, Body, Instruction
 
 Values = dict[int, Value]
 # A body at least this long is emitted once, with masks, where the machine has cheap ones.
@@ -196,8 +196,8 @@ class Sweeper:
         if step.op == "load":
             return place.load(lanes, mask, stride)
         value = k.splat(args[0], lanes)
-        if step.op == "accumulate":
-            value = pointwise.apply("add", step.dtype, place.load(lanes, mask, stride), value)
+        if combine := ACCUMULATIONS.get(step.op):
+            value = pointwise.apply(combine, step.dtype, place.load(lanes, mask, stride), value)
         place.store(value, mask, stride)
         return value
 

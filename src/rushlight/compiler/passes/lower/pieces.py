@@ -163,8 +163,8 @@ def _scatter(lowering: Lowering, op: Scatter, node: Node) -> Expression:
     _apart_from(lowering, indices, x)
     axis, shape = op.axis, updates.shape
     count, length = shape[axis], node.shape[axis]
-    combine = pointwise.add if op.mode == "add" else None
-    wide = _total_dtype(node.dtype, count + 1) if combine else node.dtype
+    combine = None if op.mode == "set" else pointwise.TABLE[op.mode]
+    wide = _total_dtype(node.dtype, count + 1) if op.mode in ("add", "multiply") else node.dtype
     start, value = lowering.recipes[x], lowering.recipes[updates]
     along = runs_along(value, shape, (axis,))
     write_at = partial(_write_at, lowering, shape=shape, axis=axis, along=along)
