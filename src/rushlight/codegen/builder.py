@@ -84,6 +84,15 @@ class KernelBuilder:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
+    def binary(self, opcode: str, a: Value, b: Value, result: ValueType) -> Value:
+        return self.value(result, f"{opcode} {a}, {b.name}")
+
+    def negated(self, x: Value) -> Value:
+        return self.value(x.type, f"fneg {x}")
+
+    def converted(self, opcode: str, x: Value, result: ValueType) -> Value:
+        return self.value(result, f"{opcode} {x} to {result}")
+
     def constant(self, type: ValueType, number: float) -> Value:
         text = type.spell(number)
         return Value(self, type, text if type.lanes == 1 else f"splat ({type.times(1)} {text})")

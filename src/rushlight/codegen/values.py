@@ -82,7 +82,7 @@ class Value:
         by_kind = {"float": for_floats, "signed": signed}
         opcode = by_kind.get(a.type.kind, unsigned or signed)
         result = BOOL.times(a.type.lanes) if "cmp" in opcode else a.type
-        return self.k.value(result, f"{opcode} {a}, {b.name}")
+        return self.k.binary(opcode, a, b, result)
 
     def _is_neutral(self, other: Any, neutral: int) -> bool:
         """Whether integer arithmetic with `other` does nothing. For floats it never is."""
@@ -103,7 +103,7 @@ class Value:
         return self._binary(other, self, "fsub", "sub")
 
     def __neg__(self) -> Value:
-        return self.k.value(self.type, f"fneg {self}") if self.type.kind == "float" else 0 - self
+        return self.k.negated(self) if self.type.kind == "float" else 0 - self
 
     def __truediv__(self, other: Any) -> Value:
         return self._binary(self, other, "fdiv", "")
@@ -178,11 +178,10 @@ class Value:
             opcode = "trunc" if result.bits < source.bits else "sext" if is_signed else "zext"
         if str(source) == str(result):
             return Value(self.k, result, self.name)
-        return self.k.value(result, f"{opcode} {self} to {result}")
+        return self.k.converted(opcode, self, result)
 
     def bits_as(self, element: ValueType) -> Value:
-        result = element.times(self.type.lanes)
-        return self.k.value(result, f"bitcast {self} to {result}")
+        return self.k.converted("bitcast", self, element.times(self.type.lanes))
 
     def lane(self, index: int) -> Value:
         if self.type.lanes == 1:

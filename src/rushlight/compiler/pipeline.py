@@ -15,6 +15,7 @@ from rushlight.compiler.ir.stages import Looped, Stage
 from rushlight.compiler.passes.flatten import flatten
 from rushlight.compiler.passes.fuse import Group, fuse
 from rushlight.compiler.passes.inline import inline
+from rushlight.compiler.passes.legalize import legalized
 from rushlight.compiler.passes.lower import Lowering, blocks_needed
 from rushlight.compiler.passes.memory import assign_memory
 from rushlight.compiler.passes.prepack import Packing
@@ -170,7 +171,8 @@ def plan(
     bodies: dict[Body, Body] = {}
     for kernel, group in zip(kernels, groups, strict=True):
         if isinstance(kernel, BodyKernel):  # Repeated layers keep one copy between them.
-            kernel.body = bodies.setdefault(kernel.body, kernel.body)
+            body = legalized(kernel.body, target)
+            kernel.body = bodies.setdefault(body, body)
         origins = (inlined.origins.get(node) for stage in group.members for node in stage.nodes)
         ranked = [(graph.ops[at].fusion not in _MINOR, at) for at in origins if at is not None]
         _credit(kernel, max(ranked)[1] if ranked else None)

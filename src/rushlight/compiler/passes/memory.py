@@ -17,7 +17,7 @@ from rushlight.ir.symbols import example, larger
 ALIGNMENT = 64
 
 
-def _blocks_used(kernel: Kernel) -> Iterator[Block]:
+def blocks_used(kernel: Kernel) -> Iterator[Block]:
     for access in (*kernel.reads, *kernel.writes):
         yield access.block
         yield from (shift.block for shift in access.shifts)
@@ -27,7 +27,7 @@ def assign_memory(
     kernels: Sequence[Kernel], overwritable: set[Block], results: set[Block]
 ) -> tuple[list[Kernel], Memory]:
     """Place the blocks, and give the kernels without the copies that this makes needless."""
-    last_use = {block: at for at, kernel in enumerate(kernels) for block in _blocks_used(kernel)}
+    last_use = {block: at for at, kernel in enumerate(kernels) for block in blocks_used(kernel)}
     # A call that can raise must find the arguments as they were.
     last_fallible = max((at for at, kernel in enumerate(kernels) if kernel.may_raise), default=-1)
     memory, seen = Memory(), set()
@@ -85,7 +85,7 @@ def _pack_arena(kernels: Sequence[Kernel], outside: set[Block], memory: Memory) 
     That decides which blocks lie below which, and each then starts where the highest of those ends.
     So the offsets are right for any sizes that symbols turn out to have.
     """
-    users = [dict.fromkeys(map(memory.home, _blocks_used(kernel))) for kernel in kernels]
+    users = [dict.fromkeys(map(memory.home, blocks_used(kernel))) for kernel in kernels]
     last_use = {block: at for at, blocks in enumerate(users) for block in blocks}
     taken: list[tuple[int, int, Block]] = []
     spans: dict[Block, tuple[int, int, Block]] = {}

@@ -107,13 +107,13 @@ def split_rows(kernel: LoopKernel, lanes: int) -> Pieces | None:
 
 def split_depth(kernel: ContractionKernel) -> Pieces | None:
     """The kernel as split-K, if it is deep and has a small result."""
-    product, shape = kernel.product, kernel.shape
+    product = kernel.product
     (whole, *within), dtype = product.depth, product.left.block.dtype
     step = _depth_step(whole, prod(product.depth), prod(kernel.rows), kernel.columns)
     if step == whole:
         return None
-    count, strides = -(-whole // step), dense_strides(shape)
-    partials = _workspace(dtype, 0, (prod(shape), *strides))
+    count = -(-whole // step)
+    partials, last = sum_of_pieces(kernel, count, dtype, float64)
     left, right = product.left, product.right
     first = ContractionKernel(
         (Instruction("product", dtype), Instruction("store", dtype, (0,), 0)),
@@ -129,13 +129,22 @@ def split_depth(kernel: ContractionKernel) -> Pieces | None:
         kernel.columns,
         whole=whole,
     )
+    return Pieces(first, last, dtype.itemsize * count * prod(kernel.shape))
+
+
+def sum_of_pieces(
+    kernel: ContractionKernel, count: int, dtype: DType, wide: DType
+) -> tuple[Access, LoopKernel]:
+    """Where `count` partial products go, and what adds them in `wide` and runs the epilogue."""
+    shape, strides = kernel.shape, dense_strides(kernel.shape)
+    partials = _workspace(dtype, 0, (prod(shape), *strides))
     total = (
         Instruction("load", dtype, (), len(kernel.operands)),
-        Instruction("cast", float64, (0,)),
-        Instruction("reduce", float64, (1,), "add", True),
+        Instruction("cast", wide, (0,)),
+        Instruction("reduce", wide, (1,), "add", True),
     )
     epilogue = [
-        Instruction("cast", dtype, (2,), per_row=True)
+        Instruction("cast", x.dtype, (2,), per_row=True)
         if x.op == "product"
         else x._replace(args=tuple(a + len(total) for a in x.args), per_row=True)
         for x in kernel.body
@@ -144,8 +153,7 @@ def split_depth(kernel: ContractionKernel) -> Pieces | None:
         *(x.with_strides((*x.strides, 0)) for x in kernel.operands),
         partials.with_strides((*strides, prod(shape))),
     )
-    last = LoopKernel((*total, *epilogue), operands, shape, (count,), along=False)
-    return Pieces(first, last, dtype.itemsize * count * prod(shape))
+    return partials, LoopKernel((*total, *epilogue), operands, shape, (count,), along=False)
 
 
 def without_short_piece(kernel: LoopKernel) -> list[LoopKernel]:
