@@ -317,7 +317,7 @@ def arange(
         exact = whole and dtype.is_integer
         # Integers wrap around, so int64 arithmetic has the right bits for uint64 too.
         origin, stride = (
-            scalar((v + 2**63) % 2**64 - 2**63, int64, device)
+            scalar(v if abs(v) < 2**63 else (v + 2**63) % 2**64 - 2**63, int64, device)
             if exact
             else scalar(float(v), float64, device)
             for v in (first, gap)

@@ -19,7 +19,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from math import inf, isnan
+from math import floor, inf, isnan
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
@@ -199,10 +199,17 @@ class Symbol:
     __rmod__ = _arithmetic(operator.mod, is_reflected=True)
     __truediv__ = _arithmetic(operator.truediv)
     __rtruediv__ = _arithmetic(operator.truediv, is_reflected=True)
+    __pow__ = _arithmetic(operator.pow)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __hash__ = object.__hash__
+
+    def __floor__(self) -> Any:
+        return self if type(self.value) is int else self.tape.record(floored, self, None)
+
+    def __ceil__(self) -> Any:
+        return -floor(-self)
 
     def __bool__(self) -> bool:
         return self.least > 0 or bool(self != 0)
@@ -223,6 +230,10 @@ class Symbol:
 _NUMBERS = (int, float, Symbol)
 _PLAIN = frozenset({int, float, bool, type(None)})
 _by_slot = operator.attrgetter("slot")
+
+
+def floored(x: float, _: None) -> int:
+    return floor(x)
 
 
 def pinned(x: Any) -> Any:

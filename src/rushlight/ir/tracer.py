@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from inspect import unwrap
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
 
 from rushlight.ir.dtypes import DType, Number
 from rushlight.ir.graph import Subgraph, Type, cut
@@ -13,6 +16,8 @@ from rushlight.ir.node import LIVE, Node, now
 from rushlight.ir.ops.sources import argument, scalar
 from rushlight.ir.shapes import Shape
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 
 class Trace:
     """A run of a function during which nothing is evaluated. Its nodes are newer than `start`.
@@ -20,6 +25,10 @@ class Trace:
     The layers above report to the active trace what the function does besides computing. This
     base class hands each report to the trace around it, and otherwise ignores it.
     """
+
+    # What it calls in the place of `substitutable` functions, by their undecorated selves. Traces
+    # inside it do not inherit these, since their recordings may be kept for other callers.
+    substitutes: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})
 
     def __init__(self, transform: str) -> None:
         self.transform, self.start = transform, now()
@@ -89,6 +98,24 @@ class Trace:
     def reserve_random(self, generator: Any, count: int, device: str) -> tuple[Node, Node] | None:
         """The key and the first counter for `count` draws, or `None` to reserve them as usual."""
         return None if self.outer is None else self.outer.reserve_random(generator, count, device)
+
+
+def substitutable(function: Function) -> Function:
+    """Let a trace record a call in its own way, as an exporter does to keep an operation whole.
+
+    A substitute takes the same arguments, and declines by giving `NotImplemented`.
+    """
+    original = unwrap(function)
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if (trace := active_trace.get()) is not None and original in trace.substitutes:
+            result = trace.substitutes[original](*args, **options)
+            if result is not NotImplemented:
+                return result
+        return function(*args, **options)
+
+    return cast(Function, call)
 
 
 def tracked_type(shape: Shape, dtype: DType, device: str) -> Type:

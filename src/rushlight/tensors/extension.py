@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from rushlight.ir.modes import Sealed, active_trace, grad_enabled, setting, sparing_modes
-from rushlight.ir.tracer import Trace
+from rushlight.ir.tracer import Trace, substitutable
 from rushlight.tensors.operands import common_device
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.views import Selection
@@ -29,6 +29,7 @@ __all__ = [
     "setting",
     "share_base",
     "sparing_modes",
+    "substitutable",
     "version",
 ]
 

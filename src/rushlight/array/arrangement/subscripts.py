@@ -21,6 +21,7 @@ from rushlight.ir.ops.indexing import Gather, Scatter
 from rushlight.ir.ops.movement import broadcast, permute, reshape
 from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, inverse
 from rushlight.ir.symbols import opaque, pinned
+from rushlight.ir.tracer import substitutable
 from rushlight.lazy.evaluation import evaluate
 from rushlight.lazy.exchange import read, stored_base, upload
 from rushlight.runtime.devices import backend
@@ -117,6 +118,7 @@ def _walk(part: slice, length: int) -> tuple[int, int, int]:
     return start, count, pinned(step)
 
 
+@substitutable
 @opaque
 def _clipped(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
     walk = range(*_bounds(slice(start, stop, step), length))

@@ -23,6 +23,7 @@ from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.reductions import FirstMax
 from rushlight.ir.ops.windows import Fold, Windows
 from rushlight.ir.shapes import Axes, Shape, normalize_axes
+from rushlight.ir.tracer import substitutable
 from rushlight.lazy.exchange import read
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
@@ -57,6 +58,7 @@ def convolution(
     return _biased(Convolution(stride, padding, dilation, groups)(x._node, weight._node), bias)
 
 
+@substitutable
 def transposed_convolution(
     y: Tensor,
     weight: Tensor,

@@ -48,8 +48,8 @@ def scan(
     inputs = [node_of("scan", x) for x in (*carries, *sequences, *constants)]
     common_device("scan", *inputs)
     looped = slice(len(carries), len(carries) + len(sequences))
-    lengths = {x.shape[:1] for x in inputs[looped]}
-    if len(lengths) != 1 or () in lengths:
+    lengths = [x.shape[:1] for x in inputs[looped]]
+    if not lengths or not all(length and length == lengths[0] for length in lengths):
         raise ShapeError(
             "scan needs at least one sequence, and all of one length on axis 0",
             got={"shapes": [x.shape for x in inputs[looped]]},

@@ -15,6 +15,7 @@ from rushlight.ir.ops.pointwise import Pointwise, cast
 from rushlight.ir.ops.sources import iota
 from rushlight.ir.primitive import Fusion, Gradients, Primitive, ResultType, Saves, primitive
 from rushlight.ir.shapes import Axes, Shape, collapsed
+from rushlight.ir.tracer import substitutable
 
 
 @primitive
@@ -153,6 +154,7 @@ def _first_winner(x: Node, extremum: Node, axes: Axes) -> Node:
     return Min(axes)(pw.where(attains(x, extremum), ranks, INTEGER_RANGES[ranks.dtype][1]))
 
 
+@substitutable
 def arg_extremum(extremum: Extremum, x: Node) -> Node:
     """The C-order position, within the reduced axes, of the first winner or the first NaN."""
     first = _first_winner(x, extremum(x), extremum.axes)

@@ -16,7 +16,7 @@ from rushlight.compat.options import require_probability as require_probability
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, ShapeError
-from rushlight.tensors.extension import common_device, overwrite
+from rushlight.tensors.extension import common_device, overwrite, substitutable
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
@@ -130,7 +130,7 @@ def formula(function: Function) -> Function:
                 require_tensor(name, "data", x)
         return recorded(*args, **options)
 
-    return cast(Function, call)
+    return cast(Function, substitutable(call))
 
 
 def may_write(function: Function) -> Function:

@@ -125,7 +125,7 @@ def convolve_transposed(
             f"the padding of {name} leaves no output", got={"input": x.shape, "padding": trims}
         )
     widths = tuple((n, n) for n in trims)
-    if {*x.shape[2:], *gaps, groups} == {1} and not any(trims + extras):
+    if all(n == 1 for n in (groups, *gaps, *x.shape[2:])) and not any(trims + extras):
         y = _spread_point(x, weight, bias)
     else:
         y = neural.transposed_convolution(x, weight, bias, steps, widths, gaps, groups, lengths)
@@ -134,7 +134,7 @@ def convolve_transposed(
 
 def _spread_point(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A generator's first layer, as a matmul. In a convolution all taps but one meet padding."""
-    y = (x.flatten(1) @ weight.flatten(1)).reshape((len(x), *weight.shape[1:]))
+    y = (x.flatten(1) @ weight.flatten(1)).reshape((x.shape[0], *weight.shape[1:]))
     return y if bias is None else y + bias.reshape((bias.size, *x.shape[2:]))
 
 

@@ -23,6 +23,7 @@ from rushlight.nn.functional.arguments import (
     require_tensor,
 )
 from rushlight.nn.functional.pooling import adaptive_avg_pool
+from rushlight.tensors.extension import substitutable
 from rushlight.tensors.tensor import Tensor
 
 # The numbers of spatial axes that each mode takes.
@@ -39,6 +40,7 @@ _RANKS = {
 _CUBIC, _ANTIALIASED_CUBIC = -0.75, -0.5
 
 
+@substitutable
 @checked
 def interpolate(
     input: Tensor,

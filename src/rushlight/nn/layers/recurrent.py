@@ -25,6 +25,7 @@ from rushlight.nn.layers.cells import (
 )
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.tensors.extension import substitutable
 from rushlight.tensors.tensor import Tensor
 
 
@@ -138,6 +139,7 @@ class _Recurrent(Module):
         last = tuple(rl.stack(parts) for parts in zip(*finals, strict=True))
         return rl.swapaxes(x, 0, 1) if swapped else x, last if len(last) > 1 else last[0]
 
+    @substitutable
     def _sweep(self, suffix: str, x: Tensor, state: State, running: State) -> tuple[State, Tensor]:
         """One layer in one direction. All of its input is projected at once, outside the loop."""
         parts = vars(self)
