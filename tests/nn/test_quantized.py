@@ -53,16 +53,81 @@ def test_an_embedding_looks_up_its_rounded_rows(indices, device):
     assert not weight[3].any()
 
 
-@pytest.mark.parametrize("rows", [1, 4])
-def test_a_few_rows_take_one_kernel_that_streams_through_int8(rows):
-    layer = nn.Linear(256, 512)
-    layer.load_state_dict({"weight": rl.random.normal(size=(256, 512)).T, "bias": layer.bias})
+def rounded(x, size):
+    """`x` at the nearest of 255 levels for each group, in NumPy."""
+    groups = np.pad(x, [(0, 0), (0, -x.shape[1] % size)]).reshape(len(x), -1, size)
+    scale = np.maximum(abs(groups).max(axis=2, keepdims=True) / np.float32(127), 2.0**-126)
+    return (np.rint(groups / scale) * scale.astype(float)).reshape(len(x), -1)[:, : x.shape[1]]
+
+
+@pytest.mark.parametrize("activations", [False, True], ids=["floats", "integers"])
+@pytest.mark.parametrize(
+    ("bits", "size", "symmetric", "shape"),
+    [
+        (8, 32, True, (1, 96, 80)),
+        (8, 32, True, (115, 70, 35)),
+        (4, 32, True, (27, 128, 200)),
+        (4, 20, False, (3, 50, 17)),
+        (8, 7, False, (13, 30, 48)),
+    ],
+    ids=str,
+)
+def test_products_at_each_width(bits, size, symmetric, shape, activations, device, rng):
+    (rows, width, outputs), options = shape, {"group_size": size, "symmetric": symmetric}
+    layer = nn.Linear(width, outputs, bias=False)
+    original = layer.weight.numpy()
+    weight = nn.quantize(layer, bits, activations, **options).weight.numpy().astype(float)
+    assert np.sqrt(((weight - original) ** 2).mean()) < abs(original).max() / 2**bits
+    x = (rng.normal(size=(rows, width)) * 10.0 ** rng.integers(-3, 4, (rows, 1))).astype("float32")
+    x[0, :size] = 0
+    expected = (rounded(x, size) if activations else x) @ weight.T
+    unit = abs(x).max(axis=1, keepdims=True)
+    assert_allclose(layer(rl.tensor(x)).numpy() / unit, expected / unit, atol=3e-6)
+
+
+def test_integer_products_are_exact_at_the_extremes(device):
+    layer = nn.quantize(nn.Linear(64, 4, bias=False), activations=True)
+    levels = np.array([[-128] * 64, [127] * 64, [-128, 127] * 32, [127, 127, -128, -128] * 16])
+    values = levels.astype(np.int8).reshape(4, 2, 32)
+    layer.load_state_dict({"int8.values": values, "int8.scale": np.ones((4, 2, 1))})
+    x = np.clip(levels, -127, 127)
+    assert_array_equal(layer(rl.tensor(x, dtype=rl.float32)).numpy(), x @ levels.T)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_rounded_input_that_is_not_finite_spoils_only_its_row(value, device):
+    x = np.ones((3, 64), np.float32)
+    x[1, 40] = value
+    y = nn.quantize(nn.Linear(64, 5), activations=True)(rl.tensor(x)).detach().numpy()
+    assert_array_equal(np.isnan(y), [[False] * 5, [True] * 5, [False] * 5])
+
+
+def test_four_bits_take_a_seventh_of_the_bytes_and_survive_a_file(device, tmp_path):
+    model, tokens = nn.quantize(Tied(), bits=4), rl.tensor([1, 7, 10])
+    rl.save(model.state_dict(), tmp_path / "int4")
+    fresh = nn.quantize(Tied(), bits=4)
+    fresh.load_state_dict(rl.load(tmp_path / "int4"))
+    assert fresh(tokens).tolist() == model(tokens).tolist()
+    assert_array_equal(model.words(tokens).numpy(), model.words.weight.numpy()[[1, 7, 10]])
+    state = nn.quantize(nn.Linear(64, 64, bias=False), bits=4).state_dict()
+    assert sum(x.nbytes for x in state.values()) == 64 * 64 * 18 / 32
+
+
+def test_vmap_shares_the_weight(device, rng):
+    layer = nn.quantize(nn.Linear(40, 5), activations=True)
+    x = rl.tensor(rng.normal(size=(3, 2, 40)), dtype=rl.float32)
+    assert_allclose(rl.vmap(layer)(x).detach().numpy(), layer(x).detach().numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+def test_any_number_of_rows_takes_one_kernel_that_streams_through_int8(rows):
+    layer = nn.Linear(256, 512, bias=False)
+    layer.load_state_dict({"weight": rl.random.normal(size=(256, 512)).T})
     nn.quantize(layer)
     with rl.no_grad():
         plan = rl.explain(layer(rl.random.normal(size=(rows, 256)).materialize()))
     assert len(plan.kernels) == 1
     assert plan.peak_bytes == rows * 512 * 4
-    assert layer.int8.values.numpy().flags.c_contiguous
 
 
 def test_tied_weights_stay_tied_and_survive_a_file(device, tmp_path):
@@ -72,7 +137,7 @@ def test_tied_weights_stay_tied_and_survive_a_file(device, tmp_path):
     rl.save(model.state_dict(), tmp_path / "int8")
     with nn.deferred_init():
         fresh = nn.quantize(Tied())
-    assert not fresh.mix.int8.values.is_materialized
+    assert not fresh.mix.int8.level_panels.is_materialized
     fresh.load_state_dict(rl.load(tmp_path / "int8"))
 
     for other in (fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
@@ -113,6 +178,7 @@ def test_the_dtype_of_the_model_is_kept(dtype, device):
     [
         (lambda model: nn.quantize(model), ValueError, "no Linear or Embedding"),
         (lambda model: nn.quantize(rl.ones(2)), TypeError, "rl.quantize"),
+        (lambda model: nn.quantize(Tied(), bits=2), ValueError, "8 or 4"),
         (lambda model: nn.quantize(Tied(), group_size=0), ValueError, "at least 1"),
         (lambda model: nn.quantize(Tied(), exclude=["tail"]), AttributeError, "tail"),
         (lambda model: model.mix(rl.ones(64)), ValueError, "40"),

@@ -56,7 +56,7 @@ def test_attention_holds_no_scores():
 
 
 def test_a_token_reads_int8_weights_once():
-    layer = nn.quantize(nn.Sequential(nn.Linear(512, 512)))
+    layer = nn.quantize(nn.Sequential(nn.Linear(512, 512, bias=False)))
     rl.materialize(*layer.state_dict().values())
     with rl.no_grad():
         (kernel,) = rl.explain(layer(stored(1, 512))).kernels

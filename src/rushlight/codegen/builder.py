@@ -189,7 +189,7 @@ class KernelBuilder:
     ) -> str:
         listed = ", ".join(map(str, arguments))
         if isinstance(function, str):
-            types = (x.type if isinstance(x, Value) else x.split()[0] for x in arguments)
+            types = (x.type if isinstance(x, Value) else x.rsplit(" ", 1)[0] for x in arguments)
             self._globals[function] = f"declare {result} @{function}({', '.join(map(str, types))})"
         callee = f"@{function}" if isinstance(function, str) else function.name
         return f"call {result} {callee}({listed})"

@@ -9,12 +9,25 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from rushlight.compiler.target import Target
+from rushlight.compiler.target import (
+    BFLOAT16,
+    INT8,
+    INT8_UINT8,
+    INT16,
+    UINT8_INT8,
+    MicroKernel,
+    Target,
+)
+from rushlight.ir.dtypes import int32, int64
 from rushlight.ir.errors import DeviceError
+from rushlight.ir.ops.composites.attention import FlashAttention
+from rushlight.ir.ops.composites.quantized import QuantizedLinear
 
 # What `RUSHLIGHT_TARGET` can narrow an x86-64 host to: LLVM's name for it, and its features.
+_AVX2 = ("avx", "avx2", "fma", "f16c", "sse4.1")
 NARROWER = {
-    "avx2": ("x86-64-v3", ("avx", "avx2", "fma", "f16c", "sse4.1")),
+    "avx-vnni": ("x86-64-v3", (*_AVX2, "avxvnni")),
+    "avx2": ("x86-64-v3", _AVX2),
     "sse2": ("x86-64", ("sse2",)),
 }
 # Assumed where the system does not say: the smallest that current cores have.
@@ -52,6 +65,24 @@ class Machine:
         return not self.is_x86 or "f16c" in self.features
 
     @property
+    def has_vnni(self) -> bool:
+        return ("avx512vnni" if self.has_masks else "avxvnni") in self.features
+
+    @property
+    def micro_kernels(self) -> tuple[MicroKernel, ...]:
+        mixed = self.has_vnni or "i8mm" in self.features
+        present = {
+            BFLOAT16: ("avx512bf16" if self.has_masks else "bf16") in self.features,
+            UINT8_INT8: mixed,
+            INT8_UINT8: mixed,
+            INT8: "dotprod" in self.features,
+            INT16: self.is_x86,
+            MicroKernel.plain(int32): True,
+            MicroKernel.plain(int64): True,
+        }
+        return tuple(micro for micro, is_present in present.items() if is_present)
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "avx2" in self.features else 16
 
@@ -75,7 +106,13 @@ class Machine:
             f"{self.cpu} ({vectors[self.vector_bytes]})",
             range(self.registers // 8, 1, -1),
         )
-        return Target(name, self.lanes, panel_vectors=tuple(panels))
+        return Target(
+            name,
+            self.lanes,
+            native=(FlashAttention, QuantizedLinear),
+            panel_vectors=tuple(panels),
+            micro_kernels=self.micro_kernels,
+        )
 
 
 @cache

@@ -3,6 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from rushlight.ir.dtypes import DType, bfloat16, float32, int8, int16, int32, uint8
+from rushlight.ir.primitive import Primitive
+
+
+class MicroKernel(NamedTuple):
+    """One step of a contraction, which adds the products of a `group` of the depth to a total.
+
+    An operand's group lies in memory as one *word*, which is as wide as the total.
+    """
+
+    left: DType
+    right: DType
+    total: DType
+
+    @classmethod
+    def plain(cls, dtype: DType) -> MicroKernel:
+        return cls(dtype, dtype, dtype)
+
+    @property
+    def group(self) -> int:
+        return self.total.itemsize // self.left.itemsize
+
+
+BFLOAT16 = MicroKernel(bfloat16, bfloat16, float32)
+UINT8_INT8, INT8_UINT8 = MicroKernel(uint8, int8, int32), MicroKernel(int8, uint8, int32)
+INT8, INT16 = MicroKernel(int8, int8, int32), MicroKernel(int16, int16, int32)
 
 
 @dataclass(frozen=True)
@@ -19,7 +47,9 @@ class Target:
     contracts_halves: bool = False
     # Whether a contraction's pointwise consumers can run before its store.
     has_epilogues: bool = True
-    # Whether it has kernels for attention. If not, attention is planned as its definition.
-    has_attention: bool = True
+    # The composites that it has kernels for. The others are planned as their definitions.
+    native: tuple[type[Primitive], ...] = ()
     # The widths, in vectors and best first, of the panels that its contractions like to read.
     panel_vectors: tuple[int, ...] = ()
+    # Those that it has besides the plain ones for floats, quickest first.
+    micro_kernels: tuple[MicroKernel, ...] = ()

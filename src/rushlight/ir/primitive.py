@@ -177,6 +177,10 @@ class Composite(Primitive):
         """Its definition. With `MultiPrimitive` mixed in, a node for each result."""
         raise NotImplementedError
 
+    def suits_a_kernel(self, *inputs: Any, **_: Any) -> bool:
+        """Whether a target that has a kernel for its kind should use that for these inputs."""
+        return True
+
     def definition(self, *inputs: Node) -> Sequence[Node]:
         """The results of `expand`, even if there is only one."""
         results = self.expand(*inputs)

@@ -228,11 +228,17 @@ class Module:
 
     # State.
 
-    def _state(self, prefix: str = "") -> dict[str, Tensor]:
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        """What it saves, and loads into."""
+        return self._own("parameter") + self._own("buffer")
+
+    def _state(self) -> dict[str, Tensor]:
+        # Once for each module, so that one which is shared has the same tensors under all names.
+        own = {id(owner): owner._own_state() for owner in self.modules()}
         return {
             _join(path, name): tensor
-            for path, owner in self.named_modules(prefix=prefix, remove_duplicate=False)
-            for name, tensor in owner._own("parameter") + owner._own("buffer")
+            for path, owner in self.named_modules(remove_duplicate=False)
+            for name, tensor in own[id(owner)]
         }
 
     def state_dict(self) -> dict[str, Tensor]:

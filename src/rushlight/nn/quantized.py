@@ -1,91 +1,91 @@
-"""Linear and embedding layers whose weights are int8."""
+"""Linear and embedding layers whose weights are integers of 8 or 4 bits."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import prod
 from typing import TypeVar
 
 from rushlight.array import api as rl
 from rushlight.array.arithmetic import quantization
+from rushlight.array.networks import panels
 from rushlight.compat.options import checked
-from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, ShapeError
-from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_floats
+from rushlight.nn.functional.basic import checked_rows
 from rushlight.nn.layers.basic import Embedding, Linear
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import settle
-from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 Model = TypeVar("Model", bound=Module)
 
 # The largest groups that leave GPT-2's perplexity as it was. Their scales add an eighth.
 GROUP_SIZE = 32
-# For up to this many rows, converting each weight as it is read beats storing a float copy.
-_FEW_ROWS = 4
 
 
 class QuantizedWeight(Module):
-    """A `(rows, width)` matrix as int8 `values` of shape `(rows, groups, group_size)`.
+    """A `(rows, width)` matrix as levels. Each group has a scale, and perhaps a zero point.
 
-    Each group has a `scale` and, unless it is symmetric, a `zero_point`. Zeros fill the last.
+    Its buffers are in panels. Its state is views of them in rows, `(rows, groups, bytes)`.
     """
 
-    values: Tensor
-    scale: Tensor
-    zero_point: Tensor | None
+    level_panels: Tensor
+    scale_panels: Tensor
+    zero_panels: Tensor | None
+    # It has no elements, and the dtype of the floats that the matrix stands for.
+    like: Tensor
 
-    def __init__(self, weight: Tensor, group_size: int, symmetric: bool) -> None:
+    def __init__(self, weight: Tensor, bits: int, group_size: int, symmetric: bool) -> None:
         super().__init__()
-        self.width, self.group_size, self.symmetric = weight.shape[1], group_size, symmetric
+        self.rows, self.width = weight.shape
+        self.bits, self.group_size, self.symmetric = bits, group_size, symmetric
         filled = rl.pad(weight.detach(), [(0, 0), (0, -self.width % group_size)])
         groups = filled.reshape(len(filled), filled.shape[1] // group_size, group_size)
-        parts = quantization.quantize(groups, axis=2, group_size=group_size, symmetric=symmetric)
-        for name in ("scale", "zero_point", "values"):
-            part = getattr(parts, name)
-            self.register_buffer(name, None if part is None else _in_row_order(part))
+        levels, scale, zero_point = quantization.quantize_groups(groups, bits, symmetric)
+        self.register_buffer("scale_panels", _in_order(panels.numbers_in_panels(scale)))
+        zeros = None if zero_point is None else _in_order(panels.numbers_in_panels(zero_point))
+        self.register_buffer("zero_panels", zeros)
+        self.register_buffer("level_panels", _in_order(panels.levels_in_panels(levels, bits)))
+        like = rl.zeros(0, dtype=weight.dtype, device=weight.device)
+        self.register_buffer("like", like, persistent=False)
+
+    @property
+    def parts(self) -> list[Tensor]:
+        return [
+            x for x in (self.level_panels, self.scale_panels, self.zero_panels) if x is not None
+        ]
+
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        values, *numbers = (panels.in_rows(x, self.rows) for x in self.parts)
+        values = values[..., : self.group_size] if self.bits == 8 else values
+        return [*zip(("scale", "zero_point"), numbers, strict=False), ("values", values)]
 
     def forward(self, rows: Tensor | None = None) -> Tensor:
         """The whole matrix in floats, or those of its `rows`."""
-        parts = [x for x in (self.values, self.scale, self.zero_point) if x is not None]
-        if rows is not None:
-            parts = [
-                F.embedding(rows, x.flatten(1)).reshape(*rows.shape, *x.shape[1:]) for x in parts
-            ]
-        return _dequantized(*parts).flatten(-2)[..., : self.width]
+        groups = panels.floats(self.parts, self.bits, rows)[..., : self.group_size]
+        matrix = groups.flatten(-2)[..., : self.width].astype(self.like.dtype)
+        return matrix[: self.rows] if rows is None else matrix
 
 
-def _in_row_order(x: Tensor) -> Tensor:
-    """`x` stored row after row, even if it comes from a transposed weight."""
+def _in_order(x: Tensor) -> Tensor:
+    """`x` stored in C order, even if it comes from a transposed weight."""
     settle(flat := x.flatten().copy())
     return flat.reshape(x.shape).copy()
 
 
-@recorded_once
-def _dequantized(values: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
-    return quantization.dequantize(values, scale, zero_point, -1, values.shape[-1])
-
-
-@recorded_once
-def _products(x: Tensor, values: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:
-    """`x @ weight.T` as a sum over groups, which is one kernel that reads the int8 values."""
-    (outputs, groups, size), wide = values.shape, widened(x.dtype)
-    rows = x.reshape(prod(x.shape[:-1]), x.shape[-1]).astype(wide)
-    rows = rl.pad(rows, [(0, 0), (0, groups * size - x.shape[-1])])
-    weight = _dequantized(values, scale, zero_point).astype(wide)
-    sums = (weight[:, None] * rows.reshape(len(rows), groups, size)).sum(axis=(2, 3))
-    return sums.T.reshape(*x.shape[:-1], outputs).astype(x.dtype)
-
-
 class _Quantized(Module):
-    int8: QuantizedWeight
+    # The name of its `QuantizedWeight`, which is `int8` or `int4`.
+    _holder: str
+
+    @property
+    def _matrix(self) -> QuantizedWeight:
+        matrix: QuantizedWeight = getattr(self, self._holder)
+        return matrix
 
     @property
     def weight(self) -> Tensor:
-        """The floats that the int8 values stand for, computed when they are used. Read-only."""
-        weight = self.int8()
+        """The floats that the levels stand for, computed when they are used. Read-only."""
+        weight = self._matrix()
         return rl.broadcast_to(weight, weight.shape)
 
 
@@ -93,17 +93,16 @@ class QuantizedLinear(_Quantized):
     """What `quantize` turns a `Linear` into."""
 
     bias: Tensor | None
+    _rounds_input: bool
 
     def forward(self, input: Tensor) -> Tensor:
-        int8 = self.int8
-        require_floats("linear", input, weight=int8.scale, bias=self.bias)
-        if input.shape[-1:] != (int8.width,):
+        m = self._matrix
+        require_floats("linear", input, weight=m.like, bias=self.bias)
+        if input.shape[-1:] != (m.width,):
             raise ShapeError(
-                f"this layer needs an input (..., {int8.width})", got={"input": input.shape}
+                f"this layer needs an input (..., {m.width})", got={"input": input.shape}
             )
-        if prod(input.shape[:-1]) > _FEW_ROWS:
-            return F.linear(input, int8(), self.bias)
-        sums = _products(input, int8.values, int8.scale, int8.zero_point)
+        sums = panels.linear(input, m.parts, m.bits, m.rows, m.group_size, self._rounds_input)
         return sums if self.bias is None else sums + self.bias
 
 
@@ -111,7 +110,7 @@ class QuantizedEmbedding(_Quantized):
     """What `quantize` turns an `Embedding` into."""
 
     def forward(self, input: Tensor) -> Tensor:
-        rows: Tensor = self.int8(input)
+        rows: Tensor = self._matrix(checked_rows(input, self._matrix.rows))
         return rows
 
 
@@ -124,13 +123,16 @@ _COUNTERPARTS: dict[type[Module], type[_Quantized]] = {
 @checked
 def quantize(
     model: Model,
+    bits: int = 8,
+    activations: bool = False,
     *,
     group_size: int | None = GROUP_SIZE,
     symmetric: bool = True,
     exclude: Iterable[str] = (),
 ) -> Model:
-    """Store the weight of each `Linear` and `Embedding` as int8, in place, and give `model`.
+    """Store the weight of each `Linear` and `Embedding` in 8 or 4 `bits`, in place; give `model`.
 
+    With `activations`, a `Linear` also rounds its input to 8 bits, and multiplies integers.
     There is a scale for each `group_size` weights of a row, or with `None` for each row. Tied
     weights stay tied. The modules at the paths in `exclude` keep their floats, as do subclasses of
     the two layers, and any weight that is tied to one of those. Quantised weights do not learn.
@@ -144,6 +146,8 @@ def quantize(
             f"nn.quantize takes a module, not {type(model).__name__}",
             hint="For a tensor, use rl.quantize.",
         )
+    if bits not in (8, 4):
+        raise ValueError(f"quantize takes 8 or 4 bits, not {bits!r}")
     if group_size is not None and group_size < 1:
         raise ValueError(f"quantize needs a group_size of at least 1, not {group_size}")
     owners = _owners(model, [exclude] if isinstance(exclude, str) else exclude)
@@ -154,13 +158,14 @@ def quantize(
     converted = {}
     for weight in owners:
         size = min(group_size or weight.shape[1], weight.shape[1]) or 1
-        converted[weight] = QuantizedWeight(weight, size, symmetric)
+        converted[weight] = QuantizedWeight(weight, int(bits), size, symmetric)
     for weight, layers in owners.items():
         for layer in layers:
             # A layer stays the same object, so its hooks last and so do references to it.
             delattr(layer, "weight")
             layer.__class__ = _COUNTERPARTS[type(layer)]
-            layer.int8 = converted[weight].train(layer.training)
+            layer._holder, layer._rounds_input = f"int{converted[weight].bits}", activations
+            setattr(layer, layer._holder, converted[weight].train(layer.training))
     return model
 
 

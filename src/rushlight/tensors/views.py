@@ -110,6 +110,13 @@ class Reshaping:
         return Reshaping(self.source, later.shape) if isinstance(later, Reshaping) else None
 
 
+class Regrouping(Reshaping):
+    """A reshape that is a view whatever the layout, where NumPy's would be a copy."""
+
+    def strides(self, strides: Strides) -> Strides:
+        return dense_strides(self.shape)
+
+
 @dataclass(frozen=True)
 class Broadcasting:
     source: Shape

@@ -73,5 +73,5 @@ def test_attention_is_expanded_only_for_a_target_without_a_kernel():
 
     graph = frozen(attend, (1, 2, 8, 16))
     assert "attention" in names(inline(graph, TARGET).graph.nodes)
-    expanded = names(inline(graph, replace(TARGET, has_attention=False)).graph.nodes)
+    expanded = names(inline(graph, replace(TARGET, native=())).graph.nodes)
     assert "attention" not in expanded and expanded.count("contract") == 2

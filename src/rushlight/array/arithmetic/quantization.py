@@ -16,7 +16,8 @@ from rushlight.tensors.tensor import Tensor
 
 __all__ = ["dequantize", "quantize"]
 
-_LOWEST, _HIGHEST = -128, 127
+# The levels that a group's largest magnitude is tried at, for 4 bits. Beyond 8 it is clipped.
+_PEAK_LEVELS = (6.9, 7.4, 7.8, 8.2, 8.7)
 
 
 class Quantized(NamedTuple):
@@ -50,21 +51,60 @@ def quantize(
     if not x.dtype.is_float:
         raise DTypeError("quantize needs real floats", got={"dtype": x.dtype})
     sharing = _Sharing.of("quantize", x.shape, axis, group_size)
-    blocks = sharing.split(x).astype(widened(x.dtype))
-    low, high = _range_with_zero(blocks, sharing.axes)
-    if symmetric:
-        scale = _rounded_up(rl.maximum(-low, high) / _HIGHEST, x.dtype)
-    else:
-        scale = _rounded_up(high / (_HIGHEST - _LOWEST) - low / (_HIGHEST - _LOWEST), x.dtype)
+    levels, scale, zero_point = _levels(sharing.split(x), sharing.axes, 8, symmetric)
+    zero_point = None if zero_point is None else zero_point.reshape(sharing.scales)
+    return Quantized(
+        sharing.join(levels), scale.reshape(sharing.scales), zero_point, axis, group_size
+    )
+
+
+def quantize_groups(x: Tensor, bits: int, symmetric: bool) -> tuple[Tensor, Tensor, Tensor | None]:
+    """int8 levels that fit in `bits`, with a scale and zero point for each row."""
+    if bits == 4 and symmetric and x.size:
+        return *_fitted_levels(x), None
+    return _levels(x, (x.ndim - 1,), bits, symmetric)
+
+
+def _levels(
+    x: Tensor, axes: Axes, bits: int, symmetric: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    highest, steps = 2 ** (bits - 1) - 1, 2**bits - 1
+    blocks = x.astype(widened(x.dtype))
+    low, high = _range_with_zero(blocks, axes)
+    step = rl.maximum(-low, high) / highest if symmetric else high / steps - low / steps
+    scale = _rounded_up(step, x.dtype)
 
     # Next to the largest float, the nearest level could stand for infinity.
     limit = rl.floor(rl.finfo(x.dtype).max / scale.astype(rl.float64)).astype(blocks.dtype)
-    levels, zero_point = rl.clip(rl.round(blocks / scale), -limit, limit), None
-    if not symmetric:
-        zero_point = (_LOWEST - rl.round(low / scale)).astype(rl.int8)
-        levels, zero_point = levels + zero_point, zero_point.reshape(sharing.scales)
-    values = sharing.join(levels.astype(rl.int8))
-    return Quantized(values, scale.reshape(sharing.scales), zero_point, axis, group_size)
+    levels = rl.clip(rl.round(blocks / scale), -limit, limit)
+    if symmetric:
+        return levels.astype(rl.int8), scale, None
+    zero_point = (highest - steps - rl.round(low / scale)).astype(rl.int8)
+    return rl.minimum(levels + zero_point, highest).astype(rl.int8), scale, zero_point
+
+
+def _fitted_levels(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Levels from -8 to 7, and of a few bfloat16 scales the one with the least squared error.
+
+    A scale has the sign that gives the largest magnitude the spare level, -8.
+    """
+    x = x.astype(widened(x.dtype))
+    low, high = (f(x, axis=-1, keepdims=True) for f in (rl.min, rl.max))
+    peak = rl.where(high > -low, -high, -low)
+    unit = x / rl.where(peak == 0, 1, peak)
+
+    def fit(level: float) -> tuple[Tensor, Tensor]:
+        """The best step for the levels that `level` gives, and how much of `unit` they explain."""
+        levels = rl.clip(rl.round(unit * level), -8, 7)
+        along, squares = ((levels * y).sum(axis=-1, keepdims=True) for y in (unit, levels))
+        step = along / rl.maximum(squares, 1)
+        return step, step * along
+
+    best, most = fit(_PEAK_LEVELS[0])
+    for step, explained in map(fit, _PEAK_LEVELS[1:]):
+        best, most = rl.where(explained > most, step, best), rl.maximum(explained, most)
+    scale = (best * peak).astype(rl.bfloat16)
+    return rl.clip(rl.round(x / scale), -8, 7).astype(rl.int8), scale
 
 
 @spelled

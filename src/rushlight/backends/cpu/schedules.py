@@ -9,17 +9,25 @@ from typing import Any, NamedTuple
 from rushlight.backends.cpu.jit import Routine
 from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch
 from rushlight.backends.cpu.runner import SLICE_CYCLES, Header
-from rushlight.backends.cpu.templates import attention, contraction, rows
+from rushlight.backends.cpu.templates import attention, contraction, quantized, rows
 from rushlight.codegen.loops import round_up
 from rushlight.codegen.machine import Machine
 from rushlight.compiler.binding import bound, slots_in
 from rushlight.compiler.ir.blocks import Access, Block
-from rushlight.compiler.ir.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel
+from rushlight.compiler.ir.kernels import (
+    AttentionKernel,
+    ContractionKernel,
+    Kernel,
+    LoopKernel,
+    NodeKernel,
+    QuantizedKernel,
+)
 from rushlight.compiler.passes.split import split_depth, split_rows
 from rushlight.ir.symbols import Tape, Values, Variants, example, larger, opaque
 
 TEMPLATES: dict[type[Kernel], Callable[[Any, Machine, int], Launch]] = {
     AttentionKernel: attention.schedule,
+    QuantizedKernel: quantized.schedule,
     LoopKernel: rows.schedule,
     ContractionKernel: contraction.schedule,
 }
@@ -50,7 +58,7 @@ def anonymous(kernel: Kernel) -> tuple[Hashable, Callable[[], Kernel], list[Acce
             p.is_in_panels,
         )
     else:
-        assert isinstance(kernel, AttentionKernel)
+        assert isinstance(kernel, NodeKernel)
         accesses = [*kernel.inputs, *kernel.outputs]
         form = kernel.node.op, *[x.shape for x in kernel.node.inputs]
     walks = [(x.block.kind == "positions", x.block.dtype, x.strides, x.indexed) for x in accesses]
@@ -60,7 +68,7 @@ def anonymous(kernel: Kernel) -> tuple[Hashable, Callable[[], Kernel], list[Acce
             Access(Block(x.block.kind, x.block.dtype, 0, at), x.strides, indexed=x.indexed)
             for at, x in enumerate(accesses, 1)
         ]
-        if isinstance(kernel, AttentionKernel):
+        if isinstance(kernel, NodeKernel):
             count = len(kernel.inputs)
             return replace(kernel, inputs=tuple(given[:count]), outputs=tuple(given[count:]))
         if isinstance(kernel, ContractionKernel):

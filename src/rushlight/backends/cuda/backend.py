@@ -46,7 +46,6 @@ class CudaBackend(Backend):
             lanes=1,
             contracts_halves=True,
             has_epilogues=False,
-            has_attention=False,
         )
 
     def could_hold(self, nbytes: int) -> bool:

@@ -270,6 +270,16 @@ class AttentionKernel(NodeKernel):
         return 2 * scores * (d + e if self.node.op.name == "attention" else 3 * d + 2 * e)
 
 
+class QuantizedKernel(NodeKernel):
+    """A `QuantizedLinear`. Its input is contiguous within each group, and the rest is C-ordered."""
+
+    kind = "quantized"
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.node.inputs[0].size * self.node.shape[1]
+
+
 class Moving(NamedTuple):
     """Where a value is in turn 0 of a loop, and how many elements further on in each later one."""
 

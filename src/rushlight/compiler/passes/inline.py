@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from rushlight.compiler.target import Target
 from rushlight.ir.graph import Graph, Subgraph, cut, type_of
 from rushlight.ir.node import Node
-from rushlight.ir.ops.composites.attention import FlashAttention
 from rushlight.ir.ops.contractions import Contract, Matmul, matmul
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.control.checkpoint import Barrier
@@ -109,8 +108,9 @@ class _Merger:
                 return self._expand(_shortcut, reader, given, source)[0]
             if isinstance(op, Check) and given[0].size:
                 return self._expand(_flagged, op, given, source)[0]
-            is_native = isinstance(op, FlashAttention) and self._target.has_attention
-            if isinstance(op, Composite) and not is_native:
+            if isinstance(op, Composite) and not (
+                isinstance(op, self._target.native) and op.suits_a_kernel(*given)
+            ):
                 results = self._expand(Composite.definition, op, given, source)
                 return results if isinstance(op, MultiPrimitive) else results[0]
             node = self._merged(op, given, scope)

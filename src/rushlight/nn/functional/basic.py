@@ -54,14 +54,19 @@ def padding_row(padding_idx: int | None, count: int) -> int | None:
     return padding_idx % count
 
 
+def checked_rows(input: Tensor, count: int) -> Tensor:
+    """`input` as indices of `count` embeddings."""
+    require_integers("embedding", "input", input)
+    return check_indices(input, 0, count, (count, "embeddings"))
+
+
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """Rows by index: `(...), (count, width) -> (..., width)`. Row `padding_idx` never learns."""
     require_tensor("embedding", "weight", weight)
     if weight.ndim != 2:
         raise ShapeError("embedding needs a weight of 2 axes", got={"weight": weight.shape})
     count = weight.shape[0]
-    require_integers("embedding", "input", input)
-    indices = check_indices(input, 0, count, (count, "embeddings"))
+    indices = checked_rows(input, count)
     rows = rl.take(weight, indices, axis=0)
     if (padding := padding_row(padding_idx, count)) is None:
         return rows

@@ -6,7 +6,13 @@ from dataclasses import replace
 
 from rushlight.compiler.ir.blocks import Access, memory_order
 from rushlight.compiler.ir.expressions import Expression, Load
-from rushlight.compiler.ir.kernels import AttentionKernel, HostKernel, Moving, RecurrenceKernel
+from rushlight.compiler.ir.kernels import (
+    AttentionKernel,
+    HostKernel,
+    Moving,
+    QuantizedKernel,
+    RecurrenceKernel,
+)
 from rushlight.compiler.ir.plan import Signature
 from rushlight.compiler.ir.stages import Ready
 from rushlight.compiler.passes.inline import FlaggedCheck
@@ -15,8 +21,10 @@ from rushlight.ir.buffer import Layout
 from rushlight.ir.dtypes import uint8
 from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, extras_of
+from rushlight.ir.ops.composites.quantized import QuantizedLinear
 from rushlight.ir.ops.control.recurrence import Recurrence
 from rushlight.ir.primitive import HostCall
+from rushlight.ir.shapes import dense_strides
 
 
 @rule(FlashAttention)
@@ -45,6 +53,22 @@ def _attention(lowering: Lowering, op: FlashAttention, node: Node) -> Expression
         inputs += [contiguous(others[0], -1), *map(lowering.stored, others[1:4])]
     inputs += map(lowering.stored, extras)
     return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
+
+
+@rule(QuantizedLinear)
+def _quantized(
+    lowering: Lowering, op: QuantizedLinear, node: Node
+) -> Expression | list[Expression]:
+    def in_order(x: Node, axes: slice) -> Access:
+        access = lowering.stored(x)
+        walks = zip(x.shape[axes], access.strides[axes], dense_strides(x.shape)[axes], strict=True)
+        if all(extent == 1 or stride == wanted for extent, stride, wanted in walks):
+            return access
+        return lowering.store(Load(access), x.shape, tuple(range(x.ndim)))
+
+    x, *weight = node.inputs
+    inputs = in_order(x, slice(2, None)), *(in_order(y, slice(None)) for y in weight)
+    return lowering.emit_whole(QuantizedKernel(node, inputs, tuple(lowering.results_of(node))))
 
 
 @rule(FlaggedCheck)
