@@ -23,7 +23,6 @@ from rushlight.compiler.passes.schedule import schedule
 from rushlight.compiler.program import Backend, Program
 from rushlight.compiler.target import Target
 from rushlight.ir.buffer import Layout
-from rushlight.ir.dtypes import DType
 from rushlight.ir.generalize import Generalizer
 from rushlight.ir.graph import Graph, cut
 from rushlight.ir.modes import sparing_modes
@@ -87,12 +86,14 @@ def _binder(backend: Backend, graph: Graph, signature: Signature) -> Binder:
     results = tuple(planned.given[home] for home in homes)
 
     @cache
-    def packer(packing: Packing, dtype: DType, device: str) -> Program:
-        view = Signature((Layout(packing.shape, dtype, packing.strides),), fresh_outputs=True)
-        return compile_graph(packing.graph(dtype, device).freeze(), view, backend)
+    def packer(packing: Packing, device: str) -> Program:
+        view = Layout(packing.shape, packing.dtypes[0], packing.strides)
+        return compile_graph(
+            packing.graph(device).freeze(), Signature((view,), fresh_outputs=True), backend
+        )
 
     packers = tuple(
-        (x, packer(x._replace(argument=0, offset=0), *graph.arguments[x.argument][1:3]))
+        (x, packer(x._replace(argument=0, offset=0), graph.arguments[x.argument].device))
         for x in map(Packing.pinned, planned.packings)
     )
     # Repeated layers have equal layouts, which are then bound once.

@@ -173,3 +173,11 @@ def promote_with_scalar(dtype: DType, number_type: type) -> DType:
     if _KIND_ORDER[default.kind] <= _KIND_ORDER[dtype.kind]:
         return dtype
     return promote(dtype, default)
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether `wide` is of the same sort as `narrow`, and has each of its values."""
+    if wide.is_integer and narrow.is_integer:
+        (low, high), (least, most) = INTEGER_RANGES[wide], INTEGER_RANGES[narrow]
+        return low <= least and most <= high
+    return wide is narrow or (wide is float32 and narrow.is_half)

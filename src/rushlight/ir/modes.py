@@ -8,6 +8,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
+    from rushlight.ir.dtypes import DType
     from rushlight.ir.tracer import Trace
 
 P = ParamSpec("P")
@@ -22,6 +23,8 @@ class Sealed:
 
 # Whether new nodes join the gradient history of their inputs.
 grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+# What new products of float32 round their operands to, if anything.
+product_precision: ContextVar[DType | None] = ContextVar("product_precision", default=None)
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 # Shown each node that becomes a tensor's value, for debugging and profiling.
 watcher: ContextVar[Callable[[Any], None] | None] = ContextVar("watcher", default=None)

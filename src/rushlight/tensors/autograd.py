@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import update_wrapper
-from inspect import isgeneratorfunction
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from rushlight.compat.options import checked
@@ -26,56 +24,18 @@ from rushlight.lazy.histories import note_backward
 from rushlight.lazy.holders import holder_of
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.operands import common_device, wrap
+from rushlight.tensors.switch import Decorated, Switch
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["HookHandle", "after_backward", "grad"]
 
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 # What is to run at the end of the `backward` in progress.
 _queued: ContextVar[list[Callable[[], None]] | None] = ContextVar("queued", default=None)
 
 
-class _GradMode:
-    """A context, or a decorator, in which this thread does or does not track gradients."""
-
-    _mode: bool
-
-    def __init__(self) -> None:
-        self._outer: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._outer.append(grad_enabled.get())
-        grad_enabled.set(self._mode)
-
-    def __exit__(self, *_: object) -> None:
-        grad_enabled.set(self._outer.pop())
-
-    def __call__(self, function: Decorated) -> Decorated:
-        mode = self._mode
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with setting(grad_enabled, mode):
-                return function(*args, **kwargs)
-
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            """The mode holds while the generator runs, and not while it waits."""
-            steps = function(*args, **kwargs)
-            resume, given = steps.send, None
-            while True:
-                try:
-                    with setting(grad_enabled, mode):
-                        item = resume(given)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, given = steps.send, (yield item)
-                except BaseException as error:
-                    resume, given = steps.throw, error
-
-        wrapper: Any = generate if isgeneratorfunction(function) else call
-        decorated: Decorated = update_wrapper(wrapper, function)  # type: ignore[assignment]
-        return decorated
+class _GradMode(Switch):
+    _variable = grad_enabled
 
 
 class no_grad(_GradMode):  # noqa: N801

@@ -11,6 +11,7 @@ from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import TraceError
 from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, Subgraph
+from rushlight.ir.modes import product_precision
 from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.sources import DATA
@@ -24,8 +25,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Room for each parameter shape of a large model.
 SIGNATURES = 512
 
-# The kind and the detail of each argument, which for a tensor is its type, and the keywords.
-Signature = tuple[tuple[tuple[type, Any], ...], tuple[str, ...]]
+# The kind and the detail of each argument, which for a tensor is its type; the keywords; and the
+# precision of products.
+Signature = tuple[tuple[tuple[type, Any], ...], tuple[str, ...], DType | None]
 
 
 def recorded_once(function: Function) -> Function:
@@ -69,7 +71,7 @@ def signature_of(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[list[N
             entries.append((Tensor, (node.shape, node.dtype, node.device)))
         else:
             entries.append((type(x), x))
-    return nodes, (tuple(entries), tuple(options))
+    return nodes, (tuple(entries), tuple(options), product_precision.get())
 
 
 def _with_extents(signature: Signature, extents: Iterator[Any]) -> Signature:
@@ -77,7 +79,7 @@ def _with_extents(signature: Signature, extents: Iterator[Any]) -> Signature:
         (kind, (tuple(islice(extents, len(x[0]))), *x[1:]) if kind is Tensor else x)
         for kind, x in signature[0]
     ]
-    return tuple(entries), signature[1]
+    return tuple(entries), *signature[1:]
 
 
 def as_tensors(results: Node | tuple[Node, ...]) -> Tensor | tuple[Tensor, ...]:
@@ -102,7 +104,7 @@ class Recorded(NamedTuple):
 
 def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> tuple[Graph, Note]:
     """What `function` records, and whether it gives one tensor and no tuple."""
-    (entries, keywords), is_single = signature, False
+    (entries, keywords, _), is_single = signature, False
 
     def flat(*tensors: Tensor) -> Sequence[Tensor]:
         nonlocal is_single

@@ -41,7 +41,7 @@ def test_a_target_without_panels_packs_nothing():
 
 def test_the_copy_has_its_panels_outermost_and_zeros_in_the_last():
     matrix = np.arange(1, 11, dtype=np.float32).reshape(2, 5)
-    packing = Packing(0, (2, 5), (5, 1), 0, panel=4)
-    (copy,) = computed(packing.graph(float32, "reference").freeze(), matrix)
+    packing = Packing(0, (2, 5), (5, 1), 0, panel=4, dtypes=(float32,))
+    (copy,) = computed(packing.graph("reference").freeze(), matrix)
     assert copy.shape == packing.packed_shape
-    assert copy.tolist() == [[[1, 2, 3, 4], [6, 7, 8, 9]], [[5, 0, 0, 0], [10, 0, 0, 0]]]
+    assert copy[..., 0].tolist() == [[[1, 2, 3, 4], [6, 7, 8, 9]], [[5, 0, 0, 0], [10, 0, 0, 0]]]

@@ -10,6 +10,7 @@ from itertools import combinations
 from math import prod
 from typing import Literal, NamedTuple
 
+from rushlight.array.networks.autocast import precision_for
 from rushlight.ir.dtypes import bool_, float32
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.node import Node
@@ -170,4 +171,5 @@ def _contracted(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     order = tuple(dict.fromkeys(a.labels + b.labels))
     axes = tuple([axis for axis, label in enumerate(order) if label not in needed])
     left, right = _aligned(a, order), _aligned(b, order)
-    return _without(Contract(axes)(left, right) if axes else left * right, order, axes)
+    total = Contract(axes, precision_for(left))
+    return _without(total(left, right) if axes else left * right, order, axes)

@@ -7,6 +7,7 @@ from math import prod
 
 from rushlight.array.arguments import require_room
 from rushlight.array.arithmetic.elementwise import multiply
+from rushlight.array.networks.autocast import precision_for
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import bool_, int64, widened
 from rushlight.ir.errors import AxisError, ShapeError
@@ -25,7 +26,7 @@ __all__ = ["kron", "matmul", "tensordot", "vecdot"]
 def _multiplied(a: Node, b: Node) -> Node:
     if a.dtype is bool_:
         return cast(contractions.matmul(cast(a, int64), cast(b, int64)), bool_)
-    return contractions.matmul(a, b)
+    return contractions.Matmul(precision_for(a))(a, b)
 
 
 def _with_rank(x: Node, rank: int) -> Node:

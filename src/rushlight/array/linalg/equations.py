@@ -11,6 +11,7 @@ from rushlight.array.analysis.statistics import squared_size
 from rushlight.array.arguments import as_integer
 from rushlight.array.arrangement.bounds import index_node
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
+from rushlight.array.networks.autocast import autocast
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import bool_, int64, real_of, widened
@@ -162,6 +163,7 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return settled([PseudoInverse()(a, _tolerance("pinv", a, rtol))], dtype)[0]
 
 
+@autocast(enabled=False)
 def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> LstsqResult:
     """The shortest `x` that minimises `norm(a @ x - b)`: `(..., m, n), (..., m, k) -> (..., n, k)`.
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.array.arrangement.bounds import known_range
-from rushlight.ir.dtypes import int64
+from rushlight.array.networks.autocast import precision_for
+from rushlight.ir.dtypes import DType, int64
 from rushlight.ir.modes import active_trace
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.checks import CheckLabels
-from rushlight.ir.ops.composites import linear as affine
 from rushlight.ir.ops.composites import normalization
+from rushlight.ir.ops.composites.linear import Linear
 from rushlight.ir.ops.composites.split import Split
 from rushlight.ir.ops.contractions import Convolution
 from rushlight.ir.ops.indexing import Gather
@@ -40,9 +41,8 @@ def relu(x: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`: `(..., k), (n, k), (n,) -> (..., n)`."""
-    if bias is None:
-        return wrap(affine.affine(x._node, weight._node))
-    return wrap(affine.affine(x._node, weight._node, bias._node))
+    op = Linear(precision_for(node := x._node))
+    return wrap(op(node, weight._node) if bias is None else op(node, weight._node, bias._node))
 
 
 def convolution(
@@ -55,7 +55,8 @@ def convolution(
     groups: int,
 ) -> Tensor:
     """`(n, c, *lengths), (f, c / groups, *size), (f,) -> (n, f, *counts)`."""
-    return _biased(Convolution(stride, padding, dilation, groups)(x._node, weight._node), bias)
+    op = Convolution(stride, padding, dilation, groups, _precision_for_filters(weight, groups))
+    return _biased(op(x._node, weight._node), bias)
 
 
 @substitutable
@@ -70,8 +71,13 @@ def transposed_convolution(
     lengths: Shape,
 ) -> Tensor:
     """`(n, f, *counts), (f, c / groups, *size), (c,) -> (n, c, *lengths)`."""
-    forward = Convolution(stride, padding, dilation, groups)
+    forward = Convolution(stride, padding, dilation, groups, _precision_for_filters(weight, groups))
     return _biased(forward.transposed(y._node, weight._node, lengths), bias)
+
+
+def _precision_for_filters(weight: Tensor, groups: int) -> DType | None:
+    """A depthwise convolution waits for memory, so rounding would gain it nothing."""
+    return None if groups > 1 and weight.shape[1] == 1 else precision_for(weight._node)
 
 
 def _biased(y: Node, bias: Tensor | None) -> Tensor:

@@ -50,6 +50,7 @@ def anonymous(kernel: Kernel) -> tuple[Hashable, Callable[[], Kernel], list[Acce
         accesses = [p.left, p.right, *kernel.operands]
         form = (
             kernel.body,
+            p.micro,
             kernel.shape,
             len(kernel.batch),
             p.depth,

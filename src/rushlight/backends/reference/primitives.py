@@ -15,7 +15,7 @@ from rushlight.backends.reference.pointwise import apply
 from rushlight.ir.graph import Subgraph, type_of
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement, pointwise
-from rushlight.ir.ops.contractions import Convolution, Matmul
+from rushlight.ir.ops.contractions import Contract, Convolution, Matmul
 from rushlight.ir.ops.control.recurrence import Recurrence
 from rushlight.ir.ops.sources import Iota
 from rushlight.ir.ops.windows import Windows
@@ -88,19 +88,29 @@ def _windows(op: Windows, node: Node, x: Array) -> Array:
     return trailing(every, (slice(None, None, step) for step in op.stride + op.dilation))
 
 
+def _factors(op: Contract | Matmul | Convolution, *operands: Array) -> list[Array]:
+    return [wide(x.astype(op.precision.numpy) if op.precision else x) for x in operands]
+
+
+@compute.register
+def _contract(op: Contract, node: Node, a: Array, b: Array) -> Any:
+    return host_calls.compute(op, node, *_factors(op, a, b))
+
+
 @compute.register
 def _matmul(op: Matmul, node: Node, a: Array, b: Array) -> Any:
-    return np.matmul(wide(a), wide(b))
+    return np.matmul(*_factors(op, a, b))
 
 
 @compute.register
 def _convolution(op: Convolution, node: Node, x: Array, w: Array) -> Any:
     # Written tap by tap, independently of the expansion that the other back ends run.
-    x = np.pad(wide(x), [(0, 0), (0, 0), *((max(a, 0), max(b, 0)) for a, b in op.padding)])
+    x, w = _factors(op, x, w)
+    x = np.pad(x, [(0, 0), (0, 0), *((max(a, 0), max(b, 0)) for a, b in op.padding)])
     x = trailing(x, (slice(max(-before, 0), None) for before, _ in op.padding))
     batch, filters, *counts = node.shape
     x = x.reshape(batch, op.groups, w.shape[1], *x.shape[2:])
-    w = wide(w).reshape(op.groups, filters // op.groups, *w.shape[1:])
+    w = w.reshape(op.groups, filters // op.groups, *w.shape[1:])
     result = np.zeros((batch, op.groups, filters // op.groups, int(np.prod(counts))), x.dtype)
     for tap in np.ndindex(w.shape[3:]):
         walks = zip(tap, op.dilation, counts, op.stride, strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, memory_order
-from rushlight.ir.dtypes import DType, Number
+from rushlight.ir.dtypes import DType, Number, holds
 from rushlight.ir.ops.pointwise import Cast, Elementwise
 from rushlight.ir.shapes import Axes, Shape, Strides
 
@@ -63,6 +63,12 @@ class Apply(Expression):
 
 def converted(x: Expression, dtype: DType) -> Expression:
     return x if x.dtype is dtype else Apply(Cast(dtype), dtype, x)
+
+
+def unwidened(x: Expression) -> Expression:
+    """`x` without a last cast that changes no value."""
+    is_cast = isinstance(x, Apply) and isinstance(x.op, Cast)
+    return unwidened(x.args[0]) if is_cast and holds(x.dtype, x.args[0].dtype) else x
 
 
 def plain_access(x: Expression) -> Access | None:

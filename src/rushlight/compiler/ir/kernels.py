@@ -7,6 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rushlight.compiler.ir.blocks import Access
+from rushlight.compiler.target import MicroKernel
 from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
 from rushlight.ir.shapes import Shape, Strides
@@ -175,14 +176,22 @@ class SumOfProducts:
     `depth`, are `right_step` apart, and either that or the stride of its columns is 1. If it
     `is_in_panels`, each `right_step` columns are a contiguous matrix of their own, and the stride
     of its columns holds only from one panel to another.
+
+    The depth and all strides count the words of `micro`. If those are single elements, `right` may
+    be narrower than `micro` wants, for a target that packs it into panels.
     """
 
+    micro: MicroKernel
     left: Access
     right: Access
     depth: Shape
     left_steps: Strides
     right_step: int
     is_in_panels: bool = False
+
+    @property
+    def widens_right(self) -> bool:
+        return self.micro.group == 1 and self.right.block.dtype is not self.micro.right
 
 
 @dataclass(eq=False, repr=False)
@@ -209,11 +218,12 @@ class ContractionKernel(BodyKernel):
 
     @property
     def flops(self) -> int:
-        return super().flops + 2 * prod(self.shape) * prod(self.product.depth)
+        depth = prod(self.product.depth) * self.product.micro.group
+        return super().flops + 2 * prod(self.shape) * depth
 
     @property
     def bytes_moved(self) -> int:
-        depth = prod(self.product.depth)
+        depth = prod(self.product.depth) * self.product.micro.group
         operands = (self.product.left, self.product.right)
         visited = (
             min(x.footprint(self.shape) * depth, x.block.size) * x.block.dtype.itemsize

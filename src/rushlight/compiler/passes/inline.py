@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rushlight.compiler.target import Target
 from rushlight.ir.graph import Graph, Subgraph, cut, type_of
 from rushlight.ir.node import Node
-from rushlight.ir.ops.contractions import Contract, Matmul, matmul
+from rushlight.ir.ops.contractions import Contract, Matmul
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.control.checkpoint import Barrier
 from rushlight.ir.ops.movement import Permute, permute, reshape, transpose
@@ -105,7 +105,7 @@ class _Merger:
                 return self.inline(op.graph, given, source)
             if number in readers and _has_shortcut(reader := graph.ops[readers[number]], given[0]):
                 absorbed.add(readers[number])
-                return self._expand(_shortcut, reader, given, source)[0]
+                return self._expand(_shortcut_of(op), reader, given, source)[0]
             if isinstance(op, Check) and given[0].size:
                 return self._expand(_flagged, op, given, source)[0]
             if isinstance(op, Composite) and not (
@@ -175,7 +175,12 @@ def _has_shortcut(reader: Primitive, a: Node) -> bool:
     return isinstance(reader, Sum) and bool(reader.axes) and max(reader.axes) < a.ndim - 2
 
 
-def _shortcut(reader: Permute | Sum, a: Node, b: Node) -> Sequence[Node]:
+@cache
+def _shortcut_of(matmul: Matmul) -> Callable[..., Sequence[Node]]:
+    return partial(_shortcut, matmul)
+
+
+def _shortcut(matmul: Matmul, reader: Permute | Sum, a: Node, b: Node) -> Sequence[Node]:
     """`reader(a @ b)`, straight from the operands."""
     rank = a.ndim
     if isinstance(reader, Permute):
@@ -185,5 +190,5 @@ def _shortcut(reader: Permute | Sum, a: Node, b: Node) -> Sequence[Node]:
         return (permute(matmul(transpose(b), transpose(a)), order),)
     # A sum of products is one deeper product.
     rows, columns = reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-    total = Contract((*reader.axes, rank - 1))(rows, columns)
+    total = Contract((*reader.axes, rank - 1), matmul.precision)(rows, columns)
     return (reshape(total, (*total.shape[:-2], total.shape[-1])),)

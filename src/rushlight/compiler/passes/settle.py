@@ -66,7 +66,7 @@ def _contraction(kernel: ContractionKernel) -> ContractionKernel:
     walks = [x.strides for x in (p.left, p.right, *kernel.operands)]
     batch = coalesce(range(len(kernel.batch)), shape, walks) or [ONCE]
     rows = coalesce(range(len(kernel.batch), column), shape, walks) or [ONCE]
-    steps = coalesce(range(len(p.depth)), p.depth, [p.left_steps])
+    steps = coalesce(range(len(p.depth)), p.depth, [p.left_steps]) or [(0, 1)]
     loops = [*batch, *rows, (column, kernel.columns)]
     product = replace(
         p,

@@ -108,12 +108,12 @@ def split_rows(kernel: LoopKernel, lanes: int) -> Pieces | None:
 def split_depth(kernel: ContractionKernel) -> Pieces | None:
     """The kernel as split-K, if it is deep and has a small result."""
     product = kernel.product
-    (whole, *within), dtype = product.depth, product.left.block.dtype
+    (whole, *within), dtype = product.depth, product.micro.total
     step = _depth_step(whole, prod(product.depth), prod(kernel.rows), kernel.columns)
     if step == whole:
         return None
     count = -(-whole // step)
-    partials, last = sum_of_pieces(kernel, count, dtype, float64)
+    partials, last = sum_of_pieces(kernel, count, dtype, float64 if dtype.is_float else dtype)
     left, right = product.left, product.right
     first = ContractionKernel(
         (Instruction("product", dtype), Instruction("store", dtype, (0,), 0)),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 
+from rushlight.ir.dtypes import DType, float32
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops.movement import (
@@ -16,6 +18,7 @@ from rushlight.ir.ops.movement import (
     reshape,
     transpose,
 )
+from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.windows import Windows, trim
 from rushlight.ir.primitive import (
     Composite,
@@ -36,33 +39,40 @@ class Contract(Primitive):
 
     Kernels run their vectors along the axes that only `b` has, and those end up innermost in
     memory. So a convolution, whose weights are `b`, comes out channels-last.
+
+    With a `precision`, both operands are rounded to that, here and in the gradients. They may then
+    be of that dtype already, and the sums and the result are float32.
     """
 
     axes: Axes
+    precision: DType | None = None
     fusion = Fusion.CONTRACTION
     saves = Saves.OTHER_INPUTS
 
     def result_type(self, a: Node, b: Node) -> ResultType:
-        assert a.ndim == b.ndim and a.dtype is b.dtype
-        return collapsed(broadcast_shapes(self.name, a.shape, b.shape), self.axes), a.dtype
+        assert a.ndim == b.ndim and (self.precision or a.dtype is b.dtype)
+        shape = collapsed(broadcast_shapes(self.name, a.shape, b.shape), self.axes)
+        return shape, float32 if self.precision else a.dtype
 
     def pullback(self, grad: Node, result: Node, a: Node, b: Node) -> Gradients:
         full = broadcast_shapes(self.name, a.shape, b.shape)
 
         def towards(x: Node, left: Node, right: Node) -> Node | None:
             spread = tuple(axis for axis, extent in enumerate(full) if x.shape[axis] != extent)
-            return broadcast(Contract(spread)(left, right), x.shape) if x.tracked else None
+            total = Contract(spread, self.precision)
+            return broadcast(total(left, right), x.shape) if x.tracked else None
 
         return towards(a, grad, b), towards(b, a, grad)
 
     def batched(self, a: Node, b: Node) -> Node:
-        return Contract(tuple(axis + 1 for axis in self.axes))(a, b)
+        return Contract(tuple(axis + 1 for axis in self.axes), self.precision)(a, b)
 
 
 @primitive
 class Matmul(Composite):
     """`(..., m, k), (..., k, n) -> (..., m, n)`. The leading axes have equal rank and broadcast."""
 
+    precision: DType | None
     saves = Saves.OTHER_INPUTS
 
     def result_type(self, a: Node, b: Node) -> ResultType:
@@ -72,7 +82,8 @@ class Matmul(Composite):
 
     def expand(self, a: Node, b: Node) -> Node:
         rows, columns = reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-        return reshape(Contract((a.ndim - 1,))(rows, columns), self.result_type(a, b)[0])
+        sums = Contract((a.ndim - 1,), self.precision)(rows, columns)
+        return reshape(sums, self.result_type(a, b)[0])
 
     def pullback(self, grad: Node, result: Node, a: Node, b: Node) -> Gradients:
         return (
@@ -84,7 +95,7 @@ class Matmul(Composite):
         return self(a, b)
 
 
-matmul = Matmul()
+matmul = Matmul(None)
 
 
 @primitive
@@ -98,6 +109,7 @@ class Convolution(Composite):
     padding: tuple[tuple[int, int], ...]
     dilation: tuple[int, ...]
     groups: int
+    precision: DType | None = None
     varying = ("padding",)
     saves = Saves.OTHER_INPUTS
 
@@ -116,15 +128,15 @@ class Convolution(Composite):
 
     def _patches(self, x: Node, w: Node) -> Node:
         """`(n, groups, 1, c / groups, *counts, *size)`, which is a view of the padded input."""
-        patches = self.windows(w)(pad(x, self.padding))
+        patches = self.windows(w)(pad(cast(x, self.precision or x.dtype), self.padding))
         return reshape(patches, (x.shape[0], self.groups, 1, w.shape[1], *patches.shape[2:]))
 
     def expand(self, x: Node, w: Node) -> Node:
         rank = len(self.stride)
         per_group = w.shape[0] // self.groups
         filters = reshape(w, (1, self.groups, per_group, w.shape[1], *(1,) * rank, *w.shape[2:]))
-        sums = Contract((3, *range(4 + rank, 4 + 2 * rank)))(self._patches(x, w), filters)
-        return reshape(sums, self.result_type(x, w)[0])
+        total = Contract((3, *range(4 + rank, 4 + 2 * rank)), self.precision)
+        return reshape(total(self._patches(x, w), filters), self.result_type(x, w)[0])
 
     def pullback(self, grad: Node, result: Node, x: Node, w: Node) -> Gradients:
         return (
@@ -136,7 +148,8 @@ class Convolution(Composite):
         rank = len(self.stride)
         per_group = w.shape[0] // self.groups
         grad = reshape(grad, (x.shape[0], self.groups, per_group, 1, *grad.shape[2:], *(1,) * rank))
-        return reshape(Contract((0, *range(4, 4 + rank)))(self._patches(x, w), grad), w.shape)
+        total = Contract((0, *range(4, 4 + rank)), self.precision)
+        return reshape(total(self._patches(x, w), grad), w.shape)
 
     def transposed(self, y: Node, w: Node, lengths: Shape) -> Node:
         """The transpose of this convolution of an input of spatial `lengths`, applied to `y`.
@@ -170,7 +183,7 @@ class Convolution(Composite):
             first, stop = before // step, -(-end // step)
             padding.append(((taps[axis] - 1) * dilation[axis] - first, stop - count))
             starts.append(before - first * step)
-        x = Convolution((1,) * rank, tuple(padding), dilation, groups)(y, w)
+        x = Convolution((1,) * rank, tuple(padding), dilation, groups, self.precision)(y, w)
 
         counts = x.shape[2:]
         x = reshape(x, (y.shape[0], groups, *self.stride, channels, *counts))
@@ -187,7 +200,7 @@ class Convolution(Composite):
         # Each element of the batch has its own filters, so each becomes more groups.
         swap = (1, 0, *range(2, x.ndim))
         x = reshape(permute(x, swap), (count, size * x.shape[2], *x.shape[3:]))
-        grouped = Convolution(self.stride, self.padding, self.dilation, self.groups * size)
+        grouped = replace(self, groups=self.groups * size)
         y = grouped(x, reshape(w, (size * w.shape[1], *w.shape[2:])))
         return permute(reshape(y, (count, size, w.shape[1], *y.shape[2:])), swap)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.array.api import asarray
-from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.modes import grad_enabled, product_precision, setting
 from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import copy
 from rushlight.ir.shapes import Shape, Strides
@@ -46,7 +46,11 @@ class Arguments:
         if kwargs or not _ONLY_TENSORS.issuperset(map(type, args)):
             leaves, structure = flatten((args, kwargs))
         self.leaves = leaves
-        key: list[Any] = [grad_enabled.get(), get_default_device(), structure]
+        key: list[Any] = [
+            (grad_enabled.get(), product_precision.get()),
+            get_default_device(),
+            structure,
+        ]
         for position, x in enumerate(leaves):
             if type(x) is not Tensor:
                 if isinstance(x, np.ndarray) and x.dtype.kind not in _NOT_NUMBERS:

@@ -25,8 +25,9 @@ from rushlight.codegen.loops import ceil_div, round_up, unravel
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import Pointer, dot
-from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, N, Value, type_of
+from rushlight.codegen.values import BOOL, I32, I64, POINTER, U64, Int, N, Value
 from rushlight.compiler.ir.kernels import AttentionKernel
+from rushlight.compiler.target import MicroKernel
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, Settings, extras_of
 from rushlight.ir.symbols import smaller
 
@@ -70,7 +71,7 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     keys, e = v.shape[-2:]
     lanes = machine.vector_bytes // q.dtype.itemsize
     tile = Tile(
-        type_of(q.dtype),
+        MicroKernel.plain(q.dtype),
         8 if machine.registers > 16 else 6 if machine.has_fma else 4,
         1 + (queries > lanes),
         lanes,

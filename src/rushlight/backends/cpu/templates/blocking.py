@@ -15,8 +15,8 @@ from rushlight.backends.cpu.templates.sweep import body_cycles
 from rushlight.backends.cpu.templates.tile import Tile
 from rushlight.codegen.loops import ceil_div, round_up
 from rushlight.codegen.machine import Machine
-from rushlight.codegen.values import ValueType, type_of
 from rushlight.compiler.ir.kernels import ContractionKernel
+from rushlight.compiler.target import MicroKernel
 from rushlight.ir.symbols import opaque, pinned
 
 # Sums are formed in blocks no deeper than this, which bounds both their error and a panel's size.
@@ -55,10 +55,9 @@ class Blocking:
 
 def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Blocking:
     product, rows, columns = kernel.product, prod(kernel.rows), kernel.columns
-    size = product.left.block.dtype.itemsize
+    size = product.micro.total.itemsize
     width = product.right_step if product.is_in_panels else _roughly(columns)
-    element = type_of(product.left.block.dtype)
-    tile = pinned(_best_tile(machine, element, product.is_in_panels, width, _roughly(rows)))
+    tile = pinned(_best_tile(machine, product.micro, product.is_in_panels, width, _roughly(rows)))
     *outer, length = product.depth
     runs = prod(outer)
     is_transposed = product.left.strides[-2] == 1 and product.left_steps[-1] > 1
@@ -69,6 +68,7 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
 
     is_ready = product.is_in_panels or (
         product.right.strides[-1] == 1
+        and not product.widens_right
         and columns % tile.lanes == 0
         and (0 < product.right_step <= tile.columns or rows <= _FEW_ROWS)
     )
@@ -103,9 +103,9 @@ def _roughly(extent: int) -> int:
 @opaque
 @lru_cache(_SEARCHES)
 def _best_tile(
-    machine: Machine, element: ValueType, exactly: bool, columns: int, rows: int
+    machine: Machine, micro: MicroKernel, exactly: bool, columns: int, rows: int
 ) -> Tile:
-    return Tile.best_for(element, rows, columns, machine, exactly=exactly)
+    return Tile.best_for(micro, rows, columns, machine, exactly=exactly)
 
 
 @opaque

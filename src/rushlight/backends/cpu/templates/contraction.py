@@ -20,8 +20,9 @@ from rushlight.codegen.loops import Cursor, ceil_div, round_up, unravel
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
 from rushlight.codegen.pointers import LINE_BYTES, Pointer, dot
-from rushlight.codegen.values import I64, POINTER, Int, N, Value
+from rushlight.codegen.values import I64, POINTER, Int, N, Value, type_of
 from rushlight.compiler.ir.kernels import WRITES, Body, ContractionKernel
+from rushlight.compiler.target import MicroKernel
 from rushlight.ir.symbols import smaller
 
 # So many strips of a transposed left operand are packed at a time, which uses whole cache lines.
@@ -51,6 +52,7 @@ class ContractionParameters(NamedTuple, Generic[N, R]):
     streams: tuple[int, ...]
     # Whether there is no epilogue, and whole tiles can be stored straight into the result.
     is_direct: bool
+    micro: MicroKernel
     left: Operand
     right: Operand
     batch: tuple[N, ...]
@@ -81,7 +83,7 @@ _InKernel = ContractionParameters[Value, Value]
 
 def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launch:
     product, rows, columns = kernel.product, prod(kernel.rows), kernel.columns
-    block, size = blocking(kernel, machine, threads), product.left.block.dtype.itemsize
+    block, size = blocking(kernel, machine, threads), product.micro.total.itemsize
     tile, depth, axis = block.tile, block.runs * block.length, len(kernel.shape) - 1
     is_shallow = depth == prod(product.depth)
 
@@ -91,10 +93,10 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
     strips = block.packs_left * size * _PACKED_STRIPS * _pitch(depth, tile.rows)
     panels_at = round_up(strips_at + strips, LINE_BYTES)
     left_packer = Packer(tile.strip_packer, product.left_steps[-1], strips_at)
-    if product.right.strides[-1] == 1:
-        right_packer = Packer(tile.packer(transposes=False), product.right_step, panels_at)
-    else:
-        right_packer = Packer(tile.packer(transposes=True), product.right.strides[-1], panels_at)
+    transposes = product.right.strides[-1] != 1
+    narrow = product.right.block.dtype if product.widens_right else None
+    right_step = product.right.strides[-1] if transposes else product.right_step
+    right_packer = Packer(tile.packer(transposes=transposes, source=narrow), right_step, panels_at)
 
     operands = tuple(Operand.of(access, axis) for access in kernel.operands)
     sweeps = [n / machine.lanes for n in (columns, smaller(block.columns, columns))]
@@ -108,6 +110,7 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         unrolling=fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
         streams=fixed(_streams(kernel)),
         is_direct=fixed(_is_direct(kernel) and columns % tile.lanes == 0),
+        micro=fixed(product.micro),
         left=Operand.of(product.left),
         right=Operand.of(product.right),
         batch=kernel.batch,
@@ -205,6 +208,10 @@ class _Task:
     """One block of rows and columns."""
 
     def __init__(self, k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
+        self._element = word = type_of(p.micro.total)
+        if p.micro.group > 1:
+            left, right = (x._replace(address=x.address.cast(word)) for x in (p.left, p.right))
+            p = p._replace(left=left, right=right)
         self.k, self.p, self._scratch = k, p, scratch
         grid = (*p.batch, *map(ceil_div, p.whole, p.block))
         *self.batch, row_block, column_block = unravel(k, number, grid)
@@ -214,7 +221,6 @@ class _Task:
         self.first_row, self.first_column = row_block * p.block.rows, column_block * p.block.columns
         self.end_row = k.smaller(self.first_row + p.block.rows, p.whole.rows)
         self._width = k.smaller(p.block.columns, p.whole.columns - self.first_column)
-        self._element = p.left.address.element
         self.sums = self._in_scratch(p.sums_at)
         # Where each run begins within a row, and where each row of the strip and its streams is.
         self._starts = scratch.cast(I64)

@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 from rushlight.backends.cpu.jit import Routine, routine
 from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.casts import convert
+from rushlight.codegen.dots import multiply_add
 from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.pointers import Pointer
-from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType
+from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType, type_of
+from rushlight.compiler.target import MicroKernel
+from rushlight.ir.dtypes import DType
 from rushlight.ir.symbols import opaque
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
@@ -22,25 +26,26 @@ ROWS_AHEAD = 4
 
 
 class Tile(NamedTuple):
-    """`rows` by `vectors * lanes` sums of type `element`."""
+    """`rows` by `vectors * lanes` sums, of words of `element`."""
 
-    element: ValueType
+    micro: MicroKernel
     rows: int
     vectors: int
     lanes: int
 
     @classmethod
     def best_for(
-        cls, element: ValueType, rows: int, columns: int, machine: Machine, *, exactly: bool = False
+        cls, micro: MicroKernel, rows: int, columns: int, machine: Machine, *, exactly: bool = False
     ) -> Tile:
         """The tile that covers `rows` by `columns` soonest, or that is `exactly` that wide."""
-        lanes = machine.vector_bytes * 8 // element.bits
+        lanes = machine.vector_bytes // micro.total.itemsize
         needed = ceil_div(columns, lanes)
-        spare = 1 if machine.has_fma else 2
+        is_fused = machine.has_fma if micro.total.is_float else micro.group > 1 and machine.has_vnni
+        spare = 1 if is_fused else 2
 
         def tallest(vectors: int) -> Tile:
             most = min((machine.registers - vectors - spare) // vectors, MAX_ROWS)
-            return cls(element, most // 2 * 2, vectors, lanes)
+            return cls(micro, most // 2 * 2, vectors, lanes)
 
         def cycles(tile: Tile) -> float:
             heights = [
@@ -60,6 +65,10 @@ class Tile(NamedTuple):
         return min(map(tallest, range(machine.registers // 8, 0, -1)), key=cycles)
 
     @property
+    def element(self) -> ValueType:
+        return type_of(self.micro.total)
+
+    @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
@@ -72,27 +81,28 @@ class Tile(NamedTuple):
         return self._replace(vectors=(columns - 1) % self.columns // self.lanes + 1)
 
     def routine(self, *, prefetches: bool = False) -> Routine:
-        return _tile_routine(prefetches, self.element, self.lanes, self.vectors, self.rows)
+        return _tile_routine(prefetches, self.micro, self.lanes, self.vectors, self.rows)
 
     @property
     def strip_packer(self) -> Routine:
         types = (POINTER, I64, I64, I64, POINTER, I64)
         return routine(_emit_strip_pack, types, self.element, self.rows)
 
-    def packer(self, *, transposes: bool) -> Routine:
-        types = (POINTER, I64, I64, I64, POINTER, I64)
+    def packer(self, *, transposes: bool, source: DType | None = None) -> Routine:
+        """The routine that packs words, or that widens elements of `source` as it goes."""
+        types, total = (POINTER, I64, I64, I64, POINTER, I64), self.micro.total
         if transposes:
-            return routine(_emit_transposing_pack, types, self.element, self.lanes)
-        return routine(_emit_pack, types, self.element, self.lanes, self.vectors)
+            return routine(_emit_transposing_pack, types, source or total, total, self.lanes)
+        return routine(_emit_pack, types, source or total, total, self.lanes, self.vectors)
 
 
 @opaque
 def _tile_routine(
-    prefetches: bool, element: ValueType, lanes: int, vectors: int, rows: int
+    prefetches: bool, micro: MicroKernel, lanes: int, vectors: int, rows: int
 ) -> Routine:
     types = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
     return routine(
-        _emit_tile, types + (POINTER, I64) * prefetches, Tile(element, rows, vectors, lanes)
+        _emit_tile, types + (POINTER, I64) * prefetches, Tile(micro, rows, vectors, lanes)
     )
 
 
@@ -124,7 +134,7 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
             for i, row in enumerate(left):
                 factor = k.splat(row[offset.get()], tile.lanes)
                 for j, column in enumerate(columns):
-                    sums[i, j].set(k.fma(factor, column, sums[i, j].get()))
+                    sums[i, j].set(multiply_add(tile.micro, sums[i, j].get(), factor, column))
             right.set((line + panel_step).address)
             offset.set(offset.get() + left_step)
             if wanted is not None:
@@ -142,20 +152,20 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
         places[at].store(total.get())
 
 
-def _emit_pack(k: KernelBuilder, element: ValueType, lanes: int, vectors: int) -> None:
+def _emit_pack(k: KernelBuilder, given: DType, wanted: DType, lanes: int, vectors: int) -> None:
     """Copy a matrix, whose rows are contiguous and `step` apart, into panels of `vectors`."""
     source, step, depth, columns, panels, _ = k.arguments
     width = vectors * lanes
     whole = columns - columns % width
 
     def copy(row: Value, first: Value, *, is_whole: bool) -> None:
-        read = Pointer(source, element) + (row * step + first)
-        written = Pointer(panels, element) + (first * depth + row * width)
+        read = Pointer(source, type_of(given)) + (row * step + first)
+        written = Pointer(panels, type_of(wanted)) + (first * depth + row * width)
         for at in range(0, width, lanes):
             if at % read.per_line == 0:
                 (read + (step * ROWS_AHEAD + at)).prefetch()
             mask = None if is_whole else k.lanes_below(columns - first - at, lanes)
-            (written + at).store((read + at).load(lanes, mask))
+            (written + at).store(convert((read + at).load(lanes, mask), given, wanted))
 
     # A few rows at a time, so that neither the reads nor the writes are scattered line by line.
     with k.loop(0, depth, ROWS_AHEAD) as top:
@@ -183,7 +193,7 @@ def _emit_strip_pack(k: KernelBuilder, element: ValueType, height: int) -> None:
             written.set((place + pitch).address)
 
 
-def _emit_transposing_pack(k: KernelBuilder, element: ValueType, lanes: int) -> None:
+def _emit_transposing_pack(k: KernelBuilder, given: DType, wanted: DType, lanes: int) -> None:
     """Copy a matrix, whose columns are contiguous and `step` apart, into panels of `width`."""
     source, step, depth, columns, panels, width = k.arguments
     with (
@@ -192,19 +202,20 @@ def _emit_transposing_pack(k: KernelBuilder, element: ValueType, lanes: int) -> 
     ):
         # Past the last column, the last is repeated; nothing reads those sums.
         reads = [
-            Pointer(source, element) + k.smaller(column + j, columns - 1) * step
+            Pointer(source, type_of(given)) + k.smaller(column + j, columns - 1) * step
             for j in range(lanes)
         ]
-        written = Pointer(panels, element) + (first * depth + column - first)
+        written = Pointer(panels, type_of(wanted)) + (first * depth + column - first)
         whole = depth & -lanes
         with k.loop(0, whole, lanes) as row:
             for read in reads:
                 (read + (row + step * lanes)).prefetch()
-            square = transposed(k, [(read + row).load(lanes) for read in reads])
-            for i, line in enumerate(square):
+            square = [convert((read + row).load(lanes), given, wanted) for read in reads]
+            for i, line in enumerate(transposed(k, square)):
                 (written + (row + i) * width).store(line)
         with k.loop(whole, depth) as row:
-            (written + row * width).store(k.gather_lanes([read[row] for read in reads]))
+            line = k.gather_lanes([read[row] for read in reads])
+            (written + row * width).store(convert(line, given, wanted))
 
 
 def transposed(k: KernelBuilder, square: list[Value]) -> list[Value]:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from rushlight.compiler.ir.blocks import Access, coalesce, memory_order
 from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted
 from rushlight.compiler.ir.kernels import SumOfProducts
 from rushlight.compiler.ir.stages import Contraction
 from rushlight.compiler.passes.lower.lowering import Lowering, is_tiled, rule
+from rushlight.compiler.passes.lower.operands import Source, group_axis, in_words
 from rushlight.compiler.passes.lower.reduction import reduced_in_bunches
-from rushlight.ir.dtypes import DType, bool_, widened
+from rushlight.compiler.passes.prepack import Packing
+from rushlight.compiler.target import MicroKernel, Target
+from rushlight.ir.dtypes import DType, bool_, holds, int32, int64, widened
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise
 from rushlight.ir.ops.contractions import Contract
-from rushlight.ir.ops.movement import Broadcast
-from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed
+from rushlight.ir.shapes import Axes, Shape, broadcast_shapes, collapsed, with_extent
 from rushlight.ir.symbols import example
 
 # With more rows than this, packing the right operand in each run costs under 2% of the product.
@@ -27,50 +29,64 @@ _PACKING_IS_FREE = 512
 def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     shape = broadcast_shapes(op.name, *(x.shape for x in node.inputs))
     depth = tuple(axis for axis in op.axes if shape[axis] != 1)
-    if is_tiled(node) and depth and 0 not in shape:
-        dtype = node.dtype if lowering.target.contracts_halves else widened(node.dtype)
-        left, right = (_operand(lowering, x, dtype, shape) for x in node.inputs)
+    if is_tiled(node, lowering.target) and depth and 0 not in shape:
+        left, right = (Source.of(lowering, x, shape, op.precision) for x in node.inputs)
+        of_left, of_right = left.access.strides, right.access.strides
         kept = [axis for axis, extent in enumerate(shape) if extent > 1 and axis not in depth]
-        columns = [axis for axis in kept if right.strides[axis] and not left.strides[axis]]
-        if columns and any(not right.strides[axis] for axis in kept):
-            return converted(_tiled(lowering, left, right, shape, depth, columns), node.dtype)
+        columns = [axis for axis in kept if of_right[axis] and not of_left[axis]]
+        if columns and any(not of_right[axis] for axis in kept):
+            micro = _micro_kernel(lowering.target, left.dtype, right.dtype, node.dtype)
+            return converted(_tiled(lowering, micro, left, right, depth, columns), node.dtype)
 
     # One operand is used only once, so memory is the limit and a row kernel reaches it.
     wide = widened(node.dtype)
-    a, b = (converted(lowering.stretched(x, shape), wide) for x in node.inputs)
+    rounded = (converted(lowering.stretched(x, shape), op.precision or wide) for x in node.inputs)
+    a, b = (converted(x, wide) for x in rounded)
     times, plus = (pointwise.multiply, pointwise.add)
     if wide is bool_:
         times, plus = pointwise.minimum, pointwise.maximum
     return reduced_in_bunches(lowering, Apply(times, wide, a, b), shape, op.axes, plus, node.dtype)
 
 
-def _operand(lowering: Lowering, x: Node, dtype: DType, shape: Shape) -> Access:
-    access = lowering.stored(x)
-    if x.dtype is not dtype:
-        if access.block.kind == "computed" and access.footprint(x.shape) > access.block.size:
-            # Windows overlap, so converting their block is less work than converting each.
-            whole = converted(Load(Access(access.block, (1,))), dtype)
-            access = replace(access, block=lowering.store(whole, (access.block.size,)).block)
-        else:
-            access = lowering.store(converted(Load(access), dtype), access.visited(x.shape))
-    return access.with_strides(Broadcast(shape).strides(x.shape, access.strides))
+def _micro_kernel(target: Target, left: DType, right: DType, result: DType) -> MicroKernel:
+    """The quickest that takes operands of these dtypes whole. Integer sums wrap around."""
+    if result.is_integer:
+        total = int64 if result.itemsize == 8 else int32
+    else:
+        total = result if target.contracts_halves else widened(result)
+    fitting = (
+        x
+        for x in target.micro_kernels
+        if x.total is total and holds(x.left, left) and holds(x.right, right)
+    )
+    return next(fitting, MicroKernel.plain(total))
 
 
 def _tiled(
-    lowering: Lowering, left: Access, right: Access, shape: Shape, depth: Axes, columns: list[int]
+    lowering: Lowering,
+    micro: MicroKernel,
+    first: Source,
+    second: Source,
+    depth: Axes,
+    columns: list[int],
 ) -> Expression:
-    by_left = memory_order(shape, left.strides)
+    """From here on, the depth and the operands' strides count the micro-kernel's words."""
+    by_left = memory_order(first.shape, first.access.strides)
     depth = tuple(axis for axis in by_left if axis in depth)
-    columns = [axis for axis in memory_order(shape, right.strides) if axis in columns]
+    columns = [axis for axis in memory_order(first.shape, second.access.strides) if axis in columns]
     others = tuple(axis for axis in by_left if axis not in depth and axis not in columns)
-    width = prod(shape[axis] for axis in columns)
-    height = prod(shape[axis] for axis in others if not right.strides[axis])
-    right, is_in_panels = _as_matrix(lowering, right, shape, (others, depth, columns), height)
+    grouped = group_axis(first, depth) if micro.group > 1 else depth[0]
+    shape = with_extent(first.shape, grouped, -(-first.shape[grouped] // micro.group))
+    left = in_words(lowering, first.to(micro.left), grouped, micro.group)
+    depth = depth if shape[grouped] > 1 else (grouped, *(axis for axis in depth if axis != grouped))
+    roles = _Roles(shape, others, depth, columns, grouped)
+    right, is_in_panels = _as_matrix(lowering, micro, second, roles)
 
     def over_stage(access: Access) -> Access:
         return access.with_strides([access.strides[axis] for axis in (*others, columns[-1])])
 
     product = SumOfProducts(
+        micro,
         over_stage(left),
         over_stage(right),
         depth=tuple(shape[axis] for axis in depth),
@@ -78,57 +94,99 @@ def _tiled(
         right_step=right.strides[depth[-1]],
         is_in_panels=is_in_panels,
     )
-    order = (*others, *depth, *columns)
-    result = lowering.allocate(collapsed(shape, depth), left.block.dtype, order)
-    space = (*(shape[axis] for axis in others), width)
+    result = lowering.allocate(collapsed(shape, depth), micro.total, (*others, *depth, *columns))
+    space = (*(shape[axis] for axis in others), roles.width)
     lowering.emit(Contraction(space, over_stage(result), product))
     return Load(result)
 
 
+class _Roles(NamedTuple):
+    """The axes of `shape`, and the one of the depth along which elements form words."""
+
+    shape: Shape
+    others: Axes
+    depth: Axes
+    columns: list[int]
+    grouped: int
+
+    @property
+    def width(self) -> int:
+        return prod(self.shape[axis] for axis in self.columns)
+
+
 def _as_matrix(
-    lowering: Lowering,
-    right: Access,
-    shape: Shape,
-    roles: tuple[Axes, Axes, list[int]],
-    height: int,
+    lowering: Lowering, micro: MicroKernel, source: Source, roles: _Roles
 ) -> tuple[Access, bool]:
-    """`right` laid out for the tile, and whether that is in panels."""
-    others, depth, columns = roles
-    visited, is_matrix = right.visited(shape, depth), _is_matrix(right, shape, depth, columns)
+    """The right operand laid out for the tile, and whether that is in panels."""
+    (shape, others, depth, columns, grouped), right = roles, source.access
+    packs, is_narrow = bool(lowering.target.panel_vectors), source.dtype.itemsize < 4
+    if not (packs and micro.group == 1 and is_narrow and not source.casts):
+        source = source.to(micro.right)  # Otherwise it is widened while it is packed.
+    is_matrix = (
+        not source.casts
+        and source.is_in_words(grouped, micro.group)
+        and _is_matrix(right, source.shape, depth, columns)
+    )
+    height = prod(shape[axis] for axis in others if not right.strides[axis])
+    # Narrow weights are for saving memory, so they get no copy that can be done without.
     can_be_packed = (
-        lowering.target.panel_vectors
+        packs
+        and not (is_narrow and is_matrix)
         and right.block.kind == "argument"
         and not right.after
         and len(coalesce(columns, shape, [right.strides])) == 1
     )
     if can_be_packed and lowering.is_constant(right):
         if not is_matrix or height <= _PACKING_IS_FREE:
-            return _in_panels(lowering, right, visited, roles)
+            return _in_panels(lowering, micro, source, roles), True
     elif can_be_packed:
         # This only has its uses counted, so it need not hold for other heights.
         is_rearranged = right.strides[columns[-1]] != 1 and example(height) <= _PACKING_IS_FREE
         if is_rearranged or not is_matrix:
             lowering.packable.add(right.block.index)
-    if not is_matrix:
-        right = lowering.store(Load(right), visited, (*others, *depth, *columns))
+    right = in_words(lowering, source, grouped, micro.group)
+    if not _is_matrix(right, shape, depth, columns):
+        right = _rearranged(lowering, right, micro, roles)
     return right, False
 
 
-def _in_panels(
-    lowering: Lowering, right: Access, shape: Shape, roles: tuple[Axes, Axes, list[int]]
-) -> tuple[Access, bool]:
+def _rearranged(lowering: Lowering, right: Access, micro: MicroKernel, roles: _Roles) -> Access:
+    """A copy whose columns are innermost."""
+    shape, order = (
+        right.visited(roles.shape, roles.depth),
+        (*roles.others, *roles.depth, *roles.columns),
+    )
+    count = micro.total.itemsize // right.block.dtype.itemsize if micro.group > 1 else 1
+    if count == 1:
+        return lowering.store(Load(right), shape, order)
+    elements = right.with_strides((*(x * count for x in right.strides), 1))
+    copy = lowering.store(Load(elements), (*shape, count), (*order, len(shape)))
+    return copy.with_strides(x // count for x in copy.strides[:-1])
+
+
+def _in_panels(lowering: Lowering, micro: MicroKernel, source: Source, roles: _Roles) -> Access:
     """Constant weights, packed once as the tile reads them."""
-    others, depth, columns = roles
-    width, step = prod(shape[axis] for axis in columns), right.strides[columns[-1]]
-    lanes = lowering.target.lanes * 4 // right.block.dtype.itemsize
+    right, axes, last = source.access, (*roles.others, *roles.depth), roles.columns[-1]
+    lanes = lowering.target.lanes * 4 // micro.total.itemsize
     widths = [n * lanes for n in lowering.target.panel_vectors]
-    panel = min(widths, key=lambda n: -width % n // lanes)
-    axes = (*others, *depth)
-    view = right.with_strides((*(right.strides[axis] for axis in axes), step))
-    packed = lowering.packed(view, (*(shape[axis] for axis in axes), width), panel)
-    strides = dict(zip(axes, packed.strides[1:], strict=False))
-    strides[columns[-1]] = packed.strides[0] // panel or 1
-    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape))), True
+    panel = min(widths, key=lambda n: -roles.width % n // lanes)
+    shape = right.visited(source.shape, roles.depth)
+    packing = Packing(
+        right.block.index,
+        (*(shape[axis] for axis in axes), roles.width),
+        tuple(right.strides[axis] for axis in (*axes, last)),
+        right.offset,
+        panel,
+        (right.block.dtype, *source.to(micro.right).casts),
+        axes.index(roles.grouped),
+        micro.group,
+    )
+    packed = lowering.packed(packing)
+    between, *within = (x // micro.group for x in packed.strides)
+    strides = dict(zip(axes, within, strict=False))
+    strides[last] = between // panel or 1
+    strides[roles.depth[-1]] = panel  # Even if that axis is one word long.
+    return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape)))
 
 
 def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
 from rushlight.compiler.ir.expressions import (
+    Apply,
     Expression,
     Load,
     converted,
@@ -17,6 +19,7 @@ from rushlight.compiler.ir.expressions import (
     natural_order,
     plain_access,
     restrided,
+    unwidened,
 )
 from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
 from rushlight.compiler.ir.plan import Plan, Signature
@@ -32,7 +35,7 @@ from rushlight.ir.ops.contractions import Contract
 from rushlight.ir.ops.identities import copy
 from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate, View
-from rushlight.ir.ops.pointwise import Pointwise
+from rushlight.ir.ops.pointwise import Cast, Pointwise
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.ops.windows import Trim, remainders
 from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive, types_of
@@ -86,6 +89,7 @@ class Lowering:
         # What a run is given besides the graph's arguments.
         self.numbers: dict[Block, Number] = {}
         self.packings: dict[Packing, Access] = {}
+        self._conversions: dict[tuple[Block, tuple[DType, ...]], Block] = {}
         # The arguments that contractions have to rearrange in each run, unless they are constant.
         self.packable: set[int] = set()
         # Whether some length is no multiple of its stride. Then nothing relies on any being one,
@@ -112,7 +116,7 @@ class Lowering:
     def _lower(self, graph: Subgraph) -> None:
         uses = Counter(source for node in graph.nodes for source in set(node.inputs))
         uses.update(graph.outputs)
-        in_memory = _wanted_in_memory(graph, uses)
+        in_memory = _wanted_in_memory(graph, uses, self.target)
         updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, SliceUpdate)}
         for node in graph.nodes:
             self.begin(node, node.inputs)
@@ -126,7 +130,7 @@ class Lowering:
             if isinstance(node.op, Slice | Gather) and node.inputs[0] in updated:
                 self._save_from_update(node)
             elif (
-                node in in_memory
+                (node in in_memory and not (in_memory[node] and _is_cast_of_memory(result)))
                 or result.size > MAX_TERMS
                 or self._is_compact_mask(node, in_memory)
                 or (uses[node] > 1 and not _is_worth_repeating(result, node.shape))
@@ -146,7 +150,7 @@ class Lowering:
             return host_call
         return next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
 
-    def _is_compact_mask(self, node: Node, in_memory: set[Node]) -> bool:
+    def _is_compact_mask(self, node: Node, in_memory: Container[Node]) -> bool:
         """Whether `node` compares a contraction's result that nothing else keeps for long.
 
         Its epilogue can then leave a byte for each element, as ReLU's gradient needs, and the
@@ -256,6 +260,19 @@ class Lowering:
             self.recipes[node], self._current = Load(access), before
         return access
 
+    def in_memory(self, node: Node, recipe: Expression) -> Access:
+        """Where `recipe` is in memory, which gives `node` or else what that is cast from."""
+        if recipe is self.recipes[node]:
+            return self.stored(node)
+        return plain_access(recipe) or self.store(recipe, node.shape)
+
+    def converted(self, block: Block, casts: tuple[DType, ...]) -> Block:
+        """A copy of all of `block` after `casts`."""
+        if (block, casts) not in self._conversions:
+            whole = reduce(converted, casts, cast(Expression, Load(Access(block, (1,)))))
+            self._conversions[block, casts] = self.store(whole, (block.size,)).block
+        return self._conversions[block, casts]
+
     def number(self, value: Number, dtype: DType) -> Access:
         """A number that kernels read as they run, so that their code does not depend on it."""
         self.numbers[block := Block("number", number_form(dtype), 1)] = value
@@ -264,11 +281,10 @@ class Lowering:
     def is_constant(self, access: Access) -> bool:
         return access.block.index in self._constant and not (access.shifts or access.after)
 
-    def packed(self, access: Access, shape: Shape, panel: int) -> Access:
-        """A copy of constant `access`, in panels, that is made once and outside the plan."""
-        packing = Packing(access.block.index, shape, access.strides, access.offset, panel)
+    def packed(self, packing: Packing) -> Access:
+        """A copy of a constant argument that is made once, outside the plan."""
         if packing not in self.packings:
-            copy = self.allocate(packing.packed_shape, access.block.dtype)
+            copy = self.allocate(packing.packed_shape, packing.dtypes[-1])
             block = Block("argument", copy.block.dtype, copy.block.size)
             self.packings[packing] = Access(block, copy.strides)
         return self.packings[packing]
@@ -344,26 +360,48 @@ def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
     return size not in read and sum(read) * _EXPANSION <= size
 
 
-def _wanted_in_memory(graph: Subgraph, uses: Counter[Node]) -> set[Node]:
-    """The values that will have to be stored, so that their other readers need not compute them."""
-    wanted = set(graph.outputs)
+def _wanted_in_memory(graph: Subgraph, uses: Counter[Node], target: Target) -> dict[Node, bool]:
+    """The values that will have to be stored, so that their other readers need not compute them.
+
+    Each comes with whether only contractions want it, which can take it in a narrower dtype.
+    """
+    wanted = dict.fromkeys(graph.outputs, False)
+
+    def want(source: Node, may_be_narrow: bool) -> None:
+        wanted[source] = may_be_narrow and wanted.get(source, True)
+
     for node in reversed(graph.nodes):
         if isinstance(node.op, Contract):
-            if is_tiled(node):
-                wanted.update(node.inputs)
+            for source in node.inputs if is_tiled(node, target) else ():
+                want(source, True)
         elif node.op.fusion in (Fusion.OPAQUE, Fusion.HOST):
-            wanted.update(node.inputs)
+            wanted.update(dict.fromkeys(node.inputs, False))
         elif isinstance(node.op, View) and node in wanted:
             source = node.inputs[0]
             # Storing the source serves its view too, unless the view is all that is needed of it.
             if isinstance(node.op, Trim) or node.size * uses[source] >= source.size > 0:
-                wanted.remove(node)
-                wanted.add(source)
-    return {node for node in wanted if node.op.fusion is not Fusion.SOURCE}
+                want(source, wanted.pop(node))
+        elif wanted.get(node) and _widens(node):
+            want(node.inputs[0], wanted.pop(node))
+    return {node: flag for node, flag in wanted.items() if node.op.fusion is not Fusion.SOURCE}
 
 
-def is_tiled(node: Node) -> bool:
-    """Whether a contraction reuses both operands enough for the register tile."""
+def _widens(node: Node) -> bool:
+    return isinstance(node.op, Cast) and dtypes.holds(node.dtype, node.inputs[0].dtype)
+
+
+def _is_cast_of_memory(x: Expression) -> bool:
+    """Whether a contraction does better to read the memory that `x` converts."""
+    if not (isinstance(x, Apply) and isinstance(x.op, Cast)):
+        return False
+    access = plain_access(x.args[0])
+    return access is not None and (
+        unwidened(x) is not x or (x.dtype.is_half and access.block.kind == "argument")
+    )
+
+
+def is_tiled(node: Node, target: Target) -> bool:
+    """Whether a contraction reuses both operands enough for a register tile, and there is one."""
     assert isinstance(node.op, Contract)
     a, b = node.inputs
     kept = [
@@ -371,4 +409,5 @@ def is_tiled(node: Node) -> bool:
         for axis, (m, n) in enumerate(zip(a.shape, b.shape, strict=True))
         if axis not in node.op.axes
     ]
-    return node.dtype.is_float and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)
+    has_tile = node.dtype.is_float or (node.dtype.is_integer and bool(target.micro_kernels))
+    return has_tile and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)

@@ -116,7 +116,7 @@ def _recurrence(lowering: Lowering, op: Recurrence, node: Node) -> list[Expressi
         arguments += tuple(Moving(lowering.number(x, block.dtype), 0) for x, block in numbers)
         for packing in body.packings:
             view = arguments[packing.argument].access.with_strides(packing.strides, packing.offset)
-            copy = lowering.computed(packing.graph(view.block.dtype, node.device), view)
+            copy = lowering.computed(packing.graph(node.device), view)
             arguments += (Moving(copy, 0),)
         outputs = (*after, *map(slices, results[op.carries :]))
         arena = lowering.allocate((body.arena_bytes,), uint8)

@@ -16,6 +16,7 @@ from rushlight.compiler.ir.expressions import (
     moved,
     natural_order,
     plain_access,
+    unwidened,
 )
 from rushlight.compiler.ir.stages import Map, Reduce
 from rushlight.compiler.passes.lower.elements import selector
@@ -54,8 +55,10 @@ def _concat(lowering: Lowering, op: Concat, node: Node) -> Expression:
 def _pad(lowering: Lowering, op: Pad, node: Node) -> Expression:
     (x,) = node.inputs
     order = _order_of(lowering, x)
-    result = lowering.allocate(node.shape, node.dtype, order)
-    fill = Literal(op.fill, node.dtype)
+    # Every dtype has a zero, so what was only widened can stay narrow.
+    value = unwidened(lowering.recipes[x]) if op.fill == 0 else lowering.recipes[x]
+    result = lowering.allocate(node.shape, value.dtype, order)
+    fill = Literal(op.fill, value.dtype)
     # Peel the border off axis by axis; `inside` and `shape` are what is left.
     inside, shape = result, node.shape
     for axis in order:
@@ -71,8 +74,8 @@ def _pad(lowering: Lowering, op: Pad, node: Node) -> Expression:
             )
         inside = inside.with_strides(inside.strides, before * stride)
         shape = with_extent(shape, axis, x.shape[axis])
-    lowering.write(lowering.recipes[x], x.shape, inside)
-    return Load(result)
+    lowering.write(value, x.shape, inside)
+    return converted(Load(result), node.dtype)
 
 
 def _writable_copy(lowering: Lowering, x: Expression, node: Node) -> Access:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from rushlight.ir.dtypes import DType
 from rushlight.ir.node import Node
-from rushlight.ir.ops.contractions import matmul
+from rushlight.ir.ops.contractions import Matmul
 from rushlight.ir.ops.movement import reshape, transpose
 from rushlight.ir.passes.batching import batch_function
 from rushlight.ir.primitive import Composite, Gradients, ResultType, primitive
@@ -16,6 +17,8 @@ from rushlight.ir.primitive import Composite, Gradients, ResultType, primitive
 class Linear(Composite):
     """`(..., k), (n, k)[, (n,)] -> (..., n)`: `x @ weight.T + bias`."""
 
+    precision: DType | None
+
     def result_type(self, x: Node, weight: Node, *bias: Node) -> ResultType:
         return (*x.shape[:-1], weight.shape[0]), x.dtype
 
@@ -24,11 +27,11 @@ class Linear(Composite):
         return [factor for factor, other in ((x, weight), (weight, x)) if other.tracked]
 
     def expand(self, x: Node, weight: Node, *bias: Node) -> Node:
-        rows = matmul(_rows(x), transpose(weight))
+        rows = Matmul(self.precision)(_rows(x), transpose(weight))
         return reshape(rows + bias[0] if bias else rows, self.result_type(x, weight)[0])
 
     def pullback(self, grad: Node, result: Node, x: Node, weight: Node, *bias: Node) -> Gradients:
-        rows = _rows(grad)
+        rows, matmul = _rows(grad), Matmul(self.precision)
         return (
             reshape(matmul(rows, weight), x.shape) if x.tracked else None,
             matmul(transpose(rows), _rows(x)) if weight.tracked else None,
@@ -37,9 +40,6 @@ class Linear(Composite):
 
     def batched(self, *inputs: Node) -> Node:
         return batch_function(lambda *one: [self.expand(*one)], *inputs)[0]
-
-
-affine = Linear()
 
 
 def _rows(x: Node) -> Node:

@@ -1,0 +1,40 @@
+"""Mixed precision."""
+
+from __future__ import annotations
+
+from rushlight.ir.dtypes import DType, as_dtype, bfloat16, float32
+from rushlight.ir.errors import DTypeError
+from rushlight.ir.modes import product_precision
+from rushlight.ir.node import Node
+from rushlight.tensors.switch import Switch
+
+
+class autocast(Switch):  # noqa: N801
+    """A context, or a decorator, in which this thread multiplies float32 operands in bfloat16.
+
+    Matrix products, linear layers and convolutions round their operands, and so do their gradients.
+    Sums and results stay float32, as does everything else. `autocast(enabled=False)` undoes it.
+
+    >>> x = rl.full((1, 1), 1.001)
+    >>> with autocast(rl.bfloat16):
+    ...     x @ x
+    tensor([[1.]])
+    """
+
+    _variable = product_precision
+
+    def __init__(self, dtype: DType = bfloat16, *, enabled: bool = True) -> None:
+        super().__init__()
+        if isinstance(dtype, str) and dtype in ("cpu", "cuda"):
+            raise DTypeError("autocast takes no device", hint="Use rl.autocast(rl.bfloat16).")
+        if (dtype := as_dtype(dtype)) not in (bfloat16, float32):
+            raise DTypeError(
+                f"autocast takes bfloat16, or float32 to turn it off, not {dtype}",
+                hint="Small gradients would vanish in float16.",
+            )
+        self._mode = dtype if enabled and dtype is bfloat16 else None
+
+
+def precision_for(x: Node) -> DType | None:
+    """What a product with `x` is to round its operands to."""
+    return product_precision.get() if x.dtype is float32 else None
