@@ -13,8 +13,9 @@ from rushlight.ir.tracer import Trace, traced, tracked_type
 from rushlight.runtime.devices import backend
 from rushlight.runtime.execution import execute
 
-# Plans for it are the same on every machine.
-TARGET = Target("test", lanes=8, panel_vectors=(2,))
+# Plans for it are the same on every machine.from rushlight.ir.ops.composites.attention import FlashAttention
+
+TARGET = Target("test", lanes=8, native=(FlashAttention,), panel_vectors=(2,))
 
 
 def subgraph(function, *types):

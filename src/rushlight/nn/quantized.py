@@ -155,7 +155,7 @@ def quantize(
         raise ValueError(f"{type(model).__name__} has no Linear or Embedding weight to quantise")
 
     # All are computed before any is replaced, so that a failure changes nothing.
-    converted = {}
+    converted, holder = {}, f"int{bits:.0f}"
     for weight in owners:
         size = min(group_size or weight.shape[1], weight.shape[1]) or 1
         converted[weight] = QuantizedWeight(weight, int(bits), size, symmetric)
@@ -164,8 +164,8 @@ def quantize(
             # A layer stays the same object, so its hooks last and so do references to it.
             delattr(layer, "weight")
             layer.__class__ = _COUNTERPARTS[type(layer)]
-            layer._holder, layer._rounds_input = f"int{converted[weight].bits}", activations
-            setattr(layer, layer._holder, converted[weight].train(layer.training))
+            layer._holder, layer._rounds_input = holder, activations
+            setattr(layer, holder, converted[weight].train(layer.training))
     return model
 
 

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from math import prod
 
 from rushlight.array import api as rl
-from rushlight.array.arrangement.manipulation import viewed
 from rushlight.array.networks.primitives import take_clipped
 from rushlight.ir.ops.composites.quantized import PANEL, WORD, QuantizedLinear, dequantized
 from rushlight.ir.ops.movement import pad, reshape
-from rushlight.tensors.operands import wrap
+from rushlight.tensors.operands import viewed, wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.views import Regrouping
 

@@ -61,8 +61,11 @@ class Apply(Expression):
         self.op = op
 
 
-def converted(x: Expression, dtype: DType) -> Expression:
-    return x if x.dtype is dtype else Apply(Cast(dtype), dtype, x)
+def converted(x: Expression, *dtypes: DType) -> Expression:
+    """`x` cast to each of `dtypes` in turn."""
+    for dtype in dtypes:
+        x = x if x.dtype is dtype else Apply(Cast(dtype), dtype, x)
+    return x
 
 
 def unwidened(x: Expression) -> Expression:

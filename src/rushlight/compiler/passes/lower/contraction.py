@@ -40,8 +40,9 @@ def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
 
     # One operand is used only once, so memory is the limit and a row kernel reaches it.
     wide = widened(node.dtype)
-    rounded = (converted(lowering.stretched(x, shape), op.precision or wide) for x in node.inputs)
-    a, b = (converted(x, wide) for x in rounded)
+    a, b = (
+        converted(lowering.stretched(x, shape), op.precision or wide, wide) for x in node.inputs
+    )
     times, plus = (pointwise.multiply, pointwise.add)
     if wide is bool_:
         times, plus = pointwise.minimum, pointwise.maximum

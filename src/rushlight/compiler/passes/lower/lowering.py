@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from math import prod
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
 from rushlight.compiler.ir.expressions import (
@@ -269,7 +268,7 @@ class Lowering:
     def converted(self, block: Block, casts: tuple[DType, ...]) -> Block:
         """A copy of all of `block` after `casts`."""
         if (block, casts) not in self._conversions:
-            whole = reduce(converted, casts, cast(Expression, Load(Access(block, (1,)))))
+            whole = converted(Load(Access(block, (1,))), *casts)
             self._conversions[block, casts] = self.store(whole, (block.size,)).block
         return self._conversions[block, casts]
 

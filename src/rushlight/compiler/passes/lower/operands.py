@@ -27,7 +27,8 @@ class Source(NamedTuple):
     @classmethod
     def of(cls, lowering: Lowering, x: Node, shape: Shape, precision: DType | None) -> Source:
         """`x` as narrow as it is, or is wanted. A weight is seen through a cast that rounds it."""
-        recipe, casts = unwidened(lowering.recipes[x]), ()
+        recipe = unwidened(lowering.recipes[x])
+        casts: tuple[DType, ...] = ()
         if isinstance(recipe, Apply) and isinstance(recipe.op, Cast) and recipe.dtype.is_half:
             (inner,) = recipe.args
             if isinstance(inner, Load) and not inner.args and inner.access.block.kind == "argument":
@@ -85,9 +86,7 @@ def in_words(lowering: Lowering, source: Source, axis: int, group: int) -> Acces
         access, casts = replace(access, block=lowering.converted(access.block, casts)), ()
     elif casts and in_place:
         order = memory_order(shape, access.strides)
-        access = lowering.store(
-            reduce(converted, casts, Load(access)), access.visited(shape), order
-        )
+        access = lowering.store(converted(Load(access), *casts), access.visited(shape), order)
         return in_words(lowering, Source(access, shape), axis, group)
     if in_place:
         return access.with_strides(
@@ -120,7 +119,7 @@ def _grouped(lowering: Lowering, source: Source, axis: int, group: int) -> Acces
 
     def part(at: int) -> Expression:
         index = Load(Access(POSITIONS, with_extent(nowhere, axis, group), at))
-        element: Expression = reduce(converted, casts, Load(table, index))
+        element = converted(Load(table, index), *casts)
         unsigned = uint16 if dtype.itemsize == 2 else uint8
         bits = converted(Apply(Bitcast(unsigned), unsigned, element), uint32)
         if not at:
