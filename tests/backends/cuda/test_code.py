@@ -9,6 +9,7 @@ import rushlight as rl
 from rushlight.backends.cuda import commands
 from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.codegen.ptx import compile_ir
+from rushlight.backends.gpu.builder import Address
 from rushlight.codegen.values import I32, I64
 from rushlight.runtime import cache
 from tests.backends.cuda.simulation.device import KernelFaultError
@@ -39,11 +40,11 @@ def test_explain_shows_the_ir_that_is_loaded(simulation, monkeypatch):
 
 
 def overrun(k, start):
-    k.store(start + k.thread().to(I64) * 4 + 4, [k.constant(I32, 0)])
+    k.store(Address(0, start + k.thread().to(I64) * 4 + 4), [k.constant(I32, 0)])
 
 
 def misalign(k, start):
-    k.load(start + 8, I32, 4)
+    k.load(Address(0, start + 8), I32, 4)
 
 
 def diverge(k, start):

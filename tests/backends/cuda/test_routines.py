@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cuda import host_calls, routines
+from rushlight.backends.cuda import routines
+from rushlight.backends.gpu import host_calls
 from tests.backends.agreement import assert_agrees
 
 

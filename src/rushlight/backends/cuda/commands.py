@@ -12,7 +12,7 @@ import ctypes
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda.codegen.builder import PtxBuilder
 from rushlight.backends.cuda.device import Command, Gpu, Queue
-from rushlight.backends.cuda.host_calls import HostCallStep
-from rushlight.backends.cuda.linking import Action, Linked
+from rushlight.backends.cuda.linking import Action, CudaLinked
 from rushlight.backends.cuda.products import Gemm
-from rushlight.backends.gpu import templates
 from rushlight.backends.gpu.dispatch import Dispatch, Form
+from rushlight.backends.gpu.host_calls import HostCallStep
+from rushlight.backends.gpu.templates import maps
 from rushlight.compiler.passes.link import ARENA
 
 # So many kernels stay loaded, besides those that cached plans use.
@@ -48,19 +48,23 @@ def _loaded(gpu: Gpu, form: Form) -> Any:
 class _Kernels:
     """Launches, with the memory that their commands point into.
 
-    The words of each are the address of `table`, or zero if there is none, and then the launch's.
+    The words of each begin as `PtxBuilder.starts` reads them.
     """
 
     def __init__(self, gpu: Gpu, launches: Sequence[Dispatch], table: int) -> None:
         self._launches = launches
         self._functions = [_loaded(gpu, launch.form) for launch in launches]
-        self._words = np.array([w for x in launches for w in (table, *x.words)], np.int64)
-        starts = list(accumulate((1 + len(x.words) for x in launches), initial=0))[:-1]
+        words = [
+            (table, *(p.offset for p in x.places), *(8 * p.slot for p in x.places), *x.words)
+            for x in launches
+        ]
+        self._words = np.array([*chain(*words)], np.int64)
+        starts = list(accumulate(map(len, words), initial=0))[:-1]
         first = self._words.ctypes.data
         self._pointers = (ctypes.c_void_p * len(starts))(*(first + 8 * at for at in starts))
         pairs = zip(launches, starts, strict=True)
-        self._at = np.array([1 + at + n for x, at in pairs for n in range(len(x.slots))], np.intp)
-        self._slots = np.array([slot for x in launches for slot in x.slots], np.intp)
+        self._at = np.array([1 + at + n for x, at in pairs for n in range(len(x.places))], np.intp)
+        self._slots = np.array([p.slot for x in launches for p in x.places], np.intp)
         self._offsets = self._words[self._at]
 
     def commands(self, queue: Queue) -> Iterator[Command]:
@@ -82,7 +86,7 @@ def _launches_in(actions: Iterable[Action]) -> list[Dispatch]:
 
 
 class Commands:
-    def __init__(self, gpu: Gpu, linked: Linked) -> None:
+    def __init__(self, gpu: Gpu, linked: CudaLinked) -> None:
         self._gpu, self._staging = gpu, linked.staging
         self._actions = [step.action for step in linked.steps]
         self._kernels = _Kernels(gpu, _launches_in(self._actions), 0)
@@ -132,7 +136,7 @@ class Commands:
         for action in self._actions:
             if isinstance(action, Gemm):
                 parts = action.staged(pinned, self._staging)
-                actions += (x if isinstance(x, Gemm) else templates.schedule(x) for x in parts)
+                actions += (x if isinstance(x, Gemm) else maps.schedule(x) for x in parts)
             else:
                 actions.append(action)
 

@@ -1,4 +1,4 @@
-"""What the back end needs of a GPU. Work is queued, and runs in the order in which it was."""
+"""What the back end needs of an NVIDIA GPU, besides its memory."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ from contextlib import AbstractContextManager
 from operator import call
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
+from rushlight.backends.gpu.device import Device
+from rushlight.backends.gpu.places import Array
 from rushlight.ir.errors import DeviceError
 
 # Queues some work, and returns nothing or else cuBLAS's status. No Python code runs in one.
@@ -51,31 +49,12 @@ class Queue(ABC):
     def multiply(self, gemm: Gemm, left: int, right: int, result: int) -> Command: ...
 
 
-class Gpu(ABC):
-    name: str
-    # Its memory, in bytes.
-    capacity: int
+class Gpu(Device):
     queue: Queue
     # What a command raises when it fails.
     errors: tuple[type[Exception], ...]
     # DLPack's code for its kind of memory, and its number.
     dlpack_device: tuple[int, int]
-
-    @abstractmethod
-    def attach(self) -> None:
-        """Make it the calling thread's GPU. This comes before any of the other methods."""
-
-    @abstractmethod
-    def allocate(self, nbytes: int) -> tuple[object, int]:
-        """An object that keeps memory alive, and its address, which is a multiple of 256."""
-
-    @abstractmethod
-    def write(self, address: int, source: NDArray[Any]) -> None:
-        """Queue a copy of contiguous `source`, which the caller may change straight away."""
-
-    @abstractmethod
-    def read(self, address: int, nbytes: int) -> NDArray[np.uint8]:
-        """Wait for all that is queued, and copy memory to the host."""
 
     @abstractmethod
     def load(self, ir: str) -> Any:
@@ -84,10 +63,6 @@ class Gpu(ABC):
     @abstractmethod
     def record(self, make: Callable[[Queue], Iterable[Command]]) -> Command:
         """One command that does all those that `make` creates with the queue that it is given."""
-
-    @abstractmethod
-    def seconds_for(self, queue: Callable[[], None]) -> float:
-        """How long the work takes that `queue` queues."""
 
     @abstractmethod
     def array_library(self) -> AbstractContextManager[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends.cuda.device import Gpu
-from rushlight.backends.cuda.places import Array
+from rushlight.backends.gpu.places import Array
 from rushlight.ir.ops.host import decompositions, fourier, solvers
 from rushlight.ir.ops.host import sorting as ordering
 from rushlight.ir.primitive import Primitive

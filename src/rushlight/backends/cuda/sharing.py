@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.backends.cuda.backend import CudaBackend
-from rushlight.backends.cuda.places import Array
 from rushlight.backends.gpu.loops import VECTOR_BYTES
+from rushlight.backends.gpu.places import Array
 from rushlight.compiler import Backend
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import as_dtype, bfloat16

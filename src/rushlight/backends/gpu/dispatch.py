@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from rushlight.backends.gpu.builder import GpuBuilder
+from rushlight.backends.gpu.builder import Address, GpuBuilder
 from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops, PlacedOperand, alignment, reach
 from rushlight.codegen.body import clamped
 from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.parameters import filled, fixed, leaves, outline
-from rushlight.codegen.values import I32, I64, U32, U64, Int, Value, ValueType
+from rushlight.codegen.pointers import dot
+from rushlight.codegen.values import I32, I64, U32, U64, Int, Value, ValueType, type_of
 from rushlight.compiler.ir.kernels import Body
 from rushlight.compiler.passes.link import ZERO, Place
 from rushlight.ir.dtypes import DType
@@ -24,7 +25,7 @@ from rushlight.ir.shapes import Shape
 NARROW_BELOW = 1 << 30
 # About as many threads as a large GPU needs to hide the latency of its memory.
 ENOUGH_THREADS = 1 << 17
-USUAL_BLOCK, LARGEST_BLOCK = 256, 1024
+USUAL_BLOCK = 256
 
 
 class _PlaceParameters(NamedTuple):
@@ -65,9 +66,9 @@ class Form(NamedTuple):
 class Dispatch(NamedTuple):
     form: Form
     blocks: int
-    # The parameters that follow the table's address. They begin with an offset for each of `slots`.
+    # The parameters: where each of these starts, and then the words.
+    places: list[Place]
     words: list[int]
-    slots: list[int]
 
 
 def dispatch_of(
@@ -97,10 +98,9 @@ def dispatch_of(
     )
     tree = tuple(_space_parameters(extents, is_narrow) for extents in spaces), operands
     places = [place for x in loops.operands for place in _with_sources(x.place)]
-    offsets, slots = [place.offset for place in places], [place.slot for place in places]
     kinds = outline(tree, lambda word: int)
     form = Form(emit, options, threads, lanes, loops.body, len(places), kinds, is_narrow)
-    return Dispatch(form, blocks, [*offsets, *(8 * slot for slot in slots), *leaves(tree)], slots)
+    return Dispatch(form, blocks, places, list(leaves(tree)))
 
 
 def is_vector(x: PlacedOperand, lanes: int) -> bool:
@@ -118,7 +118,7 @@ class Scope:
     def __init__(self, k: GpuBuilder, form: Form) -> None:
         self.k, self.body, self.lanes = k, form.body, form.lanes
         self.index_type = I32 if form.is_narrow else I64
-        starts = iter(_starts(k, form.places))
+        starts = iter(enumerate(k.starts(form.places)))
         spaces, operands = filled(form.outline, lambda kind: k.word())
         self.spaces = [Space(count.to(self.index_type), divisors) for count, *divisors in spaces]
         self.operands = [Walk(k, x, starts, self.index_type) for x in operands]
@@ -142,14 +142,14 @@ class Space:
     def __init__(self, count: Value, divisors: Sequence[tuple[Value, ...]]) -> None:
         self._k, self.rank, self.count, self._divisors = count.k, len(divisors) + 1, count, divisors
 
-    def point(self, flat: Value) -> tuple[list[Int], Value]:
+    def point(self, flat: Value) -> tuple[list[Value], Value]:
         """Point number `flat`, and whether there is one.
 
         Past the end it is the last point, so that loads need no branch and can all be under way
         at once.
         """
         exists, rest = flat < self.count, self._k.smaller(flat, self.count - 1)
-        index: list[Int] = []
+        index: list[Value] = []
         for word, *reciprocal in self._divisors:
             extent = word.to(rest.type)
             if reciprocal:
@@ -173,55 +173,64 @@ def _with_sources(place: Place) -> Iterator[Place]:
         yield from _with_sources(source)
 
 
-def _starts(k: GpuBuilder, count: int) -> list[Value]:
-    """Each place's offset plus its base, which has been added already unless there is a table."""
-    table = k.word()
-    offsets, entries = ([k.word() for _ in range(count)] for _ in range(2))
-    starts = [k.variable(offset) for offset in offsets]
-    with k.when(table.differs(0)):
-        for start, offset, entry in zip(starts, offsets, entries, strict=True):
-            start.set(offset + k.load(table + entry, I64)[0])
-    return [start.get() for start in starts]
-
-
-def _address(k: GpuBuilder, place: _PlaceParameters, starts: Iterator[Value]) -> Value:
-    address = next(starts)
+def _start(
+    k: GpuBuilder, place: _PlaceParameters, starts: Iterator[tuple[int, Value]]
+) -> tuple[int, Value]:
+    """The number of a place, and where it is once shifted."""
+    number, start = next(starts)
     for source, scale in place.shifts:
-        found = _address(k, source, starts)
-        address += (found if source.is_number else k.load(found, I64)[0]) * scale
-    return address
+        other, found = _start(k, source, starts)
+        if not source.is_number:
+            (found,) = k.load(Address(other, found.to(k.address_type)), I64)
+        start += found * scale
+    return number, start
 
 
 class Walk:
     """An operand in a kernel."""
 
     def __init__(
-        self, k: GpuBuilder, p: _OperandParameters, starts: Iterator[Value], type: ValueType
+        self,
+        k: GpuBuilder,
+        p: _OperandParameters,
+        starts: Iterator[tuple[int, Value]],
+        type: ValueType,
     ) -> None:
-        self.dtype, self.is_vector = p.dtype, p.is_vector
-        self._start = _address(k, p.place, starts)
-        self.is_number = p.place.is_number
-        self._unit = 1 if p.is_position else p.dtype.itemsize
+        self.k, self.dtype, self.is_vector = k, p.dtype, p.is_vector
+        self._is_number, self._is_position = p.place.is_number, p.is_position
+        self._place, start = _start(k, p.place, starts)
+        self._start = start if p.place.is_number or p.is_position else start.to(k.address_type)
         self._strides = [x.to(type) if isinstance(x, Value) else x for x in p.strides]
         self._indexed = p.indexed
         self.moves_with_lanes = isinstance(p.strides[-1], Value) or p.strides[-1] != 0
+
+    def is_contiguous(self, axis: int) -> bool:
+        return isinstance(stride := self._strides[axis], int) and stride == 1
 
     def chosen(self, choice: Value) -> Value:
         """The place on the indexed axis that `choice` names, which cannot be outside it."""
         assert self._indexed is not None
         return clamped(choice, self._indexed[0])
 
-    def address(self, index: Sequence[Int], lane: int = 0, choice: Value | None = None) -> Value:
-        offset: Int = 0
-        for position, stride in zip(
-            (*index, lane), (*self._strides, self._strides[-1]), strict=True
-        ):
-            if not any(isinstance(x, int) and x == 0 for x in (position, stride)):
-                offset = offset + position * stride
-        elements = offset if isinstance(offset, int) else offset.to(I64)
+    def offset(self, index: Sequence[Int], axis: int = 0) -> Int:
+        """In elements, of a point that is `index` on the axes from `axis` on."""
+        return dot(index, self._strides[axis:][: len(index)])
+
+    def address(self, offset: Int, choice: Value | None = None) -> Address:
+        type = self._start.type
+        elements = offset if isinstance(offset, int) else offset.to(type)
         if choice is not None and self._indexed is not None:
-            elements = self.chosen(choice) * self._indexed[1] + elements
-        return self._start + elements * self._unit
+            elements = self.chosen(choice).to(type) * self._indexed[1].to(type) + elements
+        unit = 1 if self._is_position else self.dtype.itemsize
+        return Address(self._place, self._start + elements * unit)
+
+    def load(self, address: Address, count: int = 1) -> list[Value]:
+        if self._is_position or self._is_number:
+            return [address.byte.bits_as(type_of(self.dtype))]
+        return self.k.load(address, type_of(self.dtype), count)
+
+    def at(self, offset: Int) -> Value:
+        return self.load(self.address(offset))[0]
 
 
 def power_of_two(least: int) -> int:

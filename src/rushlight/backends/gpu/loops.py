@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 from typing import NamedTuple
 
-from rushlight.compiler.ir.blocks import coalesce
+from rushlight.compiler.ir.blocks import Access, coalesce
 from rushlight.compiler.ir.kernels import Body, Instruction
 from rushlight.compiler.passes.link import Place
 from rushlight.ir.dtypes import DType
@@ -26,6 +26,9 @@ class PlacedOperand(NamedTuple):
     strides: Strides
     # The `(length, stride)` of one more axis, along which a computed index chooses.
     indexed: tuple[int, int] | None = None
+
+
+Placer = Callable[[Access], PlacedOperand]
 
 
 def reach(shape: Sequence[int], strides: Strides) -> tuple[int, int]:

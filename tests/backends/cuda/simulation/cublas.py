@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from rushlight.backends.cuda.places import Array
+from rushlight.backends.gpu.places import Array
 from rushlight.ir import dtypes
 
 _TYPES = {0: dtypes.float32, 1: dtypes.float64, 2: dtypes.float16, 14: dtypes.bfloat16}

@@ -9,10 +9,10 @@ from time import perf_counter
 
 import numpy as np
 
+from rushlight.backends.cuda.codegen.builder import LARGEST_BLOCK
 from rushlight.backends.cuda.device import Batch, Gpu, Queue
-from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.system.blas import Blas
-from rushlight.backends.gpu.dispatch import LARGEST_BLOCK
+from rushlight.backends.gpu.places import Array
 from rushlight.ir.dtypes import bfloat16, uint8
 from tests.backends.cuda.simulation import scheduler, translation
 from tests.backends.cuda.simulation.arrays import LIBRARY, FlushingArray

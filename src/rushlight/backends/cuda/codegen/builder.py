@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.backends.gpu.builder import GpuBuilder, SharedArray
+from rushlight.backends.gpu.builder import Address, GpuBuilder, SharedArray
 from rushlight.codegen.builder import ENTRY
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Value, ValueType
@@ -14,11 +14,14 @@ from rushlight.codegen.values import BOOL, I32, I64, POINTER, U8, U32, U64, Valu
 MACHINE = Machine("nvptx64-nvidia-cuda", "sm_75", frozenset({"ptx81"}))
 # How the names of libdevice, the GPU's maths library, begin.
 LIBDEVICE_PREFIX = "__nv_"
+LARGEST_BLOCK = 1024
 _SHUFFLE = "llvm.nvvm.shfl.sync.idx.i32"
 
 
 class PtxBuilder(GpuBuilder):
     """The kernel's one parameter is an array of 64-bit words."""
+
+    address_type = I64
 
     def __init__(self, threads: int) -> None:
         super().__init__(MACHINE, [POINTER])
@@ -52,6 +55,17 @@ class PtxBuilder(GpuBuilder):
         if key not in self._tables:
             self._tables[key] = super().table(element, numbers)
         return self._tables[key]
+
+    def starts(self, count: int) -> list[Value]:
+        """A table's address, then each offset, then each base's entry. With no table, the address
+        is zero, and the bases have been added to the offsets."""
+        table = self.word()
+        offsets, entries = ([self.word() for _ in range(count)] for _ in range(2))
+        starts = [self.variable(offset) for offset in offsets]
+        with self.when(table.differs(0)):
+            for start, offset, entry in zip(starts, offsets, entries, strict=True):
+                start.set(offset + self.load(Address(0, table + entry), I64)[0])
+        return [start.get() for start in starts]
 
     def word(self) -> Value:
         place = self.value(
@@ -91,39 +105,39 @@ class PtxBuilder(GpuBuilder):
 
     # Memory.
 
-    def load(self, address: Value, element: ValueType, count: int = 1) -> list[Value]:
+    def load(self, address: Address, element: ValueType, count: int = 1) -> list[Value]:
         type, place = self._global(address, element, count)
         whole = self.value(type, f"load {type}, {place}")
         lanes = [whole.lane(lane) for lane in range(count)]
         return [x.differs(0) for x in lanes] if element == BOOL else lanes
 
-    def store(self, address: Value, values: Sequence[Value]) -> None:
+    def store(self, address: Address, values: Sequence[Value]) -> None:
         type, place = self._global(address, values[0].type, len(values))
         lanes = [x.to(type.times(1)) for x in values]
         self.emit(f"store {self.gather_lanes(lanes) if len(lanes) > 1 else lanes[0]}, {place}")
 
-    def add_atomically(self, address: Value, integer: Value) -> None:
-        pointer = self.value(POINTER, f"inttoptr {address} to ptr addrspace(1)")
+    def add_atomically(self, address: Address, integer: Value) -> None:
+        pointer = self.value(POINTER, f"inttoptr {address.byte} to ptr addrspace(1)")
         self.emit(f"atomicrmw add ptr addrspace(1) {pointer.name}, {integer} monotonic")
 
-    def _global(self, address: Value, element: ValueType, count: int) -> tuple[ValueType, str]:
+    def _global(self, address: Address, element: ValueType, count: int) -> tuple[ValueType, str]:
         type = (U8 if element == BOOL else element).times(count)
-        pointer = self.value(POINTER, f"inttoptr {address} to ptr addrspace(1)")
+        pointer = self.value(POINTER, f"inttoptr {address.byte} to ptr addrspace(1)")
         return type, f"ptr addrspace(1) {pointer.name}, align {count * type.bits // 8}"
 
-    def shared(self, count: int) -> SharedArray:
+    def shared(self, count: int, bits: int = 64) -> SharedArray:
         name = self._fresh("@shared")
-        self._globals[name] = f"{name} = internal addrspace(3) global [{count} x i64] undef"
-        return _PtxSharedArray(self, name)
+        self._globals[name] = f"{name} = internal addrspace(3) global [{count} x i{bits}] undef"
+        return _PtxSharedArray(self, name, bits)
 
 
 class _PtxSharedArray(SharedArray):
-    def __init__(self, k: PtxBuilder, name: str) -> None:
-        self._k, self._name = k, name
+    def __init__(self, k: PtxBuilder, name: str, bits: int) -> None:
+        self._k, self._name, self._bits = k, name, bits
 
     def _slot(self, index: Value) -> str:
-        place = self._k.value(POINTER, f"getelementptr i64, ptr addrspace(3) {self._name}, {index}")
-        return f"ptr addrspace(3) {place.name}, align 8"
+        moved = f"getelementptr i{self._bits}, ptr addrspace(3) {self._name}, {index}"
+        return f"ptr addrspace(3) {self._k.value(POINTER, moved).name}, align {self._bits // 8}"
 
     def get(self, index: Value, type: ValueType) -> Value:
         return self._k.value(type, f"load {type}, {self._slot(index)}")

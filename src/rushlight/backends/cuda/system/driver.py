@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from rushlight.backends.cuda.codegen.ptx import ptx_for
 from rushlight.backends.cuda.device import Batch, Command, Gpu, Queue
-from rushlight.backends.cuda.places import Array
 from rushlight.backends.cuda.products import Gemm
 from rushlight.backends.cuda.system import presence, toolkit
 from rushlight.backends.cuda.system.blas import WORKSPACE_BYTES, Blas
+from rushlight.backends.gpu.places import Array
 from rushlight.backends.host import format_bytes
 from rushlight.codegen.builder import ENTRY
 from rushlight.ir.dtypes import bfloat16

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
+from rushlight.backends.gpu.builder import Address
 from rushlight.backends.gpu.dispatch import Scope, Walk, is_vector
 from rushlight.backends.gpu.loops import VECTOR_BYTES, Loops
 from rushlight.codegen import pointwise
 from rushlight.codegen.body import ACCESSES, compute, needed, step_cost
-from rushlight.codegen.values import Int, Value, type_of
+from rushlight.codegen.values import Int, Value
 from rushlight.compiler.ir.kernels import ACCUMULATIONS, Body, Instruction
 
 # One value for each lane, or one for all of them.
@@ -76,12 +77,11 @@ class Point:
         count = self._scope.lanes if walk.moves_with_lanes else count
         width = self._width(walk)
         choices = self.lanes_of(step.args[0]) if step.args else [None] * count
-        places = [walk.address(self.index, lane, choices[lane]) for lane in range(0, count, width)]
-        if step.op == "position":
-            return places
-        if walk.is_number:
-            return [x.bits_as(type_of(step.dtype)) for x in places]
-        return [x for place in places for x in self._k.load(place, type_of(step.dtype), width)]
+        places = [self._address(walk, lane, choices[lane]) for lane in range(0, count, width)]
+        return [x for place in places for x in walk.load(place, width)]
+
+    def _address(self, walk: Walk, lane: int, choice: Value | None) -> Address:
+        return walk.address(walk.offset(self.index) + walk.offset([lane], -1), choice)
 
     def _width(self, walk: Walk) -> int:
         return min(self._scope.lanes, VECTOR_BYTES // walk.dtype.itemsize) if walk.is_vector else 1
@@ -93,13 +93,13 @@ class Point:
         count, width = 1 if step.per_row else len(values), self._width(walk)
         choices = self.lanes_of(step.args[1]) if len(step.args) > 1 else [None] * count
         for lane in range(0, count, width):
-            place, written = walk.address(self.index, lane, choices[lane]), values[lane:][:width]
+            place, written = self._address(walk, lane, choices[lane]), values[lane:][:width]
             if step.op == "store":
                 k.store(place, written)
             elif is_atomic(step):
                 k.add_atomically(place, *written)
             else:
-                before = k.load(place, type_of(step.dtype))
+                before = walk.load(place)
                 combine = ACCUMULATIONS[step.op]
                 k.store(place, [pointwise.apply(combine, step.dtype, *before, *written)])
 

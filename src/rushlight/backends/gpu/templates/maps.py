@@ -12,7 +12,7 @@ from rushlight.backends.gpu.dispatch import (
     dispatch_of,
 )
 from rushlight.backends.gpu.loops import Loops
-from rushlight.backends.gpu.point import (
+from rushlight.backends.gpu.templates.point import (
     Point,
     affordable_elements,
     in_lanes,

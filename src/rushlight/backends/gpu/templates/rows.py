@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -11,7 +12,6 @@ from typing import NamedTuple
 from rushlight.backends.gpu.builder import WARP
 from rushlight.backends.gpu.dispatch import (
     ENOUGH_THREADS,
-    LARGEST_BLOCK,
     USUAL_BLOCK,
     Dispatch,
     Scope,
@@ -19,19 +19,22 @@ from rushlight.backends.gpu.dispatch import (
     power_of_two,
 )
 from rushlight.backends.gpu.loops import Loops
-from rushlight.backends.gpu.point import (
+from rushlight.backends.gpu.templates.point import (
     Point,
     affordable_elements,
     in_lanes,
     lanes_for,
 )
-from rushlight.backends.gpu.team import Combine, Team
+from rushlight.backends.gpu.templates.team import Combine, Team
 from rushlight.codegen import pointwise
 from rushlight.codegen.body import identity
+from rushlight.codegen.builder import Local
 from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.row_passes import ready_steps, row_passes
 from rushlight.codegen.values import Value
+from rushlight.compiler import Target
 from rushlight.compiler.ir.kernels import WRITES, Instruction, steps_of
+from rushlight.ir.dtypes import float32
 
 # A thread keeps at most this many elements of a row in registers from pass to pass...
 _RESIDENT = 16
@@ -49,7 +52,8 @@ class Options(NamedTuple):
     is_resident: bool
 
 
-def schedule(loops: Loops) -> Dispatch:
+def schedule(loops: Loops, target: Target) -> Dispatch:
+    largest = target.largest_block
     rows, is_scan = prod(loops.outer), bool(steps_of(loops.body, "scan"))
     lanes = lanes_for(loops) if loops.along and not is_scan else 1
     inner = in_lanes(loops.inner, lanes)
@@ -57,15 +61,15 @@ def schedule(loops: Loops) -> Dispatch:
     resident, streamed = (
         max(affordable_elements(loops.body, most) // lanes, 1) for most in (_RESIDENT, _STREAMED)
     )
-    team = min(power_of_two(ceil_div(ENOUGH_THREADS, rows)), power_of_two(length), LARGEST_BLOCK)
+    team = min(power_of_two(ceil_div(ENOUGH_THREADS, rows)), power_of_two(length), largest)
     if loops.along:
         # A team reads whole cache lines, and is large enough to hold its row if any can be.
         team = max(team, min(power_of_two(length), _NEIGHBOURS))
-        team = min(max(team, power_of_two(ceil_div(length, resident))), LARGEST_BLOCK)
+        team = min(max(team, power_of_two(ceil_div(length, resident))), largest)
         threads = max(team, USUAL_BLOCK)
     else:
-        team = min(team, LARGEST_BLOCK // min(power_of_two(rows), _NEIGHBOURS))
-        threads = min(max(team * min(power_of_two(rows), WARP), USUAL_BLOCK), LARGEST_BLOCK)
+        team = min(team, largest // min(power_of_two(rows), _NEIGHBOURS))
+        threads = min(max(team * min(power_of_two(rows), WARP), USUAL_BLOCK), largest)
     turns = ceil_div(length, team)
     if turns <= (resident if loops.along else streamed):
         options = Options(team, loops.along, turns, is_resident=True)
@@ -102,6 +106,11 @@ def emit(scope: Scope, options: Options) -> None:
         folds = [at for at in goals if body[at].op not in WRITES]
         writes = [at for at in goals if body[at].op in WRITES]
         totals = {at: k.variable(identity(k, body[at])) for at in folds}
+        errors = {
+            at: k.variable(identity(k, body[at]))
+            for at in folds
+            if resident is None and (body[at].detail, body[at].dtype) == ("add", float32)
+        }
         with each_stretch() as points:
             for point in points:
                 point.prepare(folds)
@@ -113,7 +122,11 @@ def emit(scope: Scope, options: Options) -> None:
                     if step.op == "scan":
                         own, share = team.running_total(share, total.get(), combine)
                         point.values[at] = [own]
-                    total.set(share if step.op == "scan" else combine(total.get(), share))
+                        total.set(share)
+                    elif at in errors:
+                        _add_compensated(total, errors[at], share)
+                    else:
+                        total.set(combine(total.get(), share))
                 point.prepare(writes)
             for point in points if writes else ():
                 with k.when(point.exists):
@@ -128,6 +141,14 @@ def emit(scope: Scope, options: Options) -> None:
         row.prepare(writes)
         for at in writes:
             row.write(at)
+
+
+def _add_compensated(total: Local, error: Local, term: Value) -> None:
+    """Kahan's summation, for a total that `legalize` has left in float32."""
+    before, corrected = total.get(), term - error.get()
+    total.set(after := before + corrected)
+    lost = after - before - corrected
+    error.set(term.k.select(abs(lost) < math.inf, lost, 0.0))
 
 
 def _combiner(step: Instruction) -> Combine:

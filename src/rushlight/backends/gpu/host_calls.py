@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rushlight.backends import host_calls
-from rushlight.backends.cuda import routines
-from rushlight.backends.cuda.device import Gpu
-from rushlight.backends.cuda.places import Array
+from rushlight.backends.gpu.device import Device
 from rushlight.backends.gpu.loops import PlacedOperand
+from rushlight.backends.gpu.places import Array
 from rushlight.compiler.passes.link import Place
 from rushlight.ir.node import Node
-from rushlight.ir.primitive import types_of
+from rushlight.ir.primitive import Primitive, types_of
 from rushlight.ir.shapes import Shape
+
+# Queues a host call on the GPU if it can, and says whether it has.
+Routines = Callable[[Primitive, Sequence[Array], Sequence[Array]], bool]
 
 
 class HostCallStep(NamedTuple):
@@ -26,7 +28,7 @@ class HostCallStep(NamedTuple):
     outputs: tuple[PlacedOperand, ...]
     is_conditional: bool
 
-    def run(self, gpu: Gpu, bases: Sequence[Any]) -> None:
+    def run(self, gpu: Device, bases: Sequence[Any], routines: Routines) -> None:
         def address_of(place: Place) -> int:
             shifts = (scale * int64_at(source) for source, scale in place.shifts)
             return int(bases[place.slot]) + place.offset + sum(shifts)
@@ -44,11 +46,11 @@ class HostCallStep(NamedTuple):
         node = self.node
         inputs = arrays(self.inputs, [x.shape for x in node.inputs])
         outputs = arrays(self.outputs, [shape for shape, _ in types_of(node)])
-        if not routines.compute(gpu, node.op, inputs, outputs):
+        if not routines(node.op, inputs, outputs):
             _through_numpy(gpu, node, inputs, outputs)
 
 
-def _through_numpy(gpu: Gpu, node: Node, inputs: list[Array], outputs: list[Array]) -> None:
+def _through_numpy(gpu: Device, node: Node, inputs: list[Array], outputs: list[Array]) -> None:
     # What lies in the gaps between an output's elements must be written back as it was.
     copies = [gpu.read(*x.span) if x.has_gaps else np.empty(x.span[1], np.uint8) for x in outputs]
     host_calls.call(

@@ -2,11 +2,13 @@
 
 Each place of a row has one thread as its owner. Every owner reads all of the row's indices, which
 is cheap because they read them together, and applies only its own updates. So nothing is atomic,
-and a sum has the same bits as on the CPU. With few rows, a whole warp searches for each owner.
+and a sum has the same bits as on the CPU. With few rows, a whole warp may search for each owner.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 from rushlight.backends.gpu.builder import WARP
@@ -19,16 +21,28 @@ from rushlight.backends.gpu.dispatch import (
     power_of_two,
 )
 from rushlight.backends.gpu.loops import Loops
-from rushlight.backends.gpu.point import Point, affordable_elements
+from rushlight.backends.gpu.templates.point import Point, affordable_elements
 from rushlight.codegen.loops import ceil_div
 from rushlight.codegen.values import I64, Value
-from rushlight.compiler.ir.kernels import WRITES, steps_of
+from rushlight.compiler import Target
+from rushlight.compiler.ir.kernels import WRITES, LoopKernel, steps_of
 
 # A thread fetches this many indices before it looks at any.
 _LOOKAHEAD = 8
+# One dispatch takes at most this many updates of each row, so that no thread runs for long.
+_LONGEST_ROW = 1 << 17
 
 
-def schedule(loops: Loops) -> Dispatch:
+def parts(kernel: LoopKernel) -> Iterator[LoopKernel]:
+    """Scatters that have the effect of `kernel`, if they run in this order."""
+    (length, *within), origin = kernel.inner, (0,) * len(kernel.outer)
+    step = ceil_div(_LONGEST_ROW, prod(within))
+    for first in range(0, length, step):
+        operands = tuple(x.at((*origin, first)) for x in kernel.operands)
+        yield replace(kernel, operands=operands, inner=(min(step, length - first), *within))
+
+
+def schedule(loops: Loops, target: Target) -> Dispatch:
     (write,) = steps_of(loops.body, *WRITES)
     indexed = loops.operands[int(loops.body[write].detail)].indexed
     assert indexed is not None
@@ -36,6 +50,7 @@ def schedule(loops: Loops) -> Dispatch:
     length = prod(loops.inner)
     searchers = WARP if rows < WARP < length else 1
     owners = power_of_two(min(ENOUGH_THREADS // (rows * searchers), indexed[0], length))
+    searchers = searchers if target.has_ballots else 1
     spaces = [(owners, *loops.outer), (owners,), loops.inner]
     options = affordable_elements(loops.body, _LOOKAHEAD), searchers
     blocks = ceil_div(owners * rows * searchers, USUAL_BLOCK)
