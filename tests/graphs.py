@@ -8,13 +8,13 @@ from rushlight.ir.buffer import Layout
 from rushlight.ir.dtypes import as_dtype, float32
 from rushlight.ir.graph import Type
 from rushlight.ir.node import Node
+from rushlight.ir.ops.composites.attention import FlashAttention
 from rushlight.ir.shapes import dense_strides
 from rushlight.ir.tracer import Trace, traced, tracked_type
 from rushlight.runtime.devices import backend
 from rushlight.runtime.execution import execute
 
-# Plans for it are the same on every machine.from rushlight.ir.ops.composites.attention import FlashAttention
-
+# Plans for it are the same on every machine.
 TARGET = Target("test", lanes=8, native=(FlashAttention,), panel_vectors=(2,))
 
 
