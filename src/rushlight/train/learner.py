@@ -16,7 +16,7 @@ from rushlight.distributed.collectives import rank, world_size
 from rushlight.ir.errors import ShapeError
 from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
 from rushlight.nn.functional.ledger import Ledger, unheard
-from rushlight.nn.functional.losses import count_labels
+from rushlight.nn.functional.losses.classification import count_labels
 from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from rushlight.tensors.autograd import is_grad_enabled

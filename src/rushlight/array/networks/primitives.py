@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.array.arrangement.bounds import known_range
+from rushlight.array.chance.sampling import required
 from rushlight.array.networks.autocast import precision_for
 from rushlight.ir.dtypes import DType, int64
 from rushlight.ir.modes import active_trace
@@ -124,6 +125,11 @@ def check_labels(labels: Tensor, classes: int, ignored: int) -> Tensor:
         else:
             node = check(node)
     return wrap(pw.cast(node, int64))
+
+
+def provided(holds: Tensor, rule: str, value: Tensor) -> Tensor:
+    """`value`, or a `ValueError` that states `rule` unless all of `holds`, of its shape, is true."""
+    return wrap(required(holds._node, rule, value._node))
 
 
 def first_max(x: Tensor, axis: AxisLike) -> Tensor:

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import require_choice
 from rushlight.array.arithmetic import special
+from rushlight.array.chance import random
 from rushlight.array.networks import primitives as neural
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import normalize_axis
-from rushlight.nn.functional.arguments import formula, may_write, require_floats
+from rushlight.nn.functional.arguments import formula, may_write, require_floats, require_tensor
 from rushlight.tensors.tensor import Tensor
 
 # The cubic coefficient of the tanh form of GELU, from Hendrycks and Gimpel.
 _GELU_CUBIC = 0.044715
 # Above this, `log(1 + exp(x))` and `x` differ by less than float32 can show.
 _SOFTPLUS_LINEAR = 20.0
+# The constants of Klambauer and others, at which a standard normal input keeps its two moments.
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @may_write
@@ -65,6 +71,89 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
     return rl.where(input > 0, input, rl.expm1(input) * alpha)
+
+
+@may_write
+@formula
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
+    if alpha == 0:
+        raise ValueError("celu needs an alpha other than 0")
+    return rl.where(input > 0, input, rl.expm1(input / alpha) * alpha)
+
+
+@may_write
+@formula
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The multiple of `elu` that keeps a mean of 0 and a variance of 1."""
+    return elu(input, SELU_ALPHA) * SELU_SCALE
+
+
+def require_order(name: str, **ends: float) -> None:
+    (first, low), (second, high) = ends.items()
+    if not low <= high:
+        raise ValueError(f"{name} needs {first} <= {second}; got {low} and {high}")
+
+
+@may_write
+@checked
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with each slope drawn from `[lower, upper)`, or outside `training` their mean."""
+    require_floats("rrelu", input)
+    require_order("rrelu", lower=lower, upper=upper)
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2)
+    slopes = random.uniform(lower, upper, input.shape, dtype=input.dtype, device=input.device)
+    return rl.where(input > 0, input, input * slopes)
+
+
+@may_write
+@formula
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it passes `threshold`, and elsewhere `value`."""
+    return rl.where(input <= threshold, value, input)
+
+
+@may_write
+@formula
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`x` clipped to `[min_val, max_val]`, with no gradient on the bounds."""
+    require_order("hardtanh", min_val=min_val, max_val=max_val)
+    return rl.where(input <= min_val, min_val, rl.where(input >= max_val, max_val, input))
+
+
+@formula
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """0 within `lambd` of it, and elsewhere `x`."""
+    return rl.where(abs(input) <= lambd, 0, input)
+
+
+@formula
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved towards 0 by `lambd`, but not past it."""
+    if not lambd >= 0:
+        raise ValueError(f"softshrink needs a lambd of at least 0; got {lambd}")
+    return rl.where(abs(input) <= lambd, 0, rl.where(input > 0, input - lambd, input + lambd))
+
+
+@formula
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - rl.tanh(input)
+
+
+@formula
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + abs(x))`."""
+    return input / (1 + abs(input))
 
 
 @formula
@@ -159,26 +248,72 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return input * (numerator / (numerator + 2))
 
 
+def _scores(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    require_tensor(name, "input", input)
+    input = input if dtype is None else input.astype(dtype, copy=False)
+    require_floats(name, input)
+    return input
+
+
+def _along(function: Callable[[Tensor, int], Tensor], name: str, x: Tensor, axis: int) -> Tensor:
+    if not x.ndim:  # As in PyTorch, a scalar counts as a row of one.
+        return _along(function, name, x[None], axis)[0]
+    return function(x, normalize_axis(name, axis, x.ndim))
+
+
 @spelled
-def softmax(input: Tensor, axis: int) -> Tensor:
-    """`exp(x) / sum(exp(x))` along `axis`.
+def softmax(input: Tensor, axis: int, *, dtype: DType | None = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `axis`, of the input converted to `dtype`.
 
     >>> softmax(rl.tensor([[0.0, 0.0], [1e10, 0.0]]), axis=1).tolist()
     [[0.5, 0.5], [1.0, 0.0]]
     """
-    require_floats("softmax", input)
-    return neural.softmax(input, normalize_axis("softmax", axis, input.ndim))
+    return _along(neural.softmax, "softmax", _scores("softmax", input, dtype), axis)
 
 
 @spelled
-def softmin(input: Tensor, axis: int) -> Tensor:
+def softmin(input: Tensor, axis: int, *, dtype: DType | None = None) -> Tensor:
     """`softmax(-x)` along `axis`."""
-    require_floats("softmin", input)
-    return neural.softmax(-input, normalize_axis("softmin", axis, input.ndim))
+    return _along(neural.softmax, "softmin", -_scores("softmin", input, dtype), axis)
 
 
 @spelled
-def log_softmax(input: Tensor, axis: int) -> Tensor:
+def log_softmax(input: Tensor, axis: int, *, dtype: DType | None = None) -> Tensor:
     """`x - log(sum(exp(x)))` along `axis`."""
-    require_floats("log_softmax", input)
-    return neural.log_softmax(input, normalize_axis("log_softmax", axis, input.ndim))
+    return _along(neural.log_softmax, "log_softmax", _scores("log_softmax", input, dtype), axis)
+
+
+@spelled
+def gumbel_softmax(
+    logits: Tensor, tau: float | Tensor = 1, hard: bool = False, *, axis: int = -1
+) -> Tensor:
+    """`softmax((logits + Gumbel noise) / tau)`: a draw of a class that has a gradient.
+
+    With `hard` the result is one-hot, and has the gradient of the soft one.
+    """
+    require_floats("gumbel_softmax", logits)
+    axis, dtype = normalize_axis("gumbel_softmax", axis, logits.ndim), widened(logits.dtype)
+    if not isinstance(tau, Tensor) and not tau > 0:
+        raise ValueError(f"gumbel_softmax needs a positive tau; got {tau}")
+    draws = random.uniform(size=logits.shape, dtype=dtype, device=logits.device)
+    noise = -rl.log(-rl.log(rl.maximum(draws, rl.finfo(dtype).smallest_normal)))
+    shares = neural.softmax((logits.astype(dtype, copy=False) + noise) / tau, axis)
+    if hard:
+        classes = rl.arange(logits.shape[axis], device=logits.device)
+        classes = classes.reshape((-1, *(1,) * (logits.ndim - axis - 1)))
+        chosen = classes == rl.argmax(shares, axis=axis, keepdims=True)
+        shares = chosen.astype(dtype) + (shares - shares.detach())
+    return shares.astype(logits.dtype, copy=False)
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def overwriting(*args: Any, **options: Any) -> Tensor:
+        return function(*args, **options, inplace=True)
+
+    overwriting.__name__ = overwriting.__qualname__ = f"{function.__name__}_"
+    overwriting.__doc__ = f"`{function.__name__}` with `inplace=True`."
+    return overwriting
+
+
+relu_, leaky_relu_, rrelu_, elu_ = map(_in_place, (relu, leaky_relu, rrelu, elu))
+celu_, selu_, hardtanh_, threshold_ = map(_in_place, (celu, selu, hardtanh, threshold))

@@ -97,6 +97,11 @@ def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -
     return numbers
 
 
+def hashable(option: Any) -> Any:
+    """`option`, as a tuple if it is a list."""
+    return tuple(option) if isinstance(option, list) else option
+
+
 def formula(function: Function) -> Function:
     """Make one node of a function of a floating tensor, as `rl.fused` does.
 

@@ -12,7 +12,9 @@ from rushlight.array.networks import primitives as neural
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import int64
 from rushlight.ir.errors import IndexingError, ShapeError
+from rushlight.nn.functional.activations import SELU_ALPHA, SELU_SCALE
 from rushlight.nn.functional.arguments import (
+    formula,
     may_write,
     require_floats,
     require_integers,
@@ -43,6 +45,25 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is not None and bias.shape != shape[:1]:
         require_shape("linear", shape[:1], bias=bias)
     return neural.linear(input, weight, bias)
+
+
+@formula
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x1 @ weight[i] @ x2 + bias[i]`: `(..., j), (..., k), (n, j, k), (n,) -> (..., n)`."""
+    require_floats("bilinear", input1, input2=input2, weight=weight, bias=bias)
+    lead = input1.shape[:-1]
+    if weight.ndim != 3 or (input1.shape, input2.shape) != tuple(
+        (*lead, n) for n in weight.shape[1:]
+    ):
+        raise ShapeError(
+            "bilinear needs inputs (..., in1) and (..., in2), and a weight (out, in1, in2)",
+            got={"input1": input1.shape, "input2": input2.shape, "weight": weight.shape},
+        )
+    count, left, right = weight.shape
+    require_shape("bilinear", (count,), bias=bias)
+    halfway = neural.linear(input2, weight.reshape((count * left, right)), None)
+    result = (halfway.reshape((*lead, count, left)) * input1[..., None, :]).sum(axis=-1)
+    return result if bias is None else result + bias
 
 
 def padding_row(padding_idx: int | None, count: int) -> int | None:
@@ -91,14 +112,28 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return (labels[..., None] == rl.arange(num_classes, device=tensor.device)).astype(int64)
 
 
-def _dropped(name: str, input: Tensor, p: float, training: bool, shared_axes: int) -> Tensor:
+def _dropped(
+    name: str, input: Tensor, p: float, training: bool, shared_axes: int, *, alpha: bool = False
+) -> Tensor:
     require_probability(name, "p", p)
     if not training or p == 0:
         return input
     require_floats(name, input)
     size = (*input.shape[: input.ndim - shared_axes], *(1,) * shared_axes)
     kept = random.bernoulli(1 - p, size=size, device=input.device)
-    return rl.where(kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)
+    if not alpha or p == 1:
+        return rl.where(kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)
+    lowest = -SELU_ALPHA * SELU_SCALE
+    return (rl.where(kept, input, lowest) - p * lowest) * ((1 - p) * (1 + p * lowest**2)) ** -0.5
+
+
+def _require_axes(name: str, input: Tensor, *ndims: int) -> None:
+    require_tensor(name, "input", input)
+    if input.ndim not in ndims:
+        raise ShapeError(
+            f"{name} needs an input of {' or '.join(map(str, ndims))} axes",
+            got={"input": input.shape},
+        )
 
 
 @may_write
@@ -110,14 +145,54 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 
 @may_write
 @checked
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of `([batch,] channels, length)`."""
+    _require_axes("dropout1d", input, 2, 3)
+    return _dropped("dropout1d", input, p, training, 1)
+
+
+@may_write
+@checked
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of `(batch, channels, height, width)`."""
-    require_tensor("dropout2d", "input", input)
-    if input.ndim != 4:
-        raise ShapeError("dropout2d needs an input of 4 axes", got={"input": input.shape})
+    _require_axes("dropout2d", input, 4)
     return _dropped("dropout2d", input, p, training, 2)
+
+
+@may_write
+@checked
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of `([batch,] channels, depth, height, width)`."""
+    _require_axes("dropout3d", input, 4, 5)
+    return _dropped("dropout3d", input, p, training, 3)
+
+
+@may_write
+@checked
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`dropout` to the lowest value of `selu`, which keeps a mean of 0 and a variance of 1."""
+    return _dropped("alpha_dropout", input, p, training, 0, alpha=True)
+
+
+@may_write
+@checked
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of `(batch, channels, ...)`."""
+    name = "feature_alpha_dropout"
+    require_tensor(name, "input", input)
+    if input.ndim < 2 and training:
+        raise ShapeError(f"{name} needs (batch, channels, ...)", got={"input": input.shape})
+    return _dropped(name, input, p, training, input.ndim - 2, alpha=True)
 
 
 def pad(

@@ -274,3 +274,21 @@ def normalize(
         powers = rl.where(input == 0, 0, abs(input) ** p) if p < 1 else abs(input) ** p
         norm = powers.sum(axis=axis, keepdims=True) ** (1 / p)
     return input / rl.where(norm < eps, eps, norm)
+
+
+@formula
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`x / (k + alpha * mean(x**2)) ** beta`, with the mean over `size` neighbouring channels."""
+    if input.ndim < 3:
+        raise ShapeError(
+            "local_response_norm needs (batch, channels, length, ...)", got={"input": input.shape}
+        )
+    if size < 1:
+        raise ValueError(f"local_response_norm needs a positive size; got {size}")
+    if not input.size:
+        return input.copy()
+    squares, widths = rl.moveaxis(input * input, 1, -1), ((size // 2, (size - 1) // 2),)
+    means = neural.windows(squares, (size,), (1,), widths, (1,)).mean(axis=-1)
+    return input / (k + alpha * rl.moveaxis(means, -1, 1)) ** beta

@@ -1,4 +1,4 @@
-"""Resizing images and other signals, one axis at a time."""
+"""Resizing images and other signals: by filtering each axis, or by trading it for channels."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.array import api as rl
-from rushlight.array.arguments import require_choice
+from rushlight.array.arguments import as_integer, require_choice
 from rushlight.array.networks import primitives as neural
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import ShapeError
-from rushlight.ir.shapes import with_extent
+from rushlight.ir.shapes import Axes, Shape, with_extent
 from rushlight.nn.functional.arguments import (
     PerAxis,
     per_axis,
     require_floats,
     require_tensor,
 )
-from rushlight.nn.functional.pooling import adaptive_avg_pool
+from rushlight.nn.functional.pooling.adaptive import adaptive_avg_pool
 from rushlight.tensors.extension import substitutable
 from rushlight.tensors.tensor import Tensor
 
@@ -37,7 +37,7 @@ _RANKS = {
     "bicubic": (2,),
 }
 # The free coefficient of the cubic filter: OpenCV's, and with `antialias` Pillow's.
-_CUBIC, _ANTIALIASED_CUBIC = -0.75, -0.5
+CUBIC, _ANTIALIASED_CUBIC = -0.75, -0.5
 
 
 @substitutable
@@ -128,12 +128,21 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, shift: float) -> Ten
     return _taken(x, axis, indices)
 
 
+def cubic_near(d: Any, coefficient: float) -> Any:
+    """The cubic filter at a distance of up to 1."""
+    return ((coefficient + 2) * d - (coefficient + 3)) * d * d + 1
+
+
+def cubic_far(d: Any, coefficient: float) -> Any:
+    """The cubic filter at a distance from 1 to 2."""
+    return (((d - 5) * d + 8) * d - 4) * coefficient
+
+
 def _filter(distance: NDArray[Any], cubic: float | None) -> NDArray[Any]:
     d = np.abs(distance)
     if cubic is None:
         return np.where(d < 1, 1 - d, 0)
-    near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
-    return np.where(d < 1, near, np.where(d < 2, far, 0))
+    return np.where(d < 1, cubic_near(d, cubic), np.where(d < 2, cubic_far(d, cubic), 0))
 
 
 def _taps(
@@ -147,7 +156,7 @@ def _taps(
     stretch = max(step, 1) if antialias else 1
     reach = math.ceil((2 if cubic else 1) * stretch)
     indices = np.floor(centres) + np.arange(1 - reach, 1 + reach)
-    coefficient = _ANTIALIASED_CUBIC if antialias else _CUBIC
+    coefficient = _ANTIALIASED_CUBIC if antialias else CUBIC
     weights = _filter((indices - centres) / stretch, coefficient if cubic else None)
     if antialias:
         # Here samples beyond the edge are left out; otherwise they repeat the edge.
@@ -161,3 +170,65 @@ def _blended(x: Tensor, axis: int, indices: NDArray[Any], weights: NDArray[Any])
     taps = _taken(x, axis, indices.T).reshape((*before, *indices.T.shape, *after))
     shares = weights.T.reshape(*weights.T.shape, *(1,) * len(after))
     return (taps * rl.asarray(shares, dtype=x.dtype, device=x.device)).sum(axis=axis)
+
+
+def _shuffle_factor(name: str, input: Tensor, role: str, factor: int) -> int:
+    require_tensor(name, "input", input)
+    if (factor := as_integer(name, role, factor)) < 1:
+        raise ValueError(f"{name} needs a positive {role}; got {factor}")
+    if input.ndim < 3:
+        raise ShapeError(f"{name} needs an input of at least 3 axes", got={"input": input.shape})
+    return factor
+
+
+def _shuffled(x: Tensor, split: Shape, order: Axes, merged: Shape) -> Tensor:
+    """`x` with its last axes cut into `split`, put in `order`, and joined again. It is no view."""
+    lead = x.shape[: x.ndim - len(merged)]
+    axes = (*range(len(lead)), *(len(lead) + axis for axis in order))
+    return rl.permute_dims(x.reshape((*lead, *split)), axes).reshape((*lead, *merged)).copy()
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """`(..., c * r * r, height, width) -> (..., c, height * r, width * r)`, for the factor `r`.
+
+    >>> pixel_shuffle(rl.arange(4).reshape((4, 1, 1)), 2).tolist()
+    [[[0, 1], [2, 3]]]
+    """
+    r = _shuffle_factor("pixel_shuffle", input, "upscale_factor", upscale_factor)
+    channels, height, width = input.shape[-3:]
+    if channels % (r * r):
+        raise ShapeError(
+            "pixel_shuffle needs channels that divide by the square of its upscale_factor",
+            got={"input": input.shape, "upscale_factor": r},
+        )
+    kept = channels // (r * r)
+    return _shuffled(
+        input, (kept, r, r, height, width), (0, 3, 1, 4, 2), (kept, height * r, width * r)
+    )
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    r = _shuffle_factor("pixel_unshuffle", input, "downscale_factor", downscale_factor)
+    channels, height, width = input.shape[-3:]
+    if height % r or width % r:
+        raise ShapeError(
+            "pixel_unshuffle needs a height and a width that divide by its downscale_factor",
+            got={"input": input.shape, "downscale_factor": r},
+        )
+    rows, columns = height // r, width // r
+    split, merged = (channels, rows, r, columns, r), (channels * r * r, rows, columns)
+    return _shuffled(input, split, (0, 2, 4, 1, 3), merged)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Take one channel of `(batch, channels, ...)` from each of the `groups` in turn."""
+    groups = _shuffle_factor("channel_shuffle", input, "groups", groups)
+    _, channels, *lengths = input.shape
+    if channels % groups:
+        raise ShapeError(
+            "channel_shuffle needs channels that divide among its groups",
+            got={"input": input.shape, "groups": groups},
+        )
+    split = (groups, channels // groups, *lengths)
+    return _shuffled(input, split, (1, 0, *range(2, len(split))), input.shape[1:])

@@ -7,6 +7,7 @@ from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType
 from rushlight.nn import functional as F
+from rushlight.nn.functional.arguments import is_batched, require_tensor
 from rushlight.nn.init import constant_
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
@@ -92,6 +93,101 @@ class ELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
+
+
+class CELU(Module):
+    """`x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
+
+    @checked
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha, self.inplace = alpha, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+
+class SELU(_TakesInplace):
+    """The multiple of `ELU` that keeps a mean of 0 and a variance of 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
+
+
+class RReLU(Module):
+    """`LeakyReLU` with each slope drawn from `[lower, upper)`, or in evaluation their mean."""
+
+    @checked
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__()
+        self.lower, self.upper, self.inplace = lower, upper, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Threshold(Module):
+    """`x` where it passes `threshold`, and elsewhere `value`."""
+
+    @checked
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__()
+        self.threshold, self.value, self.inplace = threshold, value, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+
+class Hardtanh(Module):
+    """`x` clipped to `[min_val, max_val]`."""
+
+    @checked
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        if not min_val < max_val:
+            raise ValueError(f"Hardtanh needs min_val < max_val; got {min_val} and {max_val}")
+        self.min_val, self.max_val, self.inplace = min_val, max_val, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class Hardshrink(Module):
+    """0 within `lambd` of it, and elsewhere `x`."""
+
+    @checked
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+
+class Softshrink(Module):
+    """`x` moved towards 0 by `lambd`, but not past it."""
+
+    @checked
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+
+class Tanhshrink(Module):
+    """`x - tanh(x)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class Softsign(Module):
+    """`x / (1 + abs(x))`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
 
 
 class GELU(Module):
@@ -185,6 +281,15 @@ class Softmax(_AlongAxis):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.axis)
+
+
+class Softmax2d(Module):
+    """`Softmax` over the channels of `([batch,] channels, height, width)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Softmax2d", "input", input)
+        is_batched("Softmax2d", input, 2)
+        return F.softmax(input, -3)
 
 
 class Softmin(_AlongAxis):

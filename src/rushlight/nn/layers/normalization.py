@@ -243,3 +243,16 @@ class InstanceNorm3d(_InstanceNorm):
     """Standardise each channel of each example of `([batch,] channels, depth, height, width)`."""
 
     _rank = 3
+
+
+class LocalResponseNorm(Module):
+    """`x / (k + alpha * mean(x**2)) ** beta`, with the mean over `size` neighbouring channels."""
+
+    @checked
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha = size, alpha
+        self.beta, self.k = beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

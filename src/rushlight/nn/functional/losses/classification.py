@@ -1,4 +1,4 @@
-"""Losses. `reduction` is "mean", "sum" or "none"."""
+"""Losses on the probabilities of classes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from rushlight.array.arguments import require_choice
 from rushlight.array.networks import primitives as neural
 from rushlight.compat.spellings import spelled
 from rushlight.ir.errors import ShapeError
-from rushlight.ir.shapes import broadcast_shapes
 from rushlight.nn.functional.activations import log_sigmoids
 from rushlight.nn.functional.arguments import (
     formula,
@@ -18,51 +17,22 @@ from rushlight.nn.functional.arguments import (
     require_integers,
     require_probability,
     require_shape,
-    require_tensor,
 )
 from rushlight.nn.functional.ledger import open_ledger
+from rushlight.nn.functional.losses.terms import (
+    REDUCTIONS,
+    matching,
+    reduced,
+    times,
+    weighed,
+    weighted_mean,
+)
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
-REDUCTIONS = ("mean", "sum", "none")
 # PyTorch's limits, which keep `binary_cross_entropy` and its gradient finite at 0 and 1.
 _LEAST_LOG = -100.0
 _LEAST_VARIANCE = 1e-12
-
-
-def _reduced(name: str, losses: Tensor, reduction: str) -> Tensor:
-    require_choice(name, "reduction", reduction, REDUCTIONS)
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.mean()
-
-
-def _matching(name: str, input: Tensor, target: Tensor) -> Tensor:
-    """`target` in the dtype of `input`. Broadcasting the two is nearly always a slip."""
-    require_tensor(name, "target", target)
-    if target.shape != input.shape:
-        raise ShapeError(
-            f"{name} needs a target with the shape of its input",
-            got={"input": input.shape, "target": target.shape},
-            hint="Reshape one of them, or use rl.broadcast_to if broadcasting is meant.",
-        )
-    return target.astype(input.dtype, copy=False)
-
-
-def _times(share: Tensor, log: Tensor) -> Tensor:
-    """`share * log`, where what has no share costs nothing, even if it is impossible."""
-    return share * rl.where((share == 0) & rl.isinf(log), 0, log)
-
-
-def _weighed(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
-    if weight is None:
-        return losses
-    if broadcast_shapes(name, losses.shape, weight.shape) != losses.shape:
-        raise ShapeError(
-            f"{name} needs weights that broadcast to its input",
-            got={"input": losses.shape, "weights": weight.shape},
-        )
-    return _times(weight, losses)
 
 
 # Classes lie on axis 1, or on axis 0 of a single example.
@@ -144,17 +114,15 @@ def _label_loss(
     # Comparing with each position fuses into the row's kernel, as a gather's gradient would not.
     positions = _along_classes(log_probs, rl.arange(classes, device=labels.device))
     chosen = rl.expand_dims(rl.where(counted, labels, -1), axis=axis) == positions
-    terms = log_probs if weight is None else _times(_along_classes(log_probs, weight), log_probs)
+    terms = log_probs if weight is None else times(_along_classes(log_probs, weight), log_probs)
     losses = -rl.where(chosen, terms, 0).sum(axis=axis)
     if smoothing:
         spread = rl.where(counted, terms.sum(axis=axis), 0)
         own = losses * (1 - smoothing) if smoothing < 1 else 0
         losses = own - spread * (smoothing / classes)
     if reduction != "mean":
-        return _reduced(name, losses, reduction)
-    total = _total_weight(labels, weight, ignore_index)
-    # A mean of nothing is NaN, but as a part of a larger mean it must add nothing.
-    return losses.sum() / (rl.where(total == 0, 1, total) if is_part else total)
+        return reduced(name, losses, reduction)
+    return weighted_mean(losses, _total_weight(labels, weight, ignore_index), is_part)
 
 
 def cross_entropy(
@@ -211,7 +179,7 @@ def _cross_entropy(
         target = target * (1 - smoothing) + smoothing / input.shape[axis]
     if weight is not None:
         target = target * _along_classes(input, weight)
-    return _reduced(name, -_times(target, log_probs).sum(axis=axis), reduction)
+    return reduced(name, -times(target, log_probs).sum(axis=axis), reduction)
 
 
 def nll_loss(
@@ -265,14 +233,14 @@ def _binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str
 ) -> Tensor:
     name = "binary_cross_entropy"
-    target, fixed = _matching(name, input, target), input.detach()
+    target, fixed = matching(name, input, target), input.detach()
     saturated = fixed * (1 - fixed) < _LEAST_VARIANCE
     p = rl.where(saturated, fixed, input)
     hit, miss = (rl.maximum(log, _LEAST_LOG) for log in (rl.log(p), rl.log1p(-p)))
     # This is zero, and gives a saturated probability its bounded slope.
     slope = rl.where(saturated, (input - fixed) * ((fixed - target.detach()) / _LEAST_VARIANCE), 0)
     losses = slope - (target * hit + (1 - target) * miss)
-    return _reduced(name, _weighed(name, losses, weight), reduction)
+    return reduced(name, weighed(name, losses, weight), reduction)
 
 
 @spelled
@@ -295,50 +263,10 @@ def _binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, pos_weight: Tensor | None
 ) -> Tensor:
     name = "binary_cross_entropy_with_logits"
-    target = _matching(name, input, target)
+    target = matching(name, input, target)
     hit, miss = log_sigmoids(input)
-    losses = _times(target - 1, miss) - _weighed(name, _times(target, hit), pos_weight)
-    return _reduced(name, _weighed(name, losses, weight), reduction)
-
-
-@formula
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """`(x - t)**2`."""
-    error = input - _matching("mse_loss", input, target)
-    return _reduced("mse_loss", error * error, reduction)
-
-
-@formula
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """`abs(x - t)`."""
-    return _reduced("l1_loss", abs(input - _matching("l1_loss", input, target)), reduction)
-
-
-def _huber(error: Tensor, delta: float) -> Tensor:
-    size = abs(error)
-    return rl.where(size < delta, error * error * 0.5, (size - 0.5 * delta) * delta)
-
-
-@formula
-def huber_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
-) -> Tensor:
-    """`(x - t)**2 / 2` within `delta` of the target, and from there on a straight line."""
-    if not delta > 0:
-        raise ValueError(f"huber_loss needs a positive delta; got {delta}")
-    error = input - _matching("huber_loss", input, target)
-    return _reduced("huber_loss", _huber(error, delta), reduction)
-
-
-@formula
-def smooth_l1_loss(
-    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
-) -> Tensor:
-    """`huber_loss(x, t, delta=beta) / beta`, which becomes `l1_loss` at `beta=0`."""
-    if not beta >= 0:
-        raise ValueError(f"smooth_l1_loss needs a beta that is not negative; got {beta}")
-    error = input - _matching("smooth_l1_loss", input, target)
-    return _reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else abs(error), reduction)
+    losses = times(target - 1, miss) - weighed(name, times(target, hit), pos_weight)
+    return reduced(name, weighed(name, losses, weight), reduction)
 
 
 @formula
@@ -350,7 +278,7 @@ def kl_div(
     The divergence itself, averaged over a batch, is `reduction="batchmean"`.
     """
     require_choice("kl_div", "reduction", reduction, (*REDUCTIONS, "batchmean"))
-    target = _matching("kl_div", input, target)
+    target = matching("kl_div", input, target)
     if log_target:
         absent = target == -math.inf
         losses = rl.exp(target) * rl.where(absent, 0, target - input)
@@ -358,4 +286,16 @@ def kl_div(
         losses = rl.where(target == 0, 0, target * (rl.log(target) - input))
     if reduction == "batchmean":
         return losses.sum() / (input.shape[0] if input.ndim else 1)
-    return _reduced("kl_div", losses, reduction)
+    return reduced("kl_div", losses, reduction)
+
+
+@formula
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Each item's mean `binary_cross_entropy_with_logits` over its classes, on the last axis."""
+    name = "multilabel_soft_margin_loss"
+    _class_axis(name, input)
+    target = matching(name, input, target)
+    losses = _binary_cross_entropy_with_logits(input, target, None, "none", None)
+    return reduced(name, weighed(name, losses, weight).mean(axis=-1), reduction)
