@@ -91,6 +91,32 @@ BASIC = [
     case("Dropout", 0.0).on(IMAGE),
     case("Dropout", 1.0).on(IMAGE),
     case("Dropout2d", p=1.0).on(IMAGE),
+    case("Dropout1d", 1.0).on(SIGNAL),
+    case("Dropout3d", 1.0).on(VOLUME),
+    case("AlphaDropout", 1.0).on(IMAGE),
+    case("FeatureAlphaDropout", 1.0).on(IMAGE),
+    case("Bilinear", 3, 4, 5).on(normal(2, 6, 3), normal(2, 6, 4)),
+    case("Bilinear", 3, 4, 5, bias=False).on(normal(3), normal(4)),
+    case("CosineSimilarity", axis=-1, eps=1.5).on(normal(4, 1, 3), normal(5, 3)),
+    case("PairwiseDistance", 3, 0.1, keepdim=True).on(normal(4, 5), normal(5)),
+    case("PixelShuffle", 2).on(IMAGE),
+    case("PixelUnshuffle", 2).on(normal(3, 4, 6)),
+    case("ChannelShuffle", 2).on(normal(2, 6, 3)),
+    *(
+        case(f"{kind}Pad{rank}d", padding, *value).on(x)
+        for kind, *value in (
+            ["Zero"],
+            ["Constant", 2.5],
+            ["Reflection"],
+            ["Replication"],
+            ["Circular"],
+        )
+        for rank, padding, x in ((1, (3, 0), SIGNAL), (2, (1, 2, 0, 3), IMAGE), (3, 1, VOLUME))
+    ),
+    case("UpsamplingNearest2d", (3, 5)).on(IMAGE),
+    case("UpsamplingNearest2d", scale_factor=2).on(IMAGE),
+    case("UpsamplingBilinear2d", (3, 5)).on(IMAGE),
+    case("UpsamplingBilinear2d", scale_factor=2).on(IMAGE),
     case("Flatten").on(IMAGE),
     case("Flatten", start_axis=0, end_axis=2).on(IMAGE),
     case("Unflatten", axis=-1, unflattened_size=(3, -1)).on(IMAGE),
@@ -105,6 +131,7 @@ ACTIVATIONS = [
         for name in (
             *("ReLU", "ReLU6", "LeakyReLU", "PReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh"),
             *("Hardsigmoid", "Hardswish", "LogSigmoid", "Softplus", "Mish"),
+            *("SELU", "Hardtanh", "Softsign", "Tanhshrink"),
         )
     ),
     case("LeakyReLU", 0.3).on(EDGES),
@@ -113,6 +140,13 @@ ACTIVATIONS = [
     case("ELU", alpha=0.4).on(EDGES),
     case("GELU", approximate="tanh").on(EDGES),
     case("Softplus", beta=2.5, threshold=3).on(EDGES),
+    case("CELU", 2.0).on(EDGES),
+    case("RReLU", 0.25, 0.25).on(EDGES),
+    case("Threshold", 3, -2).on(EDGES),
+    case("Hardtanh", -3, 6).on(EDGES),
+    case("Hardshrink", 3).on(EDGES),
+    case("Softshrink", 3).on(EDGES),
+    case("Softmax2d").on(IMAGE),
     case("GLU").on(normal(3, 6)),
     case("GLU", axis=1).on(IMAGE),
     *(
@@ -183,6 +217,19 @@ POOLS = [
     case("AdaptiveAvgPool2d", 1).on(IMAGE),
     case("AdaptiveAvgPool2d", (None, 3)).on(IMAGE),
     case("AdaptiveAvgPool2d", (3, 4)).on(normal(4, 7, 9)),
+    case("MaxPool3d", 2, return_indices=True, ceil_mode=True).on(VOLUME),
+    case("AvgPool3d", 3, 2, 1, True, False).on(VOLUME),
+    case("AvgPool3d", 2, divisor_override=3).on(VOLUME),
+    case("AdaptiveMaxPool3d", (3, None, 4), return_indices=True).on(VOLUME),
+    case("AdaptiveAvgPool3d", (3, 7, 2)).on(VOLUME),
+    case("LPPool1d", 2, 3, 2).on(given([[0.0, 0.0, 0.0, 1.0, -2.0]], True)),
+    case("LPPool2d", 1.5, 2, ceil_mode=True).on(unit(2, 5, 7)),
+    case("LPPool3d", np.inf, 2).on(VOLUME),
+    case("FractionalMaxPool2d", 2, (4, 5), None, True, fixed(2, 4, 2)).on(IMAGE),
+    case("FractionalMaxPool3d", 2, output_ratio=0.6, _random_samples=fixed(2, 4, 3)).on(VOLUME),
+    case("MaxUnpool1d", 3, 2, 1).on(normal(1, 4), given([[1, 1, 4, 6]])),
+    case("MaxUnpool2d", 2).on(normal(1, 2, 2, 3), labels(12, 1, 2, 2, 3), (1, 2, 5, 7)),
+    case("MaxUnpool3d", 2).on(normal(2, 1, 2, 2), labels(8, 2, 1, 2, 2)),
 ]
 
 NORMS = [
@@ -194,6 +241,7 @@ NORMS = [
     case("GroupNorm", 2, 4).on(IMAGE),
     case("GroupNorm", 1, 4, eps=0.1, affine=False).on(normal(3, 4)),
     case("GroupNorm", 4, 4, bias=False).on(SIGNAL),
+    case("LocalResponseNorm", 2, 0.5, 0.6, 2).on(IMAGE),
     case("BatchNorm1d", 4).on(normal(6, 4)),
     case("BatchNorm1d", 4, eps=0.1, momentum=None).on(SIGNAL),
     case("BatchNorm2d", 4).on(IMAGE),
@@ -319,7 +367,34 @@ LOSSES = [
     case("KLDivLoss", reduction="batchmean").on(normal(1, 3), given([[0.0, 0.25, 0.75]])),
 ]
 
-LAYERS = BASIC + ACTIVATIONS + CONVOLUTIONS + POOLS + NORMS + CELLS + RECURRENT + ATTENTION + LOSSES
+SIGNS, TRIPLET = given([1, -1, -1, 1]), (*PAIR, normal(4, 6))
+FRAMES = normal(7, 3, 4)  # The gradient is PyTorch's even where they are not normalised.
+MARGINS = [
+    case("SoftMarginLoss", reduction="sum").on(normal(4), given([1.0, -1.0, -1.0, 1.0])),
+    case("MultiLabelSoftMarginLoss", fixed(6), reduction="none").on(normal(4, 6), fixed(4, 6)),
+    case("MultiMarginLoss", 2, 0.5, fixed(5), reduction="none").on(LOGITS, labels(5, 7)),
+    case("MultiLabelMarginLoss").on(normal(2, 4), given([[3, 0, -1, 1], [1, 1, 2, -1]])),
+    case("HingeEmbeddingLoss", 0.5, reduction="none").on(normal(4), SIGNS),
+    case("CosineEmbeddingLoss", -0.5, reduction="none").on(*PAIR, SIGNS),
+    case("MarginRankingLoss", 0.5, reduction="none").on(normal(4), normal(4), SIGNS),
+    case("TripletMarginLoss", 2, 3, 0.1, True, reduction="none").on(*TRIPLET),
+    case(
+        "TripletMarginWithDistanceLoss",
+        distance_function=lambda a, b: abs(a - b).sum(-1),
+        margin=4,
+        swap=True,
+        reduction="sum",
+    ).on(*TRIPLET),
+    case("GaussianNLLLoss", full=True, eps=0.4, reduction="none").on(*PAIR, unit(4)),
+    case("PoissonNLLLoss", False, True, eps=0.1, reduction="none").on(
+        unit(3), given([0.0, 1.0, 7.0])
+    ),
+    case("CTCLoss").on(FRAMES, given([[1, 1, 2], [3, 0, 0], [0, 0, 0]]), (7, 4, 5), (3, 1, 0)),
+    case("CTCLoss", 3, "none", True).on(FRAMES, given([1, 1, 1, 0, 2, 0]), (4, 7, 2), (3, 2, 1)),
+]
+
+LAYERS = BASIC + ACTIVATIONS + CONVOLUTIONS + POOLS + NORMS + CELLS + RECURRENT + ATTENTION
+LAYERS += LOSSES + MARGINS
 
 Q, K, V = normal(2, 4, 5, 6), normal(2, 4, 7, 6), normal(2, 4, 7, 3)
 # Those that no layer above calls, or not with all of their arguments.
@@ -337,6 +412,19 @@ FUNCTIONS = [
     case("normalize", IMAGE),
     case("normalize", given([[0.0, 0.0], [3.0, -4.0]], True), eps=0.5),
     *(case("normalize", IMAGE, p=p, axis=-1) for p in (1, 3.5, np.inf)),
+    *(case(name, *PAIR, weight=fixed(4, 6)) for name in ("mse_loss", "l1_loss", "huber_loss")),
+    case("pdist", normal(5, 3), 3),
+    case("affine_grid", normal(2, 2, 3), (2, 1, 4, 5)),
+    case("affine_grid", normal(2, 3, 4), (2, 1, 3, 1, 5), True),
+    *(
+        case("grid_sample", IMAGE, normal(2, 3, 5, 2, scale=1.5), mode, padding, corners)
+        for mode, padding, corners in (
+            ("bilinear", "zeros", False),
+            ("bilinear", "reflection", True),
+            ("bicubic", "border", False),
+        )
+    ),
+    case("grid_sample", VOLUME, fixed(2, 3, 2, 4, 3), "nearest"),
     case("one_hot", labels(4, 2, 3)),
     case("one_hot", labels(4, 5), 6),
     case("pad", IMAGE, (1, -2, -1, 3), value=2.5),

@@ -128,7 +128,7 @@ def check_labels(labels: Tensor, classes: int, ignored: int) -> Tensor:
 
 
 def provided(holds: Tensor, rule: str, value: Tensor) -> Tensor:
-    """`value`, or a `ValueError` that states `rule` unless all of `holds`, of its shape, is true."""
+    """`value`, or a `ValueError` that states `rule` unless `holds`, of its shape, is all true."""
     return wrap(required(holds._node, rule, value._node))
 
 

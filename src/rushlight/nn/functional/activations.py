@@ -104,7 +104,7 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
 ) -> Tensor:
-    """`leaky_relu` with each slope drawn from `[lower, upper)`, or outside `training` their mean."""
+    """`leaky_relu` with slopes drawn from `[lower, upper)`, or outside `training` their mean."""
     require_floats("rrelu", input)
     require_order("rrelu", lower=lower, upper=upper)
     if not training:

@@ -201,6 +201,8 @@ def normalize_channels(
     }
     require_floats(name, input, **vectors)
     _channel_shape(name, input, **vectors)
+    if across_batch and use_input_stats and eps == 0:
+        raise ValueError("batch_norm needs a positive eps in training")
     if running_mean is None or running_var is None:
         if not use_input_stats or running_mean is not running_var:
             raise ValueError(f"{name} needs both running_mean and running_var here")
@@ -215,6 +217,8 @@ def normalize_channels(
         with rl.no_grad():
             values = _running_statistics(input, *buffers, momentum, across_batch)
         Update([x for x in buffers if x is not None], values).write(with_step=True)
+    elif batches is not None:
+        Update([batches], [batches + 1]).write(with_step=True)
     return result
 
 

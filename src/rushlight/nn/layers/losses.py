@@ -8,6 +8,7 @@ from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_probability
 from rushlight.nn.functional.losses.ctc import Lengths
 from rushlight.nn.functional.losses.margins import Distance, require_margin, require_power
+from rushlight.nn.functional.losses.regression import require_delta
 from rushlight.nn.functional.losses.terms import REDUCTIONS
 from rushlight.nn.module import Module
 from rushlight.tensors.tensor import Tensor
@@ -120,6 +121,7 @@ class HuberLoss(_Loss):
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
+        require_delta("HuberLoss", delta)
         self.delta = delta
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from rushlight.tensors.tensor import Tensor
 
 
 class _Pad(Module):
-    """`padding` is one width for all sides, or a pair for each axis from the last, as for `F.pad`."""
+    """`padding` is one width for all sides, or a pair for each axis from the last."""
 
     _rank: ClassVar[int]
 

@@ -68,10 +68,10 @@ class _Recurrent(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        if min(hidden_size, num_layers) < 1:
+        if min(input_size, hidden_size, num_layers) < 1:
             raise ValueError(
-                f"{name} needs a positive hidden_size and num_layers; "
-                f"got {hidden_size} and {num_layers}"
+                f"{name} needs a positive input_size, hidden_size and num_layers; "
+                f"got {input_size}, {hidden_size} and {num_layers}"
             )
         if proj_size and not (self._rule is LSTM_RULE and 0 < proj_size < hidden_size):
             raise ValueError(f"only LSTM takes a proj_size, below its hidden_size; got {proj_size}")

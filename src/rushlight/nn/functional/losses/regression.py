@@ -72,6 +72,11 @@ def _l1_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced("l1_loss", abs(input - matching("l1_loss", input, target)), reduction)
 
 
+def require_delta(name: str, delta: float) -> None:
+    if not delta > 0:
+        raise ValueError(f"{name} needs a positive delta; got {delta}")
+
+
 def _huber(error: Tensor, delta: float) -> Tensor:
     size = abs(error)
     return rl.where(size < delta, error * error * 0.5, (size - 0.5 * delta) * delta)
@@ -90,8 +95,7 @@ def huber_loss(
     With a `weight` for each element, the mean still divides by their number.
     """
     name = "huber_loss"
-    if not delta > 0:
-        raise ValueError(f"{name} needs a positive delta; got {delta}")
+    require_delta(name, delta)
     require_shape(name, input.shape, weight=weight)
     error = input - matching(name, input, target)
     return reduced(name, weighed(name, _huber(error, delta), weight), reduction)
@@ -130,7 +134,7 @@ def gaussian_nll_loss(
     pairs = zip(spread.shape, input.shape, strict=False)
     if spread.ndim != input.ndim or any(n not in (1, length) for n, length in pairs):
         raise ShapeError(
-            f"{name} needs a var that broadcasts to its input, with as many axes or without the last",
+            f"{name} needs a var that broadcasts to its input, or that lacks only its last axis",
             got={"input": input.shape, "var": var.shape},
         )
     spread = neural.provided(~(spread < 0), f"{name} needs a var that is not negative", spread)

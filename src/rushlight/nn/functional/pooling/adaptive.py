@@ -56,7 +56,7 @@ def _edges(length: int, count: int, device: str) -> tuple[Tensor, Tensor]:
 
 
 def _members(length: int, count: int, device: str) -> tuple[Tensor, Tensor]:
-    """`(size, count)`: what is in each bin, whose last repeats to fill it, and which are no repeats."""
+    """`(size, count)`: the members of each bin, filled up with its last, and which are genuine."""
     starts, stops = _edges(length, count, device)
     # A bin that starts as late as it can in its first element reaches furthest.
     size = (length + 2 * count - 2) // count

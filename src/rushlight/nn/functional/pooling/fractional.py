@@ -60,6 +60,7 @@ def fractional_max_pool(
         )
     if phases is None:
         phases = random.uniform(size=(*x.shape[:2], rank), device=x.device)
+    phases = phases[: len(x)]  # A layer's own serve smaller batches too.
     require_shape(name, (*x.shape[:2], rank), _random_samples=phases)
     found = [y if x is input else y[0] for y in _peaks(x, phases.detach(), size, counts)]
     return tuple(found) if return_indices else found[0]

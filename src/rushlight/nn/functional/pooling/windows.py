@@ -9,6 +9,7 @@ from rushlight.array import api as rl
 from rushlight.array.networks import primitives as neural
 from rushlight.array.networks.primitives import Padding
 from rushlight.compat.options import checked
+from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import Shape
 from rushlight.nn.functional.arguments import (
     PerAxis,
@@ -33,7 +34,11 @@ def _geometry(
     """Size, stride, padding and dilation. `ceil_mode` becomes more padding at the end."""
     is_batched(name, input, rank)
     size = per_axis(name, "kernel_size", kernel_size, rank)
-    steps = size if stride is None else per_axis(name, "stride", stride, rank)
+    if 0 in input.shape[-rank - 1 :]:
+        raise ShapeError(
+            f"{name} takes an empty batch, but no other empty axis", got={"input": input.shape}
+        )
+    steps = size if stride in (None, ()) else per_axis(name, "stride", stride, rank)
     margins = per_axis(name, "padding", padding, rank, 0)
     gaps = per_axis(name, "dilation", dilation, rank)
     widths = []
