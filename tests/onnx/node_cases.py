@@ -11,14 +11,17 @@ import rushlight as rl
 from rushlight.io import FileFormatError
 
 # These expect NumPy's random numbers, though ONNX prescribes no generator.
-DRAWING = re.compile("test_training_dropout(_default)?(_mask)?")
+DRAWING = "test_training_dropout(_default)?(_mask)?|test_bernoulli.*_expanded"
+# These spell out `log(1 + 3e-8)`, which is 0 in their dtype, and expect what `log1p` would give.
+UNATTAINABLE = "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?"
 
 
-def node_cases():
+def node_cases(expanded):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some make infinities on purpose.
         cases = load_model_tests(kind="node")
-    return [x for x in cases if "_expanded" not in x.name and not DRAWING.fullmatch(x.name)]
+    cases = [x for x in cases if expanded or "_expanded" not in x.name]
+    return [x for x in cases if not re.fullmatch(f"{DRAWING}|{UNATTAINABLE}", x.name)]
 
 
 def plain(value):
@@ -59,13 +62,13 @@ def passes(case, path):
     return True
 
 
-def count_passes(path, device):
+def count_passes(path, device, expanded=False):
     """How many cases pass. Each of the others must be refused when it is loaded."""
     count, wrong = 0, []
     before = rl.get_default_device()
     rl.set_default_device(device)
     try:
-        for case in node_cases():
+        for case in node_cases(expanded):
             try:
                 count += passes(case, path)
             except Exception as error:

@@ -90,7 +90,9 @@ def test_what_cannot_run_is_refused_by_name(model, cause, path):
 def test_the_manual_lists_the_operators(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "models.md").read_text(encoding="utf-8")
     cells = re.findall(r"^\| [\w ]+ \| (.+) \|$", page.split("\n#")[-1], re.MULTILINE)[1:]
-    assert sorted(", ".join(cells).split(", ")) == sorted([*OPERATORS, "Constant"])
+    assert sorted(", ".join(cells).split(", ")) == sorted(
+        [*(name for name in OPERATORS if name[0].isupper()), "Constant"]
+    )
 
 
 def test_other_kinds_of_file_are_refused(path):

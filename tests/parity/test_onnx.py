@@ -43,6 +43,12 @@ def test_node_cases_pass_on_the_compiled_back_end(path):
     assert count >= 600
 
 
+def test_node_cases_pass_with_their_functions_expanded(path):
+    count = count_passes(path, "reference", expanded=True)
+    print(f"{count} node cases pass, expanded ones included")
+    assert count >= 1400
+
+
 def test_minilm_on_padded_batches():
     name = "Xenova/all-MiniLM-L6-v2"
     tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))

@@ -15,6 +15,7 @@ from rushlight.onnx.model import Input, Model
 from rushlight.onnx.ordering import sort_model
 from rushlight.onnx.program import Program
 from rushlight.onnx.registry import OLDEST_OPSET, Takes
+from rushlight.onnx.scheduling import MEASURING
 from rushlight.onnx.steps import Step
 from rushlight.onnx.tensors import element_type
 from rushlight.onnx.translation import STANDARD_DOMAINS, Translator
@@ -117,11 +118,11 @@ def _settings(program: Program) -> set[str]:
     for step in steps:
         for body in step.bodies.values():
             known.update(body.constants)
-        if step.operator.name in ("Shape", "Size") or known.issuperset(step.reads):
+        if step.operator.name in MEASURING or known.issuperset(step.reads):
             known.update(step.outputs)
     needed: set[str] = set()
     for step in reversed(steps):
-        feeds = not needed.isdisjoint(step.outputs) and step.operator.name not in ("Shape", "Size")
+        feeds = not needed.isdisjoint(step.outputs) and step.operator.name not in MEASURING
         for position, name in enumerate(step.inputs):
             if name in known and (feeds or step.operator.takes(position) is Takes.NUMBERS):
                 needed.add(name)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from rushlight.onnx.folding import folded
 from rushlight.onnx.registry import Operator, Takes
-from rushlight.onnx.values import HOST, SMALL, Key, Known, Value, as_tensor, untraced
+from rushlight.onnx.values import HOST, SMALL, Known, Value, as_known, as_tensor, untraced
 from rushlight.tensors.extension import Sealed
 from rushlight.tensors.tensor import Tensor
 
@@ -26,6 +27,7 @@ class Step:
         "attributes",
         "bodies",
         "first_alike",
+        "gives_setting",
         "inputs",
         "label",
         "operator",
@@ -49,6 +51,8 @@ class Step:
             self.attributes["output_count"] = len(outputs)
         # Repeated layers work out the same shapes, so the first of them remembers for all.
         self.first_alike = self
+        # Whether it leads to an input that some operator wants on the host, such as a shape.
+        self.gives_setting = False
         self._known: dict[object, list[Known] | None] = {}
 
     @property
@@ -57,27 +61,50 @@ class Step:
         inner = [name for body in self.bodies.values() for name in body.captured]
         return [name for name in (*self.inputs, *inner) if name]
 
-    def run(self, scope: Mapping[str, Value], device: str) -> Sequence[Value]:
-        arguments: list[Any] = [scope[name] if name else None for name in self.inputs]
-        if self.can_fold(arguments):
-            keys = tuple([x and x.key for x in arguments])
-            if (known := self.first_alike.folded(keys)) is not None:
-                return known
-        bodies = {name: partial(body.run, scope, device) for name, body in self.bodies.items()}
-        return self.call(arguments, device, bodies)
+    @property
+    def settings(self) -> list[str]:
+        """The inputs that its operator wants on the host."""
+        return [x for at, x in enumerate(self.inputs) if x and self.operator.takes(at).is_on_host]
 
-    def can_fold(self, arguments: list[Any]) -> bool:
-        is_known = (x is None or (isinstance(x, Known) and x.key) for x in arguments)
-        return self.operator.folds and all(is_known)
+    def reading(self, inputs: Sequence[str]) -> Step:
+        """The same step, with no bodies, on other inputs."""
+        step = Step(self.operator, self.label, inputs, self.outputs, self.attributes)
+        step.first_alike, step.gives_setting = self.first_alike, self.gives_setting
+        return step
 
-    def folded(self, keys: tuple[Key | None, ...]) -> list[Known] | None:
-        """The results for known inputs, if they are small."""
+    def run(self, scope: dict[str, Value], device: str) -> None:
+        """Add its outputs to `scope`."""
+        arguments = [scope[name] if name else None for name in self.inputs]
+        try:
+            results: Sequence[Value] | None = None
+            if self._can_fold(arguments, scope):
+                results = folded(self.first_alike, arguments)
+            if results is None:
+                bodies = {name: partial(x.run, scope, device) for name, x in self.bodies.items()}
+                results = self.call(arguments, device, bodies)
+            scope.update(zip(self.outputs, results, strict=True))
+        except Exception as error:
+            error.add_note(f"In the ONNX node {self.label}.")
+            raise
+
+    def _can_fold(self, arguments: list[Value], scope: Mapping[str, Value]) -> bool:
+        for x in arguments:
+            if x is not None and not (isinstance(x, Known) and x.is_small):
+                return False
+        # What is as long as a varying setting says, such as a range, is better made by a kernel.
+        return self.operator.folds and (
+            self.gives_setting or all(type(scope[name]) is Known for name in self.settings)
+        )
+
+    def on_constants(self, arguments: Sequence[Any]) -> list[Known] | None:
+        """The results for small constants, if they are small."""
+        keys = tuple([x and x.key for x in arguments])
         try:
             return self._known[keys]
         except KeyError:
             pass
         with untraced():
-            results = self.call([x and Known.of(x) for x in keys], HOST, {})
+            results = self.call(arguments, HOST, {})
             is_small = all(isinstance(x, Tensor) and x.size <= SMALL for x in results)
             known = [Known(x.numpy()) for x in results] if is_small else None
         if len(self._known) >= _REMEMBERED:
@@ -85,14 +112,14 @@ class Step:
         self._known[keys] = known
         return known
 
-    def call(self, arguments: list[Any], device: str, bodies: Mapping[str, Body]) -> list[Any]:
+    def call(self, arguments: Sequence[Any], device: str, bodies: Mapping[str, Body]) -> list[Any]:
         operator, given = self.operator, []
         for position, value in enumerate(arguments):
             takes = operator.takes(position)
             if takes is Takes.TENSOR:
                 value = as_tensor(value, device)
-            elif takes is Takes.NUMBERS and value is not None:
-                value = value.tolist()
+            elif takes.is_on_host and value is not None:
+                value = value.tolist() if takes is Takes.NUMBERS else as_known(value)
             given.append(value)
         context = {"device": device} if "device" in operator.hints else {}
         results = operator.function(*given, **self.attributes, **bodies, **context)

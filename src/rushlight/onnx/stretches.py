@@ -6,172 +6,127 @@ symbols for lengths, and what ONNX computes from shapes goes on the same tape.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from itertools import islice
+from math import prod
+from typing import Any, NamedTuple
 
-from rushlight.ir.generalize import Recordings
+from rushlight.ir.dtypes import DType
+from rushlight.ir.errors import IndexingError, TraceError
+from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, cut
-from rushlight.ir.node import Node, now
+from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.sources import ARGUMENT, DATA, argument
-from rushlight.ir.symbols import decision, opaque
+from rushlight.ir.shapes import Shape
+from rushlight.ir.tracer import tracked_type
 from rushlight.onnx.steps import Step
-from rushlight.onnx.values import Key, Known, Value, Varying
+from rushlight.onnx.values import Known, Value, Varying
+from rushlight.tensors.laziness import materialize
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.recording import Pure
 from rushlight.tensors.tensor import Tensor
-from rushlight.transforms.checks import checks_behind
 
-# A call costs as much as a few steps.
-_SHORTEST = 4
 # So many kinds of inputs are remembered, and so many shapes.
 _REMEMBERED = 32
 
-# Stand for the kinds of input that are no constant.
-_TENSOR, _KNOWN = "tensor", "known"
 
+class _Outline(NamedTuple):
+    """A varying array apart from its items."""
 
-class _Recording:
-    """Steps that are run on stand-ins. `scope` has what they have defined."""
+    shape: Shape
+    dtype: DType
 
-    def __init__(self, device: str) -> None:
-        self.device, self.arguments = device, list[Node]()
-        self.scope: dict[str, Value] = {}
-
-    def declare(self, name: str, kind: Any, extents: Iterator[Any]) -> None:
-        if isinstance(kind, Known):
-            self.scope[name] = kind
-        elif kind is _KNOWN:
-            self.scope[name] = Varying(next(extents))
-        else:
-            rank, dtype, device = kind
-            self.arguments.append(
-                argument(tuple([next(extents) for _ in range(rank)]), dtype, device)
-            )
-            self.scope[name] = wrap(self.arguments[-1])
-
-    def run(self, step: Step) -> Sequence[Value]:
-        given: list[Any] = [self.scope[name] if name else None for name in step.inputs]
-        if step.can_fold(given) and Varying in map(type, given):
-            keys = tuple([x.token if type(x) is Varying else x and x.key for x in given])
-            if _is_small(step.first_alike, keys):
-                results: Sequence[Value] = [*map(Varying, _folded(step.first_alike, keys))]
-            else:
-                results = step.call(given, self.device, {})
-        else:
-            results = step.run(self.scope, self.device)
-            if not step.operator.folds:  # Shapes count as varying even where these do not.
-                results = [Varying(x.key) if type(x) is Known and x.key else x for x in results]
-        self.scope.update(zip(step.outputs, results, strict=True))
-        return results
-
-
-@decision
-def _is_small(step: Step, keys: tuple[Key | None, ...]) -> bool:
-    return step.folded(keys) is not None
-
-
-@opaque
-def _folded(step: Step, keys: tuple[Key | None, ...]) -> tuple[Any, ...]:
-    return tuple([x.key for x in step.folded(keys) or ()])
-
-
-def _kind_of(value: Value, is_constant: bool, extents: list[Any]) -> Any:
-    """What `value` is apart from its extents, which are added to the list."""
-    if isinstance(value, Tensor):
-        extents += (node := value._node).shape
-        return len(node.shape), node.dtype, node.device
-    if not isinstance(value, Known):
-        raise TypeError("a sequence or an absent value is not recorded")
-    if is_constant or value.key is None:
-        return value
-    extents.append(value.key)
-    return _KNOWN
-
-
-def recordable(
-    steps: Sequence[Step], scope: Mapping[str, Value], constants: Mapping[str, Known], device: str
-) -> int:
-    """How many of `steps` make a stretch: none reads a value, draws, or makes a check."""
-    recording, count = _Recording(device), 0
-    with Pure("an ONNX model").running():
-        for step in steps:
-            start = now()
-            try:
-                for name in step.reads:
-                    if name not in recording.scope:
-                        extents: list[Any] = []
-                        kind = _kind_of(scope[name], name in constants, extents)
-                        recording.declare(name, kind, iter(extents))
-                results = () if step.bodies else recording.run(step)
-            except Exception:  # If it is an error, running the step will raise it again.
-                break
-            nodes = [x._node for x in results if isinstance(x, Tensor)]
-            is_plain = results and all(isinstance(x, Tensor | Known) for x in results)
-            if not is_plain or checks_behind(nodes, start):
-                break
-            count += 1
-    return count if count >= _SHORTEST else 0
+    def filled(self, items: Iterator[Any]) -> Varying:
+        return Varying(islice(items, prod(self.shape)), self.shape, self.dtype)
 
 
 class Stretch:
-    """`steps`, which read `inputs` and leave `outputs` for later ones."""
+    """`steps`, of which only the results that are `needed` are kept."""
 
     def __init__(
-        self,
-        steps: Sequence[Step],
-        is_wanted: Callable[[str], bool],
-        constants: Mapping[str, Known],
+        self, steps: Sequence[Step], needed: Collection[str], constants: Mapping[str, Known]
     ) -> None:
         defined = dict.fromkeys(name for step in steps for name in step.outputs)
         read = dict.fromkeys(name for step in steps for name in step.reads)
-        self.steps, self.outputs = steps, [name for name in defined if name and is_wanted(name)]
-        self.inputs = [name for name in read if name not in defined and name not in constants]
+        self._steps, self._outputs = steps, [name for name in defined if name in needed]
+        self._inputs = [name for name in read if name not in defined and name not in constants]
+        self._spent = [name for name in self._inputs if name not in needed]
         self._constants = {name: constants[name] for name in read if name in constants}
         self._recordings = lru_cache(_REMEMBERED)(lambda kinds, device: Recordings())
         self._call = lru_cache(_REMEMBERED)(self._prepared)
 
-    def run(self, scope: Mapping[str, Value], device: str) -> list[Value]:
-        given, extents = [scope[name] for name in self.inputs], list[Any]()
-        kinds = tuple([_kind_of(x, False, extents) for x in given])
-        call, extras, outputs = self._call(kinds, tuple(extents), device)
-        nodes = [x._node for x in given if isinstance(x, Tensor)]
-        inputs = *nodes, *extras
-        results = iter((call.results if inputs else call.graph)(*inputs))
-        return [wrap(next(results)) if x is _TENSOR else x for x in outputs]
+    def run(self, scope: dict[str, Value], device: str) -> bool:
+        """Add the results to `scope`, or else say that the steps must be run one by one."""
+        kinds, extents, nodes = list[Any](), list[Any](), list[Node]()
+        for x in map(scope.__getitem__, self._inputs):
+            if isinstance(x, Tensor):
+                nodes.append(node := x._node)
+                extents += node.shape
+                kinds.append((len(node.shape), node.dtype, node.device))
+            elif not isinstance(x, Known):
+                return False  # A sequence, or an optional value that is absent.
+            elif x.is_small or type(x) is Varying:
+                extents += x.items
+                kinds.append(_Outline(x.shape, x.dtype))
+            else:
+                kinds.append(x)
+        if (found := self._call(tuple(kinds), tuple(extents), device)) is None:
+            return False
+        call, extras, outputs = found
+        nodes += extras
+        results = [*map(wrap, (call.results if nodes else call.graph)(*nodes))]
+        if call.graph.may_raise:
+            try:
+                materialize(*results)
+            except IndexingError:
+                return False  # The steps will raise it again, and name the node.
+        for name in self._spent:
+            del scope[name]
+        remaining = iter(results)
+        scope.update(zip(self._outputs, [x or next(remaining) for x in outputs], strict=True))
+        return True
 
     def _prepared(
         self, kinds: tuple[Any, ...], extents: tuple[Any, ...], device: str
-    ) -> tuple[Call, list[Any], list[Any]]:
-        """The call, its further arguments, and the outputs that are known."""
-        graph, note = self._recordings(kinds, device).find(
-            [*extents], lambda given: self._record(kinds, iter(given), device)
-        )
-        found: list[Any] = [Known.of(x) if type(x) is Key else x for x in note]
-        extras = [x.on(device)._node if type(x) is Known else x for x in found[len(self.outputs) :]]
-        return Call(graph, "onnx"), extras, found[: len(self.outputs)]
+    ) -> tuple[Call, Sequence[Node], list[Known | None]] | None:
+        """The call, its further arguments, and the outputs that are not its results."""
+        try:
+            graph, note = self._recordings(kinds, device).find(
+                [*extents], lambda given: self._record(kinds, iter(given), device)
+            )
+        except TraceError:  # A setting was too large to be worked out on the host.
+            return None
+        (extras, outputs), items = note[0], iter(note[1:])
+        outputs = [x.filled(items) if type(x) is _Outline else x for x in outputs]
+        return Call(graph, "onnx"), extras, outputs
 
     def _record(
         self, kinds: tuple[Any, ...], extents: Iterator[Any], device: str
-    ) -> tuple[Graph, tuple[Any, ...]]:
-        """The graph, with a note of each output, and then of each argument that is not an input."""
-        recording = _Recording(device)
-        recording.scope.update(self._constants)
-        for name, kind in zip(self.inputs, kinds, strict=True):
-            recording.declare(name, kind, extents)
-        known = [x for x in recording.scope.values() if type(x) is Varying]
-        with Pure("an ONNX model").running():
-            for step in self.steps:
-                known += [x for x in recording.run(step) if type(x) is Varying]
-            outputs = [recording.scope[name] for name in self.outputs]
-            nodes = [x._node for x in outputs if isinstance(x, Tensor)]
-        part = cut(nodes, recording.arguments, lambda node: node.op not in (ARGUMENT, DATA))
-        graph, tokens = part.freeze(), {x.stand_in: x.token for x in known}
-        if graph.may_raise:
-            raise ValueError("a check would be made too late")
-        extras = part.arguments[len(recording.arguments) :]
-        return graph, (
-            *[_TENSOR if isinstance(x, Tensor) else getattr(x, "token", x) for x in outputs],
-            *[tokens.get(node, node) for node in extras],
-        )
+    ) -> tuple[Graph, Note]:
+        """The graph, and a note of its further arguments, its known outputs and their items."""
+        scope, arguments = dict[str, Value](self._constants), []
+        for name, kind in zip(self._inputs, kinds, strict=True):
+            if type(kind) is tuple:
+                rank, *rest = kind
+                arguments.append(argument(*tracked_type(tuple(islice(extents, rank)), *rest)))
+                scope[name] = wrap(arguments[-1])
+            else:
+                scope[name] = kind.filled(extents) if type(kind) is _Outline else kind
+        with Pure("an ONNX model").running(), setting(grad_enabled, True):
+            for step in self._steps:
+                step.run(scope, device)
+            nodes, outputs, items = list[Node](), list[Any](), list[Any]()
+            for x in map(scope.__getitem__, self._outputs):
+                if isinstance(x, Tensor):
+                    nodes.append(x._node)
+                    outputs.append(None)
+                elif isinstance(x, Varying):
+                    items += x.items
+                    outputs.append(_Outline(x.shape, x.dtype))
+                else:
+                    outputs.append(x)
+        part = cut(nodes, arguments, lambda node: node.op not in (ARGUMENT, DATA))
+        return part.freeze(), ((part.arguments[len(arguments) :], outputs), *items)

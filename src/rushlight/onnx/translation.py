@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -15,7 +15,7 @@ from rushlight.ir.dtypes import DType
 from rushlight.onnx import operators  # noqa: F401  (Importing them fills the registry.)
 from rushlight.onnx.ordering import label
 from rushlight.onnx.program import Program
-from rushlight.onnx.registry import NEWEST_OPSET, Operator, find
+from rushlight.onnx.registry import NEWEST_OPSET, Operator, find, operator_of
 from rushlight.onnx.steps import Step
 from rushlight.onnx.tensors import element_type, read_tensor
 from rushlight.onnx.values import Known
@@ -54,6 +54,7 @@ class Translator:
                     steps.append(self._step(node))
             except NotImplementedError as refusal:
                 self.refusals.append(str(refusal))
+        steps = list(_with_summaries(steps, constants))
         return Program(inputs, constants, steps, [x.name for x in graph.output])
 
     def _constant(self, attribute: Any) -> Known:
@@ -132,6 +133,22 @@ class Translator:
                 if item not in allowed:
                     raise NotImplementedError(f"{subject} is not supported as {item!r}")
         return name, value
+
+
+def _with_summaries(steps: Iterable[Step], constants: Container[str]) -> Iterator[Step]:
+    """What an operator works out from a weight alone becomes a step, which keeps its result."""
+    made = set()
+    for step in steps:
+        operator = step.operator
+        if operator.summary and (weight := step.inputs[operator.summary[0]]) in constants:
+            name = f"{weight}\0{operator.summary[1]}"
+            if name not in made:
+                made.add(name)
+                yield Step(operator_of(operator.summary[1]), step.label, [weight], [name], {})
+            step = step.reading(
+                [*step.inputs, *[""] * (operator.arity - 1 - len(step.inputs)), name]
+            )
+        yield step
 
 
 def _literals(hint: Any) -> Sequence[object]:

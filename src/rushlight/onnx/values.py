@@ -6,7 +6,7 @@ read even inside a trace, and become tensors only if they meet one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,13 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.io.reading import handed_over
-from rushlight.ir.dtypes import DType, as_dtype
-from rushlight.ir.node import Node
-from rushlight.ir.ops.sources import argument
+from rushlight.ir.dtypes import DType, as_dtype, int64
+from rushlight.ir.ops.movement import Concat, reshape, zeros
 from rushlight.ir.shapes import Shape
-from rushlight.ir.symbols import Symbol, decision, example, opaque, pinned
+from rushlight.ir.symbols import opaque, pinned
 from rushlight.tensors.extension import active_trace, setting
-from rushlight.tensors.operands import wrap
+from rushlight.tensors.operands import number_node, wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.updates import deferred
 
@@ -34,28 +33,30 @@ HOST = "reference"
 class Key(NamedTuple):
     """A small array, in a form that can be hashed."""
 
-    dtype: np.dtype[Any]
+    dtype: DType
     shape: Shape
     data: bytes
 
-    def array(self) -> NDArray[Any]:
-        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
-
 
 class Known:
-    """An array that depends only on constants and on the shapes of the inputs."""
+    """An array on the host. Unless it is `Varying`, it depends on constants alone."""
 
-    __slots__ = ("_tensors", "array", "key", "shape")
+    __slots__ = ("_conversions", "_tensors", "array", "dtype", "key", "shape")
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self.array, self.shape = array, array.shape
+        self.array, self.shape, self.dtype = array, array.shape, as_dtype(array.dtype)
         # Equal for equal values. A large one has none.
-        self.key = Key(array.dtype, array.shape, array.tobytes()) if array.size <= SMALL else None
+        self.key = Key(self.dtype, self.shape, array.tobytes()) if array.size <= SMALL else None
         self._tensors: dict[str, Tensor] = {}
+        self._conversions: dict[DType, Known] = {}
 
-    @staticmethod
-    def of(key: Key) -> Known:
-        return Known(key.array())
+    @property
+    def is_small(self) -> bool:
+        return self.array.size <= SMALL
+
+    @property
+    def items(self) -> tuple[Any, ...]:
+        return tuple(self.array.ravel().tolist())
 
     def on(self, device: str) -> Tensor:
         if device not in self._tensors:
@@ -66,62 +67,67 @@ class Known:
     def tolist(self) -> Any:
         return self.array.tolist()
 
+    def converted(self, dtype: DType) -> Known:
+        """The same one each time, so that recordings which read it are equal."""
+        if dtype not in self._conversions:
+            with untraced():
+                self._conversions[dtype] = Known(self.on(HOST).astype(dtype).numpy())
+        return self._conversions[dtype]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Known, (self.array,)
 
 
 class Varying(Known):
-    """A known array in a recording, which may differ in each call. `token` stands for its key."""
+    """An array that may differ in each call. Its items are numbers, or in a recording symbols."""
 
-    __slots__ = ("stand_in", "token")
+    __slots__ = ()
 
-    def __init__(self, token: Any) -> None:
-        self.token, self.key, self._tensors = token, example(token), {}
-        self.array = example(token).array()
-        _outline(token)  # The recording holds only for this dtype and rank.
-        self.shape = _shape(token)
-        self.stand_in: Node | None = None
+    def __init__(self, items: Iterable[Any], shape: Shape, dtype: DType) -> None:
+        self.array = np.fromiter(items, np.object_).reshape(shape)
+        self.shape, self.dtype, self.key = shape, dtype, None
 
     def on(self, device: str) -> Tensor:
-        if self.stand_in is None:
-            self.stand_in = argument(self.shape, dtype_of(self), device)
-        return wrap(self.stand_in)
+        nodes = [number_node("ONNX", x, self.dtype, device) for x in self.items]
+        if not nodes:
+            return wrap(zeros(self.shape, number_node("ONNX", 0, self.dtype, device)))
+        whole = nodes[0] if len(nodes) == 1 else Concat(0)(*[reshape(x, (1,)) for x in nodes])
+        return wrap(reshape(whole, self.shape))
 
     def tolist(self) -> Any:
-        if self.array.dtype.kind not in "iu":
-            return pinned(self.token).array().tolist()
-        shape = tuple(map(pinned, self.shape))
-        return np.fromiter(_items(self.token), np.object_).reshape(shape).tolist()
+        # Operators are written for symbols only where they take lengths.
+        return self.array.tolist() if self.dtype.is_integer else self.pinned().tolist()
 
+    def converted(self, dtype: DType) -> Known:
+        return Varying([_converted(x, self.dtype, dtype) for x in self.items], self.shape, dtype)
 
-@decision
-def _outline(key: Key) -> str:
-    return key.dtype.char * (1 + len(key.shape))
+    def pinned(self) -> Known:
+        """Its values now, to which a recording is then held."""
+        return Known(np.array([*map(pinned, self.items)], self.dtype.numpy).reshape(self.shape))
 
-
-@opaque
-def _shape(key: Key) -> Shape:
-    return key.shape
-
-
-@opaque
-def _items(key: Key) -> tuple[Any, ...]:
-    return tuple(key.array().ravel().tolist())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Varying, (self.items, self.shape, self.dtype)
 
 
 @opaque
-def _key_of(lengths: Shape | int) -> Any:
-    return Known(np.array(lengths, np.int64)).key
-
-
-def known_lengths(lengths: Shape | int) -> Known:
-    key = _key_of(lengths)
-    return Varying(key) if type(key) is Symbol else Known.of(key)
+def _converted(item: Any, old: DType, new: DType) -> Any:
+    return Known(np.array(item, old.numpy)).converted(new).items[0]
 
 
 Array: TypeAlias = Tensor | Known
 # Besides arrays, there are sequences, and optional values that are absent.
 Value: TypeAlias = Array | list[Any] | None
+
+
+def lengths_of(x: Array, lengths: Shape, shape: Shape) -> Known:
+    """Numbers that follow from the shape of `x`, which is fixed if it is on the host."""
+    found = Varying(lengths, shape, int64)
+    return found.pinned() if isinstance(x, Known) else found
+
+
+def as_known(x: Array) -> Known:
+    """`x` on the host. A tensor is read."""
+    return x if isinstance(x, Known) else Varying(x.numpy().ravel().tolist(), x.shape, x.dtype)
 
 
 @contextmanager
@@ -136,10 +142,6 @@ def as_tensor(value: Value, device: str) -> Any:
     if isinstance(value, list):
         return [as_tensor(item, device) for item in value]
     return value.on(device) if isinstance(value, Known) else value
-
-
-def dtype_of(value: Array) -> DType:
-    return as_dtype(value.array.dtype) if isinstance(value, Known) else value.dtype
 
 
 def as_number(value: Any) -> Any:

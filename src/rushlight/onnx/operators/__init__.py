@@ -7,7 +7,9 @@ from rushlight.onnx.operators import (  # noqa: F401
     control,
     convolution,
     creation,
+    detection,
     indexing,
+    integers,
     losses,
     movement,
     normalization,
@@ -15,4 +17,5 @@ from rushlight.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    signals,
 )

@@ -11,7 +11,7 @@ from rushlight.array.arithmetic import special
 from rushlight.array.arithmetic.einsum import einsum
 from rushlight.ir.dtypes import DType, widened
 from rushlight.onnx.registry import operator
-from rushlight.onnx.values import HOST, Array, Known, as_tensor, dtype_of, untraced
+from rushlight.onnx.values import Array, Known, as_tensor
 from rushlight.tensors.tensor import Tensor
 
 # Attributes are float32, whatever the tensor is.
@@ -137,11 +137,10 @@ def cast(x: Tensor, *, to: DType, saturate: int = 1, round_mode: str = "up") -> 
 
 @operator("CastLike", folds=False)
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    dtype = dtype_of(like)
     if isinstance(x, Tensor):
-        return cast_to(x, dtype)
-    with untraced():  # The values of `like` do not matter, so a known `x` stays known.
-        return Known(cast_to(x.on(HOST), dtype).numpy())
+        return cast_to(x, like.dtype)
+    # The values of `like` do not matter, so a known `x` stays known.
+    return x.converted(like.dtype)
 
 
 @operator("Gemm")

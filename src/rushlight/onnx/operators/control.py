@@ -15,13 +15,20 @@ from rushlight.onnx.steps import Body
 from rushlight.onnx.values import Known, Value, as_number, as_tensor
 from rushlight.tensors.tensor import Tensor
 
+READ = "reading"
 
-@operator("If", folds=False)
+
+@operator(READ, eager=True)
+def read(x: Known) -> Known:
+    return x
+
+
+@operator("If", eager=True)
 def branch(condition: Any, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     return tuple((then_branch if as_number(condition) else else_branch)([]))
 
 
-@operator("Loop", folds=False)
+@operator("Loop", eager=True)
 def loop(
     turns: Any, condition: Any, *initial: Value, body: Body, output_count: int, device: str
 ) -> tuple[Value, ...]:
@@ -42,7 +49,7 @@ def loop(
     ]
 
 
-@operator("Scan", since=9, folds=False)
+@operator("Scan", since=9, eager=True)
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -78,7 +85,7 @@ def scan(
     ]
 
 
-@operator("Scan", since=8, folds=False)
+@operator("Scan", since=8, eager=True)
 def scan_batch(
     lengths: list[int] | None,
     *inputs: Tensor,
@@ -115,27 +122,27 @@ def scan_batch(
     return tuple(rl.stack(column) for column in zip(*rows, strict=True))
 
 
-@operator("SequenceEmpty", folds=False)
+@operator("SequenceEmpty", eager=True)
 def empty_sequence(*, dtype: int = 1) -> Value:
     return []
 
 
-@operator("SequenceConstruct", folds=False)
+@operator("SequenceConstruct", eager=True)
 def sequence_of(*items: Value) -> Value:
     return list(items)
 
 
-@operator("SequenceLength", folds=False)
+@operator("SequenceLength", eager=True)
 def sequence_length(items: list[Tensor]) -> Known:
     return Known(np.array(len(items), np.int64))
 
 
-@operator("SequenceAt", folds=False)
+@operator("SequenceAt", eager=True)
 def sequence_at(items: list[Tensor], position: Any) -> Tensor:
     return items[int(as_number(position))]
 
 
-@operator("SequenceInsert", folds=False)
+@operator("SequenceInsert", eager=True)
 def sequence_insert(items: list[Tensor], item: Tensor, position: Any = None) -> Value:
     place = len(items) if position is None else as_number(position)
     if abs(place) > len(items):
@@ -143,14 +150,14 @@ def sequence_insert(items: list[Tensor], item: Tensor, position: Any = None) -> 
     return [*items[:place], item, *items[place:]]
 
 
-@operator("SequenceErase", folds=False)
+@operator("SequenceErase", eager=True)
 def sequence_erase(items: list[Tensor], position: Any = -1) -> Value:
     remaining = list(items)
     del remaining[as_number(position)]
     return remaining
 
 
-@operator("SplitToSequence", folds=False)
+@operator("SplitToSequence", eager=True)
 def split_to_sequence(x: Tensor, split: Any = None, *, axis: int = 0, keepdims: int = 1) -> Value:
     if split is None and not keepdims:
         return list(rl.unstack(x, axis=axis))
@@ -160,17 +167,17 @@ def split_to_sequence(x: Tensor, split: Any = None, *, axis: int = 0, keepdims: 
     return list(split_up(x, split, axis=axis, output_count=len(split))) if split else []
 
 
-@operator("ConcatFromSequence", folds=False)
+@operator("ConcatFromSequence", eager=True)
 def concat_sequence(items: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
     return (rl.stack if new_axis else rl.concat)(items, axis=axis)
 
 
-@operator("OptionalHasElement", folds=False)
+@operator("OptionalHasElement", eager=True)
 def has_element(value: Value = None) -> Known:
     return Known(np.array(value is not None))
 
 
-@operator("OptionalGetElement", folds=False)
+@operator("OptionalGetElement", eager=True)
 def get_element(value: Value) -> Value:
     if value is None:
         raise ValueError("OptionalGetElement was given nothing")

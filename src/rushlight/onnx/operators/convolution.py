@@ -22,7 +22,7 @@ AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Lengths: TypeAlias = list[int] | None
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """A sliding window, with its fields in the order that `neural.windows` takes."""
 
     size: Shape
@@ -33,7 +33,7 @@ class _Window(NamedTuple):
     @classmethod
     def given(
         cls, x: Tensor, size: Shape, strides: Lengths, pads: Lengths, gaps: Lengths
-    ) -> _Window:
+    ) -> Window:
         rank = x.ndim - 2
         stride, dilation = tuple(strides or [1] * rank), tuple(gaps or [1] * rank)
         pads = pads or [0] * 2 * rank
@@ -52,19 +52,19 @@ class _Window(NamedTuple):
     def spans(self) -> list[int]:
         return [(n - 1) * gap + 1 for n, gap in zip(self.size, self.dilation, strict=True)]
 
-    def padded_by(self, totals: list[int], auto_pad: AutoPad) -> _Window:
+    def padded_by(self, totals: list[int], auto_pad: AutoPad) -> Window:
         """With each of `totals` shared between the ends. An odd one goes last in `SAME_UPPER`."""
         before = [n // 2 if auto_pad == "SAME_UPPER" else n - n // 2 for n in totals]
         return self._replace(padding=tuple((b, n - b) for b, n in zip(before, totals, strict=True)))
 
-    def auto_padded(self, x: Tensor, auto_pad: AutoPad) -> _Window:
+    def auto_padded(self, x: Tensor, auto_pad: AutoPad) -> Window:
         if not auto_pad.startswith("SAME"):
             return self
         axes = zip(x.shape[2:], self.stride, self.spans, strict=True)
         totals = [max(span - 1 - (length - 1) % step, 0) for length, step, span in axes]
         return self.padded_by(totals, auto_pad)
 
-    def overhanging(self, x: Tensor, ceil_mode: int) -> _Window:
+    def overhanging(self, x: Tensor, ceil_mode: int) -> Window:
         """With room for a last, partial window, unless that would begin in the padding."""
         padding = []
         for length, step, span, (before, after) in zip(
@@ -80,7 +80,7 @@ class _Window(NamedTuple):
         return tuple(range(-len(self.size), 0))
 
 
-def _require_filters(
+def require_filters(
     x: Tensor, weight: Tensor, kernel_shape: Lengths, channels: int, group: int
 ) -> None:
     fits = x.shape[1] == channels and group > 0 and weight.shape[0] % group == 0
@@ -104,8 +104,8 @@ def convolution(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    window = _Window.given(x, weight.shape[2:], strides, pads, dilations).auto_padded(x, auto_pad)
-    _require_filters(x, weight, kernel_shape, weight.shape[1] * group, group)
+    window = Window.given(x, weight.shape[2:], strides, pads, dilations).auto_padded(x, auto_pad)
+    require_filters(x, weight, kernel_shape, weight.shape[1] * group, group)
     require_floats("Conv", x, weight=weight, bias=bias)
     return neural.convolution(x, weight, bias, *window[1:], group)
 
@@ -125,8 +125,8 @@ def transposed_convolution(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    window = _Window.given(x, weight.shape[2:], strides, pads, dilations)
-    _require_filters(x, weight, kernel_shape, weight.shape[0], group)
+    window = Window.given(x, weight.shape[2:], strides, pads, dilations)
+    require_filters(x, weight, kernel_shape, weight.shape[0], group)
     require_floats("ConvTranspose", x, weight=weight, bias=bias)
     rank, axes = x.ndim - 2, list(zip(x.shape[2:], window.stride, window.spans, strict=True))
     full = tuple((count - 1) * step + span for count, step, span in axes)
@@ -158,7 +158,7 @@ def max_pool(
     strides: Lengths = None,
     output_count: int,
 ) -> tuple[Tensor, ...]:
-    window = _Window.given(x, tuple(kernel_shape), strides, pads, dilations)
+    window = Window.given(x, tuple(kernel_shape), strides, pads, dilations)
     window = window.auto_padded(x, auto_pad).overhanging(x, ceil_mode)
     # The only integers that it takes have 8 bits, which float32 holds exactly.
     patches = neural.windows(x if x.dtype.is_float else x.astype(rl.float32), *window, fill=-inf)
@@ -192,7 +192,7 @@ def average_pool(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    given = _Window.given(x, tuple(kernel_shape), strides, pads, dilations).auto_padded(x, auto_pad)
+    given = Window.given(x, tuple(kernel_shape), strides, pads, dilations).auto_padded(x, auto_pad)
     window = given.overhanging(x, ceil_mode)
     totals = neural.windows(x, *window).sum(axis=window.axes)
     counted = given.padding if count_include_pad else ((0, 0),) * len(kernel_shape)
@@ -217,7 +217,7 @@ def norm_pool(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    window = _Window.given(x, tuple(kernel_shape), strides, pads, dilations)
+    window = Window.given(x, tuple(kernel_shape), strides, pads, dilations)
     window = window.auto_padded(x, auto_pad).overhanging(x, ceil_mode)
     return neural.windows(rl.abs(x) ** p, *window).sum(axis=window.axes) ** (1 / p)
 

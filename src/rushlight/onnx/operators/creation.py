@@ -10,18 +10,19 @@ from rushlight.array.chance.random import Generator, default_generator
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
-from rushlight.onnx.values import Array, Known, Value, as_number, dtype_of, known_lengths
+from rushlight.onnx.values import Array, Known, Value, as_number, lengths_of
 from rushlight.tensors.tensor import Tensor
 
 
 @operator("Shape", folds=False)
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Known:
-    return known_lengths(x.shape[start:end])
+    lengths = x.shape[start:end]
+    return lengths_of(x, lengths, (len(lengths),))
 
 
 @operator("Size", folds=False)
 def size_of(x: Array) -> Known:
-    return known_lengths(math.prod(x.shape))
+    return lengths_of(x, (math.prod(x.shape),), ())
 
 
 @operator("Identity", folds=False)
@@ -33,23 +34,24 @@ def identity(x: Value) -> Value:
 def filled(shape: list[int], *, value: Known | None = None, device: str) -> Tensor:
     if value is None:
         return rl.zeros(tuple(shape), device=device)
-    return rl.full(tuple(shape), as_number(value.tolist()), dtype=dtype_of(value), device=device)
+    return rl.full(tuple(shape), as_number(value.tolist()), dtype=value.dtype, device=device)
 
 
 @operator("Range")
 def counted(
-    start: Array, limit: Array, delta: Array, *, stash_type: int = 1, device: str
+    start: Known, limit: Known, delta: Known, *, stash_type: int = 1, device: str
 ) -> Tensor:
     first, end, step = (as_number(x.tolist()) for x in (start, limit, delta))
-    dtype = dtype_of(start)
+    dtype = start.dtype
     if dtype.is_float:
         # The count is that of the operands' own precision, where 0.3 / 0.1 may be exactly 3.
         number = widened(dtype).numpy.type
         count = math.ceil((number(end) - number(first)) / number(step))
     else:
         count = -((first - end) // step)
-    values: Tensor = rl.arange(max(count, 0), dtype=widened(dtype), device=device) * step + first
-    return values.astype(dtype)
+    values = rl.arange(max(count, 0), dtype=widened(dtype), device=device)
+    # Left as they are, plain positions are known to be in range.
+    return (values if (first, step) == (0, 1) else values * step + first).astype(dtype)
 
 
 @operator("EyeLike")
@@ -66,7 +68,7 @@ def one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> T
     return rl.where((places == classes) | (places == classes - count), values[1], values[0])
 
 
-@operator("RandomNormal", folds=False)
+@operator("RandomNormal", eager=True)
 def normal(
     *,
     shape: list[int],
@@ -79,7 +81,7 @@ def normal(
     return seed.normal(mean, scale, tuple(shape), dtype=dtype, device=device)
 
 
-@operator("RandomNormalLike", folds=False)
+@operator("RandomNormalLike", eager=True)
 def normal_like(
     x: Tensor,
     *,
@@ -91,7 +93,7 @@ def normal_like(
     return seed.normal(mean, scale, x.shape, dtype=dtype or x.dtype, device=x.device)
 
 
-@operator("RandomUniform", folds=False)
+@operator("RandomUniform", eager=True)
 def uniform(
     *,
     shape: list[int],
@@ -104,7 +106,7 @@ def uniform(
     return seed.uniform(low, high, tuple(shape), dtype=dtype, device=device)
 
 
-@operator("RandomUniformLike", folds=False)
+@operator("RandomUniformLike", eager=True)
 def uniform_like(
     x: Tensor,
     *,
@@ -116,7 +118,7 @@ def uniform_like(
     return seed.uniform(low, high, x.shape, dtype=dtype or x.dtype, device=x.device)
 
 
-@operator("Dropout", since=10, folds=False)
+@operator("Dropout", since=10, eager=True)
 def dropout(
     x: Tensor, ratio: Any = None, training_mode: Any = False, *, seed: Generator = default_generator
 ) -> tuple[Tensor, Tensor]:
@@ -129,6 +131,6 @@ def dropout(
     return rl.where(kept, x * (1 / (1 - rate)), 0), kept
 
 
-@operator("Dropout", folds=False)
+@operator("Dropout", eager=True)
 def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
     return x, rl.ones_like(x)

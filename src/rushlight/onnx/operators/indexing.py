@@ -77,12 +77,12 @@ def scatter_nd(
     return table.reshape(x.shape)
 
 
-@operator("NonZero")
+@operator("NonZero", eager=True)
 def nonzero(x: Tensor) -> Tensor:
     return rl.argwhere(x).mT
 
 
-@operator("Compress")
+@operator("Compress", eager=True)
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     return rl.take(x, rl.nonzero(condition)[0], axis=axis)
 

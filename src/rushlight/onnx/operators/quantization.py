@@ -63,14 +63,5 @@ def quantize_to_fit(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return quantize(x, scale, zero), scale, zero
 
 
-@operator("MatMulInteger")
-def integer_product(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
-) -> Tensor:
-    if a_zero is not None and a_zero.ndim == 1 and a.ndim > 1:
-        a_zero = a_zero[:, None]  # One for each row.
-    return _centered(a, a_zero) @ _centered(b, b_zero)
-
-
 def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
     return cast_to(x, rl.int32) if zero is None else cast_to(x, rl.int32) - cast_to(zero, rl.int32)

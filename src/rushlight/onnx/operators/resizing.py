@@ -29,7 +29,7 @@ Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 _TIE = 1e-6
 
 
-@operator("Resize", since=11)
+@operator("Resize", since=11, eager=True)
 def resize(
     x: Tensor,
     roi: Any = None,  # For "tf_crop_and_resize" alone, like `extrapolation_value`.
@@ -72,8 +72,8 @@ def resize(
     return cast_to(y if x.dtype.is_float or mode == "nearest" else rl.round(y), x.dtype)
 
 
-@operator("Upsample")
-@operator("Resize")
+@operator("Upsample", eager=True)
+@operator("Resize", eager=True)
 def resize_from_corner(
     x: Tensor, scales: list[float], *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Tensor:
