@@ -57,7 +57,9 @@ def rounded(x, size):
     """`x` at the nearest of 255 levels for each group, in NumPy."""
     groups = np.pad(x, [(0, 0), (0, -x.shape[1] % size)]).reshape(len(x), -1, size)
     scale = np.maximum(abs(groups).max(axis=2, keepdims=True) / np.float32(127), 2.0**-126)
-    return (np.rint(groups / scale) * scale.astype(float)).reshape(len(x), -1)[:, : x.shape[1]]
+    return (np.rint(groups * (1 / scale)) * scale.astype(float)).reshape(len(x), -1)[
+        :, : x.shape[1]
+    ]
 
 
 @pytest.mark.parametrize("activations", [False, True], ids=["floats", "integers"])

@@ -5,9 +5,11 @@ Each also has a form in plain vector IR, so any machine can run and test any mic
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rushlight.codegen import casts
 from rushlight.codegen.machine import Machine
-from rushlight.codegen.values import I32, U32, Value, type_of
+from rushlight.codegen.values import I32, U32, Value, ValueType, type_of
 from rushlight.compiler.target import (
     BFLOAT16,
     INT8,
@@ -61,15 +63,34 @@ def add_byte_products(total: Value, any_bytes: Value, inner_bytes: Value) -> Val
         return multiply_add(INT8, total, any_bytes, inner_bytes)
     # `pmaddubsw` wants one side unsigned, so that side's signs move to the other. Two products of
     # at most 128 * 127 then fit its 16-bit sums.
-    count, bits = 4 * total.type.lanes, 8 * k.machine.vector_bytes
-    signed, halves = I32._replace(bits=8, lanes=count), I32._replace(bits=16, lanes=count // 2)
-    a, b = (k.value(signed, f"bitcast {x} to {signed}") for x in (any_bytes, inner_bytes))
-    if bits == 256:
-        name, b = "avx2.pmadd.ub.sw", k.call("llvm.x86.avx2.psign.b", signed, b, a)
-    else:
-        name, b = "avx512.pmaddubs.w.512", k.select(a < 0, -b, b)
-    pairs = k.call(f"llvm.x86.{name}", halves, abs(a), b)
-    return total + _adjacent_products(pairs, k.constant(halves, 1))
+    a, b = _as_bytes(any_bytes), _as_bytes(inner_bytes)
+    b = (
+        k.select(a < 0, -b, b)
+        if k.machine.has_masks
+        else k.call("llvm.x86.avx2.psign.b", b.type, b, a)
+    )
+    return total + _widened_pairs(_paired_products(abs(a), b))
+
+
+def add_nibble_products(total: Value, pairs: Sequence[tuple[Value, Value]]) -> Value:
+    """`multiply_add` for a few pairs under AVX2, of bytes below 16 with signed bytes."""
+    first, *others = (_paired_products(_as_bytes(a), _as_bytes(b)) for a, b in pairs)
+    return total + _widened_pairs(sum(others, first))
+
+
+def _as_bytes(words: Value) -> Value:
+    type = ValueType("signed", 8, 4 * words.type.lanes)
+    return words.k.value(type, f"bitcast {words} to {type}")
+
+
+def _paired_products(unsigned: Value, signed: Value) -> Value:
+    k, type = signed.k, ValueType("signed", 16, signed.type.lanes // 2)
+    name = "avx512.pmaddubs.w.512" if k.machine.has_masks else "avx2.pmadd.ub.sw"
+    return k.call(f"llvm.x86.{name}", type, unsigned, signed)
+
+
+def _widened_pairs(halves: Value) -> Value:
+    return _adjacent_products(halves, halves.k.constant(halves.type, 1))
 
 
 def _adjacent_products(a: Value, b: Value) -> Value:

@@ -25,6 +25,8 @@ TRIPLE = "aarch64-unknown-linux-gnu"
 LINKER, SYSTEM = "aarch64-linux-gnu-ld", Path("/usr/aarch64-linux-gnu")
 # An address that is free in both processes. Only pages that are touched take memory.
 SHARED_AT, SHARED_BYTES = 1 << 40, 1 << 34
+# The emulator has them all. The tests of narrow products also run the forms that need none.
+FEATURES = ("neon", "dotprod", "i8mm", "bf16")
 _ARGUMENTS, _RTLD_NOW = 4, 2
 
 # Reads a function's address (0 for `dlsym`) and four arguments, and writes the result, for ever.
@@ -135,7 +137,7 @@ def pytest_report_header():
 def pytest_configure(config):
     llvm.get_process_triple = lambda: TRIPLE
     llvm.get_host_cpu_name = lambda: "cortex-a72"
-    llvm.get_host_cpu_features = lambda: {"neon": True}
+    llvm.get_host_cpu_features = lambda: dict.fromkeys(FEATURES, True)
     memory = SharedMemory()
     host.allocate, host.can_share = memory.allocate, lambda array: False
     # Only now, since the back end takes `allocate` and makes its pool when it is imported.

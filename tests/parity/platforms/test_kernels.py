@@ -12,13 +12,14 @@ from rushlight.codegen.machine import NARROWER, host
 from tests.parity.platforms import emulated_arm, emulated_avx512, guard_pages
 from tests.robustness.processes import calling, output_of, run, started
 
+NARROW_TESTS = ["tests/nn/test_quantized.py", "tests/backends/cpu/test_narrow_products.py"]
 KERNEL_TESTS = [
     "tests/backends/test_kernels.py",
     "tests/backends/test_pointwise.py",
     "tests/backends/test_repeated_indices.py",
     "tests/array/test_attention.py",
     "tests/array/test_recurrence.py",
-    "tests/nn/test_quantized.py",
+    *NARROW_TESTS,
     "tests/programs/test_programs.py::test_random_programs_agree_with_numpy",
 ]
 ACCURACY_TESTS = ["tests/codegen/test_elementary.py", "tests/backends/cpu/test_repeatability.py"]
@@ -48,6 +49,14 @@ def test_x86_kernels_are_right_and_stay_inside_their_memory(vectors, side):
     if not (all(map(features.get, NARROWER[target][1])) if target else host().has_masks):
         pytest.skip(f"this processor cannot run {vectors}")
     assert f"({vectors})" in run_kernel_tests(guard_pages, f"--guard={side}", target=target)
+
+
+@pytest.mark.skipif(not llvm.get_host_cpu_features().get("avxvnni"), reason="it needs AVX-VNNI")
+def test_narrow_products_are_right_with_256_bit_vnni():
+    with started(
+        "-m", "pytest", "--device=cpu", *NARROW_TESTS, RUSHLIGHT_TARGET="avx-vnni"
+    ) as process:
+        output_of(process, PATIENCE_SECONDS)
 
 
 @pytest.mark.skipif(host().has_masks or not host().is_x86, reason="it is for narrower x86-64")

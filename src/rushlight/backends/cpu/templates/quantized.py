@@ -1,20 +1,21 @@
 """The template for products with quantised weights, which it reads where they lie.
 
 A task first lays out its rows of the input in strips, rounding them to 8 bits if that is wanted.
-Then it sweeps a tile over them for each few panels of the weights. The tile sums one group in
-registers, and adds those sums, scaled, to totals that stay in the first-level cache.
+Then it sweeps a tile over them for each few panels of the weights. The tile sums one group at a
+time, and adds those sums, scaled, to its totals.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Generic, NamedTuple
 
 from rushlight.backends.cpu.jit import Routine, routine
 from rushlight.backends.cpu.launch import Launch, Operand, R, task_count
 from rushlight.codegen import casts, dots
-from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.builder import KernelBuilder, Local
 from rushlight.codegen.loops import ceil_div, round_up
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
@@ -38,9 +39,14 @@ _ENOUGH_ROWS = 48
 _LINE_CYCLES = 12
 # Weights are asked for this many bytes before they are needed.
 _BYTES_AHEAD = 2048
+# A group of up to this many vectors is rounded without a loop.
+_UNROLLED_VECTORS = 8
 # Adding this to a small float32 rounds it, and leaves the integer in its low bits.
 _ROUNDER = 1.5 * 2**23
-_SIGNS, _HIGH_HALVES = 0x8080_8080, 0xF0F0_F0F0
+_EACH_BYTE = 0x0101_0101
+
+# A tile's sums by row and first column, and its vectors of weights by first column.
+_Sums, _Weights = dict[tuple[int, int], Local], dict[int, list[Value]]
 
 
 class Format(NamedTuple):
@@ -57,11 +63,19 @@ class Format(NamedTuple):
     @property
     def cell_bytes(self) -> int:
         """A group of floats, or of levels followed by their scale and their negated sum."""
-        return self.size + 8 if self.rounds_input else 4 * self.size
+        return self.size * self.element_bytes + 8 * self.rounds_input
+
+    @property
+    def element_bytes(self) -> int:
+        return 1 if self.rounds_input else 4
+
+    @property
+    def step_size(self) -> int:
+        return WORD * 8 // self.bits
 
     @property
     def steps(self) -> int:
-        return self.size * self.bits // (8 * WORD)
+        return self.size // self.step_size
 
     @property
     def columns(self) -> int:
@@ -93,8 +107,8 @@ def schedule(kernel: QuantizedKernel, machine: Machine, threads: int) -> Launch:
     (rows, groups, size), columns = x.shape, op.outputs
     panels = 2 if machine.lanes == PANEL else 1
     vectors = panels * PANEL // machine.lanes
-    # Sums get the registers that are left after two for each vector of weights, and a few more.
-    tallest = max((machine.registers - 2 * vectors - 3) // vectors // 2 * 2, 1)
+    # Six rows of two vectors leave room for sums and totals both, and measure best in any case.
+    tallest = 6 if machine.registers > 16 and vectors == 2 else 4 if machine.has_fma else 2
     form = Format(
         op.bits, op.rounds_input, bool(zero_points), pinned(size), scales.dtype, tallest, panels
     )
@@ -193,54 +207,60 @@ def _fill_cell(k: KernelBuilder, p: _InKernel, source: Pointer, cell: Pointer) -
         k.vector_loop(0, size, lanes, partial(_copy, source, p.dtype, cell.cast(F32), float32))
         return
 
-    def floats(at: Value, mask: Value | None) -> Value:
-        return casts.convert((source + at).load(lanes, mask), p.dtype, float32)
+    def each_vector(work: Callable[[Value, Value, Value | None], None]) -> None:
+        def turn(at: Value, mask: Value | None) -> None:
+            work(casts.convert((source + at).load(lanes, mask), p.dtype, float32), at, mask)
+
+        if size % lanes or size > _UNROLLED_VECTORS * lanes:
+            k.vector_loop(0, size, lanes, turn)
+        else:
+            for at in k.alike(*range(0, size, lanes)):
+                turn(at, None)
 
     # As integers, magnitudes keep their order, and a NaN is above all others.
     peaks, sums = (k.variable(k.constant(I32.times(lanes), 0)) for _ in range(2))
-    k.vector_loop(
-        0, size, lanes, lambda *at: peaks.set(k.larger(abs(floats(*at)).bits_as(I32), peaks.get()))
-    )
+    each_vector(lambda x, *_: peaks.set(k.larger(abs(x).bits_as(I32), peaks.get())))
     peak = k.fold_lanes(peaks.get(), k.larger).bits_as(F32)
     scale = k.larger(peak / HIGHEST_LEVEL, LEAST_SCALE) + (peak - peak)
+    inverse = 1.0 / scale
 
-    def store_levels(at: Value, mask: Value | None) -> None:
-        bits = (floats(at, mask) / scale + _ROUNDER).bits_as(I32)
-        levels = bits - k.constant(F32, _ROUNDER).bits_as(I32)
+    def store_levels(x: Value, at: Value, mask: Value | None) -> None:
+        levels = (x * inverse + _ROUNDER).bits_as(I32) - k.constant(F32, _ROUNDER).bits_as(I32)
         (cell + at).store(levels.to(U8), mask)
         sums.set(sums.get() - levels)
 
-    k.vector_loop(0, size, lanes, store_levels)
+    each_vector(store_levels)
     total = k.fold_lanes(sums.get(), operator.add)
     (cell + size).cast(F32)[0] = scale
-    (cell + size).cast(I32)[1] = total if p.format.has_zero_points else total * _offset(k)
+    (cell + size).cast(I32)[1] = total if p.format.has_zero_points else total * _offset(k, p.format)
 
 
-def _offset(k: KernelBuilder) -> int:
-    """What is added to each weight, for an instruction that wants one side unsigned."""
-    return 128 if k.machine.has_vnni else 0
+def _offset(k: KernelBuilder, form: Format) -> int:
+    """What is added to each level, where the quickest instruction wants one side unsigned."""
+    is_wanted = k.machine.has_vnni or (form.bits == 4 and "avx2" in k.machine.features)
+    return 1 << form.bits - 1 if is_wanted and form.rounds_input else 0
 
 
 def _emit_tile(k: KernelBuilder, form: Format, height: int) -> None:
     """`totals = strip @ panels.T`. Without `has_second`, the first panel is read twice."""
     totals, strip, groups, levels, scales, zero_points, has_second = k.arguments
-    lanes, offset = k.machine.lanes, _offset(k) * form.rounds_input
+    lanes, offset = k.machine.lanes, _offset(k, form)
     columns = range(0, form.columns, lanes)
     places = {
         (i, j): Pointer(totals, F32) + (i * form.columns + j)
         for i in range(height)
         for j in columns
     }
-    for place in places.values():
-        place.store(k.constant(F32.times(lanes), 0))
+    # Where registers run short, LLVM keeps these on the stack.
+    running = {at: k.variable(k.constant(F32.times(lanes), 0)) for at in places}
 
     def of_columns(start: Pointer, group: Value, lines: int) -> dict[int, Pointer]:
         """Where each vector's part of `group` is, in an array with so many `lines` for each."""
         panels = [group, group + groups * has_second]
         return {j: start + (panels[j // PANEL] * (lines * PANEL) + j % PANEL) for j in columns}
 
-    # A 4-bit level is used as the high half of a byte, which makes it 16 times too large.
-    excess = 1 << 8 - form.bits
+    # A signed 4-bit level is used as the high half of a byte, which makes it 16 times too large.
+    excess = 1 if offset else 1 << 8 - form.bits
     with k.loop(groups) as group:
         first = Pointer(strip, U8) + group * (form.strip_rows * form.cell_bytes)
         cells = [first + i * form.cell_bytes for i in range(height)]
@@ -258,43 +278,62 @@ def _emit_tile(k: KernelBuilder, form: Format, height: int) -> None:
 
         lines = of_columns(Pointer(levels, I32), group, form.steps)
         with k.loop(form.steps) as step:
-            words = {j: (x + step * PANEL).load(lanes) for j, x in lines.items()}
+            weights = {j: _bytes_in(form, (x + step * PANEL).load(lanes)) for j, x in lines.items()}
             for j in range(0, form.columns, PANEL):
                 (lines[j] + (step * PANEL + _BYTES_AHEAD * PANEL // LINE_BYTES)).prefetch()
-            for half in range(8 // form.bits):
-                word = step * (8 // form.bits) + half
-                weights = {j: _bytes_in(x, form.bits, half) for j, x in words.items()}
-                for at in range(1 if form.rounds_input else WORD):
-                    for i, j in places:
-                        total = sums[i, j].get()
-                        if form.rounds_input:
-                            total = _add_levels(total, weights[j], cells[i].cast(I32)[word])
-                        else:
-                            level, zero = dots.element_of(weights[j], int8, at), zeros[j]
-                            level = level if zero is None else level - zero
-                            factor = cells[i].cast(F32)[word * WORD + at]
-                            total = k.fma(factor, level.to(F32), total)
-                        sums[i, j].set(total)
+            add = _add_integers if form.rounds_input else partial(_add_floats, zeros)
+            add(
+                form,
+                sums,
+                weights,
+                [x + step * (form.step_size * form.element_bytes) for x in cells],
+            )
 
         steps = {
             j: casts.convert(x.load(lanes), form.scale_dtype, float32)
             for j, x in of_columns(Pointer(scales, type_of(form.scale_dtype)), group, 1).items()
         }
-        for (i, j), place in places.items():
+        for i, j in places:
             scale = steps[j] if excess == 1 else steps[j] * (1 / excess)
             total = sums[i, j].get().to(F32)
             if form.rounds_input:
                 total = total * (cells[i] + form.size).cast(F32)[0]
-            place.store(k.fma(total, scale, place.load(lanes)))
+            running[i, j].set(k.fma(total, scale, running[i, j].get()))
+    for at, place in places.items():
+        place.store(running[at].get())
 
 
-def _bytes_in(words: Value, bits: int, half: int) -> Value:
-    return words if bits == 8 else (words if half else words << 4) & _HIGH_HALVES
+def _bytes_in(form: Format, words: Value) -> list[Value]:
+    """The levels of one step, as one or two vectors of bytes."""
+    offset, words = _offset(words.k, form), words.to(U32)
+    if form.bits == 8:
+        return [words ^ _EACH_BYTE * offset]
+    if offset:
+        return [(x ^ _EACH_BYTE * offset) & _EACH_BYTE * 0x0F for x in (words, words >> 4)]
+    return [x & _EACH_BYTE * 0xF0 for x in (words << 4, words)]
 
 
-def _add_levels(total: Value, weights: Value, levels: Value) -> Value:
-    k = total.k
-    levels = k.splat(levels, total.type.lanes)
-    if _offset(k):
-        return dots.multiply_add(UINT8_INT8, total, weights.to(U32) ^ _SIGNS, levels)
-    return dots.add_byte_products(total, weights, levels)
+def _add_integers(form: Format, sums: _Sums, weights: _Weights, inputs: list[Pointer]) -> None:
+    for (i, j), total in sums.items():
+        k, words = inputs[i].k, inputs[i].cast(I32)
+        pairs = [(x, k.splat(words[at], x.type.lanes)) for at, x in enumerate(weights[j])]
+        if form.bits == 4 and _offset(k, form) and not k.machine.has_vnni:
+            total.set(dots.add_nibble_products(total.get(), pairs))
+            continue
+        add = partial(dots.multiply_add, UINT8_INT8) if _offset(k, form) else dots.add_byte_products
+        for pair in pairs:
+            total.set(add(total.get(), *pair))
+
+
+def _add_floats(
+    zeros: dict[int, Value | None],
+    form: Format,
+    sums: _Sums,
+    weights: _Weights,
+    inputs: list[Pointer],
+) -> None:
+    for at in range(form.step_size):
+        levels = {j: dots.element_of(x[at // WORD], int8, at % WORD) for j, x in weights.items()}
+        floats = {j: (x if zeros[j] is None else x - zeros[j]).to(F32) for j, x in levels.items()}
+        for (i, j), total in sums.items():
+            total.set(inputs[i].k.fma(inputs[i].cast(F32)[at], floats[j], total.get()))

@@ -107,4 +107,4 @@ def _rounded(x: Node) -> Node:
     """The nearest multiple of each group's scale. A NaN or an infinity makes its group NaN."""
     peak = Max((2,))(pw.absolute(x))
     scale = pw.maximum(peak / HIGHEST_LEVEL, LEAST_SCALE) + (peak - peak)
-    return pw.rint(x / scale) * scale
+    return pw.rint(x * (1 / scale)) * scale
