@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 from rushlight.codegen import casts, elementary
-from rushlight.codegen.elementary import libm
 from rushlight.codegen.values import U32, U64, Value, ValueType
 from rushlight.ir.dtypes import DType
 from rushlight.ir.ops.pointwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
@@ -53,7 +52,7 @@ def _divide_with_remainder(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's `divmod`, with NumPy's answers where Python would raise."""
     k = a.k
     if _is_float(a):
-        rest = libm("fmod", a, b)
+        rest = elementary.fmod(a, b)
         is_off = rest.differs(0) & ((b < 0) ^ (rest < 0))
         estimate = (a - rest) / b
         estimate = k.select(is_off, estimate - 1, estimate)
@@ -78,7 +77,7 @@ def _divide_with_remainder(a: Value, b: Value) -> tuple[Value, Value]:
 def _power(x: Value, p: Value) -> Value:
     k = x.k
     if _is_float(x):
-        return libm("pow", x, p)
+        return elementary.power(x, p)
     result, square = k.variable(k.constant(x.type, 1)), k.variable(x)
     bits = k.variable(k.select(p < 0, p & 1, p))
     with k.repeat() as leave_if:
@@ -132,12 +131,6 @@ def _intrinsic(name: str, *operands: Value) -> Value:
     return operands[0].k.intrinsic(name, *operands)
 
 
-def _transcendental(name: str, *operands: Value) -> Value:
-    if name in elementary.INLINE and operands[0].type.bits == 32:
-        return elementary.INLINE[name](*operands)
-    return libm(name, *operands)
-
-
 _INTRINSICS = "sqrt floor ceil trunc rint copysign"
 _TRANSCENDENTALS = (
     "exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 "
@@ -147,7 +140,7 @@ TRANSCENDENTALS = _TRANSCENDENTALS.split()
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(_intrinsic, name) for name in _INTRINSICS.split()},
-    **{name: partial(_transcendental, name) for name in TRANSCENDENTALS},
+    **{name: getattr(elementary, name) for name in TRANSCENDENTALS},
     "add": operator.add,
     "subtract": operator.sub,
     "negative": operator.neg,

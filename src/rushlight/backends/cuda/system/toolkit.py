@@ -21,7 +21,7 @@ def cublas() -> ctypes.CDLL:
 
 @cache
 def libdevice() -> bytes:
-    """The bitcode of the elementary functions."""
+    """The bitcode of the maths library, which reduces huge angles."""
     finder = require("cuda.pathfinder", "cuda")
     try:
         return Path(finder.find_bitcode_lib("device")).read_bytes()
