@@ -1,6 +1,6 @@
 """A pytest plugin under which the templates write their AVX-512 code for a narrower processor.
 
-LLVM splits the wide vectors and their masks. Only two instructions have to be spelled out.
+LLVM splits the wide vectors and their masks. Only a few instructions have to be spelled out.
 """
 
 import re
@@ -9,7 +9,30 @@ from rushlight.backends.cpu import jit
 from rushlight.codegen import machine
 
 FLOATS, DOUBLES, INTS, LONGS = (f"<16 x {name}>" for name in ("float", "double", "i32", "i64"))
+
+
+def in_halves(name, lanes, element, wide):
+    """A stand-in that multiplies adjacent pairs by calling `name` on each half."""
+    whole, half = (f"<{n} x {element}>" for n in (lanes, lanes // 2))
+    result, part = (f"<{n} x {wide}>" for n in (lanes // 2, lanes // 4))
+
+    def picks(first, count):
+        return f"<{count} x i32> <{', '.join(f'i32 {first + n}' for n in range(count))}>"
+
+    lines = [f"declare {part} @{name}({half}, {half})"]
+    lines += [f"define internal {result} @NAME({whole} %a, {whole} %b) {{"]
+    for n in (0, 1):
+        for x in "ab":
+            lines += [f"%{x}{n} = shufflevector {whole} %{x}, {whole} poison, "]
+            lines += [picks(n * lanes // 2, lanes // 2)]
+        lines += [f"%r{n} = call {part} @{name}({half} %a{n}, {half} %b{n})"]
+    lines += [f"%r = shufflevector {part} %r0, {part} %r1, {picks(0, lanes // 2)}"]
+    return "\n".join([*lines, f"ret {result} %r", "}"])
+
+
 STAND_INS = {
+    "llvm.x86.avx512.pmaddw.d.512": in_halves("llvm.x86.avx2.pmadd.wd", 32, "i16", "i32"),
+    "llvm.x86.avx512.pmaddubs.w.512": in_halves("llvm.x86.avx2.pmadd.ub.sw", 64, "i8", "i16"),
     "llvm.x86.avx512.mask.scalef.ps.512": f"""
 define internal {FLOATS} @NAME({FLOATS} %x, {FLOATS} %n, {FLOATS} %other, i16 %mask, i32 %mode) {{
   %whole = call {INTS} @llvm.fptosi.sat.v16i32.v16f32({FLOATS} %n)
