@@ -39,7 +39,7 @@ class Program(Sealed):
             captured += [name for name in step.reads if name not in defined]
             defined.update(step.outputs)
         self.captured = list(dict.fromkeys(captured + [x for x in outputs if x not in defined]))
-        self.settings = mark_settings(steps).intersection(self.captured)
+        self.settings = mark_settings(steps, constants).intersection(self.captured)
         self._parts: list[_Part] = []  # They are found by the first run.
 
     def __reduce__(self) -> tuple[Any, ...]:

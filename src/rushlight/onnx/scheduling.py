@@ -20,11 +20,17 @@ MEASURING = ("Shape", "Size")
 _SHALLOW = 12
 
 
-def mark_settings(steps: Sequence[Step]) -> set[str]:
-    """Mark the steps that lead to a setting, and give the names of those and of their sources."""
+def mark_settings(steps: Sequence[Step], constants: Mapping[str, Known]) -> set[str]:
+    """Mark the steps that work out a setting on the host, and give the names that they need."""
+    known = {"", *(name for name, x in constants.items() if x.is_small)}
+    for step in steps:
+        if step.operator.name in MEASURING or (
+            not step.operator.is_eager and known.issuperset(step.inputs)
+        ):
+            known.update(step.outputs)
     wanted: set[str] = set()
     for step in reversed(steps):
-        step.gives_setting = not wanted.isdisjoint(step.outputs)
+        step.gives_setting = known.issuperset(step.outputs) and not wanted.isdisjoint(step.outputs)
         if step.gives_setting and step.operator.name not in MEASURING:
             wanted.update(step.inputs)
         wanted.update(step.settings, *[body.settings for body in step.bodies.values()])
@@ -69,8 +75,7 @@ def _with_reads(steps: Iterable[Step], constants: Mapping[str, Known]) -> list[S
                         result.append(Step(operator_of(READ), step.label, [name], [read], {}))
                         known.add(read)
         result.append(step)
-        folds = step.gives_setting and not operator.is_eager and known.issuperset(step.inputs)
-        if folds or operator.name in MEASURING:
+        if step.gives_setting:
             known.update(step.outputs)
     return result
 
