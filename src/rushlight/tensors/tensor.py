@@ -51,7 +51,8 @@ class Tensor(Handle):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return spellings.Size(math.prod(self.shape))
+        count = math.prod(self.shape)
+        return spellings.Size(count) if type(count) is int else count  # A symbol stays one.
 
     @property
     def nbytes(self) -> int:
