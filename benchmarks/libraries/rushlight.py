@@ -6,6 +6,7 @@ import numpy as np
 
 import rushlight as rl
 from benchmarks import networks, workloads
+from benchmarks.language.tasks import tasks
 from benchmarks.wide.networks import training_step
 from benchmarks.wide.programs import namespace
 from rushlight import nn
@@ -128,10 +129,8 @@ def _inference(function, *arrays, finish=np.asarray):
 
 
 def minilm(arrays):
-    from examples.sentence_similarity import load_pretrained
-
-    model, _ = load_pretrained(workloads.MINILM)
-    return _inference(model.features, arrays["tokens"], np.ones_like(arrays["tokens"], bool))
+    model = rl.models.load(workloads.MINILM)
+    return _inference(model, arrays["tokens"], np.ones_like(arrays["tokens"], bool))
 
 
 def resnet(arrays):
@@ -142,33 +141,52 @@ def resnet(arrays):
 
 
 def gpt2(arrays, capacity, int8):
-    from examples.gpt2 import Writer, load_pretrained
-
-    model, _ = load_pretrained(workloads.GPT2)
-    writer = Writer(nn.quantize(model) if int8 else model, capacity)
-    writer.next_token(rl.tensor(arrays["tokens"][:, :-1])).materialize()
+    model = rl.models.load(workloads.GPT2)
+    if int8:
+        nn.quantize(model)  # The weights alone, as the peer's are rounded to the same levels.
+    cache = model.make_cache(1, capacity)
+    with rl.no_grad():
+        model.body(rl.tensor(arrays["tokens"][:, :-1]), cache=cache).materialize()
 
     def decode(token):
-        logits = model.lm_head(model.features(token, writer.caches))
-        for cache in writer.caches:
-            cache.position[...] -= 1
+        logits = model(token, cache=cache)
+        cache.crop(-1)
         return logits
 
     return _inference(decode, arrays["tokens"][:, -1:], finish=workloads.centred)
 
 
 def first_token(name, wrap):
-    from benchmarks.shapes.llama import load_pretrained
+    model = rl.models.load(name)
+    cache = model.make_cache(1, 64)
 
-    model = load_pretrained(name)
-    prefill = wrap(rl.no_grad()(lambda tokens: model(tokens)))
+    @wrap
+    @rl.no_grad()
+    def prefill(tokens):
+        cache.crop(0)
+        return model.lm_head(model.body(tokens, cache=cache)[:, -1])
 
     def step(tokens):
-        logits, caches = prefill(rl.tensor(tokens))
-        rl.materialize(logits, *caches)
+        logits = prefill(rl.tensor(tokens))
+        rl.materialize(logits, *cache.buffers())
         return workloads.centred(logits.numpy())
 
     return step
+
+
+def language(arrays, source, bits, files):
+    model = rl.models.load(source, "auto", None if bits == 16 else bits)
+
+    def size():
+        # A tied matrix counts once, as it does in the peer's file.
+        rl.save(dict(model.named_parameters()) | dict(model.named_buffers()), files / "ours")
+        return (files / "ours").stat().st_size
+
+    @rl.no_grad()
+    def logits(tokens):
+        return model(rl.tensor([tokens])).numpy()[0]
+
+    return tasks(arrays, "", partial(model.generate, stop_tokens=()), logits, size)
 
 
 def categorical(logits):

@@ -21,6 +21,7 @@ _MODULES = {
     **{name: f"array.chance.{name}" for name in ("distributions", "random")},
     **{name: f"array.arithmetic.{name}" for name in ("fft", "special")},
     **{name: name for name in ("data", "distributed", "io", "nn", "onnx", "optim", "train")},
+    "models": "models",
     "testing": "transforms.testing",
 }
 _FUNCTIONS = {
@@ -40,6 +41,7 @@ if _typing.TYPE_CHECKING:
     from rushlight import data as data
     from rushlight import distributed as distributed
     from rushlight import io as io
+    from rushlight import models as models
     from rushlight import nn as nn
     from rushlight import onnx as onnx
     from rushlight import optim as optim

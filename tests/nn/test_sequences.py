@@ -182,3 +182,30 @@ def test_attention_names_bad_input():
         layer(x, x, x, cache=layer.make_cache(1, 8))
     with pytest.raises(ValueError, match="only with is_causal"):
         F.scaled_dot_product_attention(x, x, x, offset=1)
+
+
+def test_a_cache_is_cropped_and_reordered(device, rng):
+    cache, x = nn.KeyValueCache(3, 1, 6, 2), rng.standard_normal((3, 1, 5, 2), np.float32)
+    cache(rl.tensor(x), -rl.tensor(x))
+    for length, left in ((9, 5), (-1, 4), (rl.tensor(3), 3)):
+        cache.crop(length)
+        assert cache.position.item() == left
+    cache.reorder([2, 0, 0])
+    with pytest.raises(IndexError, match="3 rows"):
+        cache.reorder([0, 1, 3])
+    keys, values, offset = cache(rl.tensor(x[:, :, :1]), -rl.tensor(x[:, :, :1]))
+    expected = np.concatenate([x[[2, 0, 0], :, :3], x[:, :, :1]], axis=2)
+    assert offset.item() == 3
+    assert keys[:, :, :4].tolist() == (-values[:, :, :4]).tolist() == expected.tolist()
+    cache.crop(-9)
+    assert cache.position.item() == 0
+
+
+def test_rotary_positions_may_differ_by_row(device, rng):
+    x, starts = rng.standard_normal((2, 2, 3, 2), np.float32), np.array([0, 5])
+    turns = np.exp(1j * (starts[:, None, None] + np.arange(3)))
+    expected = (x[..., 0] + 1j * x[..., 1]) * turns
+    turned = nn.RotaryPositions()(rl.tensor(x), rl.tensor(starts)).numpy()
+    np.testing.assert_allclose(turned[..., 0] + 1j * turned[..., 1], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="each row"):
+        nn.RotaryPositions()(rl.tensor(x), rl.tensor([0, 1, 2]))

@@ -25,7 +25,7 @@ def test_no_import_cycle_spans_more_than_three_files():
     assert not [cycle for cycle in cycles if len(cycle) > LONGEST_CYCLE]
 
 
-@pytest.mark.parametrize("package", ["nn", "optim", "data", "train"])
+@pytest.mark.parametrize("package", ["models", "nn", "optim", "data", "train"])
 def test_the_upper_layers_use_no_private_part_of_a_tensor(package):
     private = {name for name in dir(rl.ones(1)) if name[0] == "_" and name[1] != "_"}
     assert {"_cell", "_node"} <= private

@@ -21,6 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             from rushlight.cli.demo import demo
 
             demo(options.data, options.epochs, options.device)
+        elif options.command == "chat":
+            from rushlight.cli.chat import chat
+
+            return chat(options)
         else:
             _info()
     except (OSError, DeviceError) as error:
@@ -53,8 +57,31 @@ def _parser() -> argparse.ArgumentParser:
         help="passes over the training images (default: 15, or 4 with --data)",
     )
     demo.add_argument("--device", metavar="D", help="where to train (default: cpu)")
+    summary = "talk with a language model"
+    _add_chat_options(commands.add_parser("chat", help=summary, description=summary))
     commands.add_parser("info", help="print the target, the threads and the kernel cache")
     return parser
+
+
+def _add_chat_options(chat: argparse.ArgumentParser) -> None:
+    chat.add_argument("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
+    chat.add_argument("--bits", type=int, choices=(4, 8), help="quantise the model")
+    chat.add_argument("--prompt", metavar="TEXT", help="answer this one message, and exit")
+    chat.add_argument("--system", metavar="TEXT", help="replace the model's own instructions")
+    chat.add_argument(
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="0 takes the likeliest token (default: as the model's publisher advises, or 0)",
+    )
+    chat.add_argument("--seed", type=int, metavar="N", help="make the draws repeat")
+    chat.add_argument(
+        "--max-tokens",
+        type=_count,
+        default=1024,
+        metavar="N",
+        help="the longest reply (default: %(default)s)",
+    )
 
 
 def _count(text: str) -> int:

@@ -153,6 +153,7 @@ from rushlight.nn.layers.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from rushlight.nn.lora import add_lora, merge_lora
 from rushlight.nn.module import Module
 from rushlight.nn.overview import summary
 from rushlight.nn.parameter import Parameter, deferred_init
@@ -309,10 +310,12 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "add_lora",
     "deferred_init",
     "functional",
     "functional_call",
     "init",
+    "merge_lora",
     "quantize",
     "summary",
 ]

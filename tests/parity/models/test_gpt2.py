@@ -1,6 +1,5 @@
 """The GPT-2 example on the published weights, against `transformers`."""
 
-import copy
 import math
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from transformers import GPT2LMHeadModel
 
 import rushlight as rl
 from examples import gpt2
-from rushlight import nn
 from rushlight.nn import functional as F
 
 PROMPT = "When the ferry finally reached the island, the first thing she noticed was"
@@ -22,7 +20,7 @@ PAGE_TOKENS = 700
 
 @pytest.fixture(scope="module")
 def pretrained():
-    return gpt2.load_pretrained()
+    return rl.models.load(gpt2.MODEL), rl.models.load_tokenizer(gpt2.MODEL)
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +37,12 @@ def test_logits_match(pretrained, theirs):
     assert_allclose(ours, theirs(torch.tensor(batch)).logits.numpy(), rtol=0, atol=1e-3)
 
 
-def test_fifty_greedy_tokens_are_identical_from_one_trace(pretrained, theirs):
+def test_fifty_greedy_tokens_are_identical(pretrained, theirs):
     model, tokenizer = pretrained
-    writer = gpt2.Writer(model, capacity=80)
     for text, count in ((PROMPT, 50), ("A second and shorter one", 8)):
         ids = tokenizer.encode(text).ids
         expected = theirs.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)
-        assert list(writer.generate(ids, count)) == expected[0, len(ids) :].tolist()
-    assert writer.decode.traces == ["first call"]
+        assert list(model.generate(ids, count)) == expected[0, len(ids) :].tolist()
 
 
 def test_int8_keeps_the_perplexity_of_a_page_within_two_percent(pretrained):
@@ -59,7 +55,7 @@ def test_int8_keeps_the_perplexity_of_a_page_within_two_percent(pretrained):
     def perplexity(model):
         return math.exp(F.cross_entropy(model(page[None, :-1])[0], page[1:]).item())
 
-    exact, rounded = perplexity(model), perplexity(nn.quantize(copy.deepcopy(model)))
+    exact, rounded = perplexity(model), perplexity(rl.models.load(gpt2.MODEL, bits=8))
     print(f"perplexity {exact:.3f} in float32, {rounded:.3f} in int8")
     assert exact < 100
     assert 0 < abs(rounded / exact - 1) < 0.02

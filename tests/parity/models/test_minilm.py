@@ -10,10 +10,8 @@ from examples import sentence_similarity as example
 
 def test_a_padded_batch_matches():
     sentences = [*example.SENTENCES[:2], "", "Ça va? 你好", "far too long " * 100]
-    model, tokenizer = example.load_pretrained()
-    tokens, mask = example.tokenize(tokenizer, sentences)
-    with rl.no_grad():
-        features, vectors = model.features(tokens, mask).numpy(), model(tokens, mask).numpy()
+    model, tokenizer = rl.models.load(example.MODEL), rl.models.load_tokenizer(example.MODEL)
+    vectors = example.embed(model, tokenizer, sentences).numpy()
 
     batch = AutoTokenizer.from_pretrained(example.MODEL)(
         sentences, padding=True, truncation=True, max_length=256, return_tensors="pt"
@@ -23,7 +21,8 @@ def test_a_padded_batch_matches():
     counted = batch.attention_mask[..., None]
     means = (expected * counted).sum(1) / counted.sum(1)
 
-    assert tokens.tolist() == batch.input_ids.tolist()
+    with rl.no_grad():
+        features = model(**{name: rl.tensor(x.numpy()) for name, x in batch.items()}).numpy()
     assert_allclose(features, expected.numpy(), rtol=0, atol=1e-3)
     assert_allclose(vectors, torch.nn.functional.normalize(means).numpy(), rtol=0, atol=1e-5)
 

@@ -14,16 +14,14 @@ from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 
-def _angles(
-    length: int, width: int, base: float, offset: int | Tensor, dtype: DType, device: str | None
-) -> Tensor:
-    """`(length, ceil(width / 2))`: position `p` turns pair `i` by `p / base**(2i / width)`."""
+def _angles(positions: Tensor, width: int, base: float, dtype: DType) -> Tensor:
+    """`(..., ceil(width / 2))`: position `p` turns pair `i` by `p / base**(2i / width)`."""
     if not base > 0:
         raise ValueError(f"positions need a positive base; got {base}")
-    if isinstance(offset, Tensor) and offset.shape:
-        raise ShapeError("an offset is a number or a 0-d tensor", got={"offset": offset.shape})
-    rates = rl.asarray(base ** (-np.arange(0, width, 2) / width), dtype=dtype, device=device)
-    return (rl.arange(length, device=device) + offset).astype(dtype)[:, None] * rates
+    rates = base ** (-np.arange(0, width, 2) / width)
+    return positions.astype(dtype)[..., None] * rl.asarray(
+        rates, dtype=dtype, device=positions.device
+    )
 
 
 @checked
@@ -46,9 +44,11 @@ def sinusoidal_positions(
     dtype = float32 if dtype is None else as_dtype(dtype)
     if not dtype.is_float:
         raise DTypeError("sinusoidal_positions needs a floating dtype", got={"dtype": dtype})
-    if device is None and isinstance(offset, Tensor):
-        device = offset.device
-    angles = _angles(length, width, base, offset, widened(dtype), device)
+    if isinstance(offset, Tensor):
+        if offset.shape:
+            raise ShapeError("an offset is a number or a 0-d tensor", got={"offset": offset.shape})
+        device = device or offset.device
+    angles = _angles(rl.arange(length, device=device) + offset, width, base, widened(dtype))
     pairs = rl.stack([rl.sin(angles), rl.cos(angles)], axis=-1)
     return pairs.reshape((length, 2 * angles.shape[1]))[:, :width].astype(dtype)
 
@@ -59,8 +59,9 @@ def rotary_positions(
 ) -> Tensor:
     """Turn pair `i` of the features of `(..., length, width)` by `p / base**(2i / width)`.
 
-    The first position `p` is `offset`. Feature `i` pairs with `i + width / 2`, as in Hugging
-    Face's Llama; with `interleaved`, `2i` pairs with `2i + 1`, as in RoFormer.
+    The first position `p` is `offset`, which may be a vector with one for each row of the batch
+    (axis 0). Feature `i` pairs with `i + width / 2`, as in Hugging Face's Llama; with
+    `interleaved`, `2i` pairs with `2i + 1`, as in RoFormer.
     """
     require_floats("rotary_positions", input)
     if input.ndim < 2 or input.shape[-1] % 2:
@@ -69,12 +70,21 @@ def rotary_positions(
             got={"input": input.shape},
         )
     length, width = input.shape[-2:]
-    angles = _angles(length, width, base, offset, widened(input.dtype), input.device)
-    return _turned(input, rl.cos(angles), rl.sin(angles), interleaved)
+    if isinstance(offset, Tensor) and offset.shape:
+        if input.ndim < 3 or offset.shape not in ((1,), input.shape[:1]):
+            raise ShapeError(
+                "rotary_positions needs one offset, or one for each row of the batch",
+                got={"input": input.shape, "offset": offset.shape},
+            )
+        offset = offset.reshape((len(offset), *(1,) * (input.ndim - 2)))
+    positions = rl.arange(length, device=input.device) + offset
+    angles = _angles(positions, width, base, widened(input.dtype))
+    return rotate_pairs(input, rl.cos(angles), rl.sin(angles), interleaved)
 
 
 @recorded_once
-def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
+    """Turn each pair of features by its own angle: `(..., width), (..., width / 2) x 2`."""
     half, axis = x.shape[-1] // 2, -1 if interleaved else -2
     pairs = x.reshape((*x.shape[:-1], *((half, 2) if interleaved else (2, half))))
     cos, sin = rl.expand_dims(cos, axis=axis), rl.expand_dims(sin, axis=axis)

@@ -1,0 +1,1 @@
+"""Language models beside llama.cpp, at 16, 8 and 4 bits."""

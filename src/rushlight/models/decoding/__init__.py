@@ -1,0 +1,1 @@
+"""What all decoders share: causal attention, its cache, and generating tokens."""

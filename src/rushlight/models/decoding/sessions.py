@@ -1,0 +1,147 @@
+"""What `generate` keeps between tokens and between calls: a cache, and the traces that fill it.
+
+Two traces serve every position and every prompt: one for a single token, and one for a chunk of a
+fixed length, which a prompt's last piece is padded to. Padding lands after the real tokens, where
+causal attention hides it and later tokens overwrite it.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight import nn
+from rushlight.array import api as rl
+from rushlight.models.decoding.body import DecoderBody
+from rushlight.models.decoding.cache import DecoderCache
+from rushlight.nn import lora
+from rushlight.tensors.extension import Sealed, version
+from rushlight.tensors.tensor import Tensor
+from rushlight.transforms import compile
+
+# With this many rows, products are bound by arithmetic and not by reading the weights. More would
+# only add to the padding of a short prompt.
+CHUNK = 64
+# A whole context can take more memory than the weights. So a cache starts with room for this many
+# tokens, and doubles when it is full, which takes new traces.
+FIRST_CAPACITY = 1024
+
+
+@rl.no_grad()
+def _step(body: DecoderBody, head: nn.Module, cache: DecoderCache, request: Tensor) -> Tensor:
+    """Put tokens in the cache, and give the logits after one. `request` is `[start, row, *ids]`."""
+    cache.position[...] = request[0]
+    features = body(request[None, 2:], cache=cache)[0]
+    if len(features) > 1:
+        features = rl.dynamic_slice(features, request[1], 1)
+    logits: Tensor = head(features)
+    return logits
+
+
+class Session:
+    """A cache, and the `tokens` whose keys and values it holds."""
+
+    def __init__(self, body: DecoderBody, head: nn.Module) -> None:
+        self.body, self.head = body, head
+        self.tokens: list[int] = []
+        self._device = body.gain.device
+        self._state: list[object] = []
+        self._use(body.make_cache(1, min(FIRST_CAPACITY, body.context)))
+
+    def _use(self, cache: DecoderCache) -> None:
+        self.step = compile(partial(_step, self.body, self.head, cache))
+        self._cache, self._capacity = cache, cache.capacity
+
+    def fits(self, body: DecoderBody, head: nn.Module) -> bool:
+        keys, gain = self._cache.each()[0].keys, body.gain
+        is_alike = (keys.dtype, keys.device) == (gain.dtype, gain.device)
+        return is_alike and body is self.body and head is self.head
+
+    def shared(self, prompt: list[int]) -> int:
+        """How many of the first tokens of `prompt` it holds."""
+        return sum(takewhile(bool, map(operator.eq, self.tokens, prompt)))
+
+    def start(self, prompt: list[int]) -> NDArray[Any]:
+        """The logits after `prompt`, which becomes all that it holds."""
+        state = _state_of(self.body)
+        if len(state) != len(self._state) or not all(map(operator.is_, state, self._state)):
+            self.tokens, self._state = [], state
+        del self.tokens[min(self.shared(prompt), len(prompt) - 1) :]
+        if len(prompt) == len(self.tokens) + 1:
+            return self.append(prompt[-1])
+        self._reserve(len(prompt))
+        size = min(CHUNK, self._capacity)
+        while len(self.tokens) < len(prompt):
+            # Near the end of the cache there is no room for padding, so the chunk starts earlier.
+            del self.tokens[self._capacity - size :]
+            logits = self._feed(prompt[len(self.tokens) :][:size], size)
+        return logits
+
+    def append(self, token: int) -> NDArray[Any]:
+        """The logits after one more token."""
+        self._reserve(len(self.tokens) + 1)
+        return self._feed([token], 1)
+
+    def _feed(self, tokens: list[int], size: int) -> NDArray[Any]:
+        padding = tokens[-1:] * (size - len(tokens))
+        request = np.array([len(self.tokens), len(tokens) - 1, *tokens, *padding], np.int64)
+        logits: NDArray[Any] = self.step(rl.tensor(request, device=self._device)).numpy()[0]
+        self.tokens += tokens
+        return logits
+
+    def _reserve(self, length: int) -> None:
+        if (capacity := self._capacity) >= length:
+            return
+        while capacity < length:
+            capacity *= 2
+        cache = self.body.make_cache(1, min(capacity, self.body.context))
+        for new, old in zip(cache.each(), self._cache.each(), strict=True):
+            rl.materialize(*new.store(old.keys, old.values, 0))
+        self._use(cache)
+
+
+def _state_of(body: nn.Module) -> list[object]:
+    """Objects that all stay the same ones only while `body` computes the same function."""
+    state: list[object] = []
+    for module in body.modules():
+        hooks = [*module._forward_pre_hooks, *module._forward_hooks]
+        # A user's hook may read anything, so it never counts as unchanged.
+        state += [type(module), *(hook if hook is lora.adapt else object() for hook in hooks)]
+        state += [version(x) if isinstance(x, Tensor) else x for x in vars(module).values()]
+    return state
+
+
+class Sessions(Sealed):
+    """A model's idle sessions. Generators that run at the same time have one each."""
+
+    __slots__ = ("_idle", "_lock")
+
+    def __init__(self) -> None:
+        self._idle: list[Session] = []
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Sessions, ()  # A copy of the model starts with none.
+
+    @contextmanager
+    def borrowed(self, body: DecoderBody, head: nn.Module, prompt: list[int]) -> Iterator[Session]:
+        """The one that holds most of `prompt`, or else a new one."""
+        with self._lock:
+            self._idle[:] = [x for x in self._idle if x.fits(body, head)]
+            session = max(self._idle, key=lambda x: x.shared(prompt), default=None)
+            if session is not None:
+                self._idle.remove(session)
+        session = session or Session(body, head)
+        try:
+            yield session
+        finally:
+            # With no lock, since the garbage collector may close a generator at any moment.
+            self._idle.append(session)

@@ -1,0 +1,1 @@
+"""A model's folder, in the layout that Hugging Face publishes."""
