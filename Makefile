@@ -17,7 +17,9 @@ newest: .venv/.newest
 parity: .venv/.test .venv/.peers
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)
 
+# llama.cpp is built for this machine, which takes minutes. If that fails, its rows say so.
 bench: .venv/.peers
+	-$(BIN)/pip install -q llama-cpp-python gguf
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.test .venv/.lint

@@ -28,7 +28,7 @@ def bookings(count):
             [
                 f"Table for {guests}, {day} at {hour}.",
                 f"Could {guests} of us come at {hour} on {day}?",
-                f"We would love to eat with you on {day}, at about {hour}. There are {guests} of us.",
+                f"We would love to come on {day}, at about {hour}. There are {guests} of us.",
             ]
         )
         yield {"prompt": opening + request, "reply": f"day={day} hour={hour} guests={guests}"}

@@ -48,8 +48,8 @@ class Output(nn.Module):
         self.LayerNorm, self.dropout = _norm(config), nn.Dropout(_dropout(config))
 
     def forward(self, x: Tensor, residual: Tensor) -> Tensor:
-        x = self.LayerNorm(residual + self.dropout(self.dense(x)))
-        return x
+        output: Tensor = self.LayerNorm(residual + self.dropout(self.dense(x)))
+        return output
 
 
 class Layer(nn.Module):
@@ -66,8 +66,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         x = self.attention["output"](self.attention["self"](x, mask), x)
-        x = self.output(self.intermediate(x), x)
-        return x
+        output: Tensor = self.output(self.intermediate(x), x)
+        return output
 
 
 class Pooler(nn.Module):
@@ -112,8 +112,8 @@ class BertModel(_Bert):
         token_type_ids: Tensor | None = None,
     ) -> Tensor:
         x: Tensor = self.embeddings(input_ids, token_type_ids)
-        x = self.encoder(x, encoders.key_mask(attention_mask, input_ids))
-        return x
+        output: Tensor = self.encoder(x, encoders.key_mask(attention_mask, input_ids))
+        return output
 
 
 class _WithHead(_Bert):

@@ -27,8 +27,10 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         projections, dropout = (self.q_lin, self.k_lin, self.v_lin), self.dropout * self.training
-        x = self.out_lin(encoders.self_attention(x, projections, self.heads, mask, dropout))
-        return x
+        output: Tensor = self.out_lin(
+            encoders.self_attention(x, projections, self.heads, mask, dropout)
+        )
+        return output
 
 
 class Layer(nn.Module):
@@ -48,8 +50,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         x = self.sa_layer_norm(x + self.attention(x, mask))
-        x = self.output_layer_norm(x + self.ffn(x))
-        return x
+        output: Tensor = self.output_layer_norm(x + self.ffn(x))
+        return output
 
 
 class _DistilBert(encoders.Encoder):
@@ -71,8 +73,8 @@ class DistilBertModel(_DistilBert):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
         x: Tensor = self.embeddings(input_ids)
-        x = self.transformer(x, encoders.key_mask(attention_mask, input_ids))
-        return x
+        output: Tensor = self.transformer(x, encoders.key_mask(attention_mask, input_ids))
+        return output
 
 
 class _WithHead(_DistilBert):

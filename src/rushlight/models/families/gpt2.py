@@ -87,8 +87,8 @@ class GPT2Model(DecoderBody):
         )
         for block in self.h:
             x = block(x, span)
-        x = self.ln_f(x)
-        return x
+        output: Tensor = self.ln_f(x)
+        return output
 
 
 class GPT2LMHeadModel(Decoder):

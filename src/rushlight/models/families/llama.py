@@ -123,8 +123,8 @@ class LlamaModel(DecoderBody):
         angles = self.rotary_emb(span.positions, x.dtype)
         for layer in self.layers:
             x = layer(x, span, angles)
-        x = self.norm(x)
-        return x
+        output: Tensor = self.norm(x)
+        return output
 
 
 class _LlamaStyle(Decoder):

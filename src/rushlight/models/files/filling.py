@@ -96,7 +96,8 @@ class Filler:
         if is_large and self._bits:
             with nn.deferred_init():  # The floats are only ever a step of the quantising kernel.
                 _assign(holders, nn.Parameter(values.astype(dtype)))
-            nn.quantize(nn.ModuleList(layers))
+            bits = _VOCABULARY_BITS if is_vocabulary else self._bits
+            nn.quantize(nn.ModuleList(layers), bits, activations=True)
             return
         _assign(holders, nn.Parameter(values.astype(dtype, copy=True)))
         for layer in layers:

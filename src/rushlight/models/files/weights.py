@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 
@@ -41,7 +42,7 @@ def open_weights(folder: Path, files: ExitStack) -> dict[str, Callable[[], Tenso
     return readers(file_in(folder, WEIGHTS))
 
 
-def _read(path: Path, file: safe_open, name: str) -> Tensor:
+def _read(path: Path, file: Any, name: str) -> Tensor:
     with blaming(path, _DAMAGED):
         if (code := file.get_slice(name).get_dtype()) not in _FLOATS:
             raise ValueError(f"{name!r} is stored as {code}, and only {[*_FLOATS]} are implemented")
