@@ -16,7 +16,7 @@ from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import IndexingError, TraceError
 from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, cut
-from rushlight.ir.modes import grad_enabled, setting
+from rushlight.ir.modes import grad_enabled, product_precision, setting
 from rushlight.ir.node import Node
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.sources import ARGUMENT, DATA, argument
@@ -55,7 +55,7 @@ class Stretch:
         self._inputs = [name for name in read if name not in defined and name not in constants]
         self._spent = [name for name in self._inputs if name not in needed]
         self._constants = {name: constants[name] for name in read if name in constants}
-        self._recordings = lru_cache(_REMEMBERED)(lambda kinds, device: Recordings())
+        self._recordings = lru_cache(_REMEMBERED)(lambda *kind: Recordings())
         self._call = lru_cache(_REMEMBERED)(self._prepared)
 
     def run(self, scope: dict[str, Value], device: str) -> bool:
@@ -73,7 +73,8 @@ class Stretch:
                 kinds.append(_Outline(x.shape, x.dtype))
             else:
                 kinds.append(x)
-        if (found := self._call(tuple(kinds), tuple(extents), device)) is None:
+        found = self._call(tuple(kinds), tuple(extents), device, product_precision.get())
+        if found is None:
             return False
         call, extras, outputs = found
         nodes += extras
@@ -90,11 +91,11 @@ class Stretch:
         return True
 
     def _prepared(
-        self, kinds: tuple[Any, ...], extents: tuple[Any, ...], device: str
+        self, kinds: tuple[Any, ...], extents: tuple[Any, ...], device: str, precision: DType | None
     ) -> tuple[Call, Sequence[Node], list[Known | None]] | None:
         """The call, its further arguments, and the outputs that are not its results."""
         try:
-            graph, note = self._recordings(kinds, device).find(
+            graph, note = self._recordings(kinds, device, precision).find(
                 [*extents], lambda given: self._record(kinds, iter(given), device)
             )
         except TraceError:  # A setting was too large to be worked out on the host.

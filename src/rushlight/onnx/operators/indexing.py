@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from rushlight.array import api as rl
 from rushlight.array.arrangement.bounds import check_indices
@@ -12,6 +12,9 @@ from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, as_number, as_tensor
 from rushlight.tensors.tensor import Tensor
+
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 
 @operator("Gather")
@@ -60,14 +63,16 @@ def scatter_elements(
     updates: Tensor,
     *,
     axis: int = 0,
-    reduction: Literal["none", "add"] = "none",
+    reduction: Reduction = "none",
 ) -> Tensor:
-    return (rl.scatter_add if reduction == "add" else rl.scatter)(x, axis, indices, updates)
+    if reduction == "none":
+        return rl.scatter(x, axis, indices, updates)
+    return rl.scatter_reduce(x, axis, indices, updates, _REDUCTIONS[reduction])
 
 
 @operator("ScatterND")
 def scatter_nd(
-    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Literal["none", "add"] = "none"
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none"
 ) -> Tensor:
     lengths, width = x.shape[: indices.shape[-1]], prod(x.shape[indices.shape[-1] :])
     positions = _flat_positions(indices, lengths)

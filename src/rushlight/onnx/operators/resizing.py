@@ -1,4 +1,4 @@
-"""Resizing. Where each output reads, and with what weights, depends on shapes alone."""
+"""Resampling. In resizing, where outputs read and with what weights depends on shapes alone."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from rushlight.array import api as rl
 from rushlight.array.networks import primitives as neural
-from rushlight.ir.dtypes import widened
+from rushlight.ir.dtypes import promote, widened
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import normalize_axes, with_extent
+from rushlight.nn import functional as F
 from rushlight.onnx.operators.arithmetic import cast_to
 from rushlight.onnx.registry import operator
 from rushlight.tensors.tensor import Tensor
@@ -23,6 +24,7 @@ Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Outside: TypeAlias = Literal["zeros", "border", "reflection"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 
 # A place this close to the middle of two pixels is in the middle, but for rounding.
@@ -83,6 +85,40 @@ def resize_from_corner(
         return scaled(x, scales=scales)
     shrunk = scaled(x, scales=[min(scale, 1) for scale in scales], nearest_mode="ceil")
     return scaled(shrunk, scales=[max(scale, 1) for scale in scales], nearest_mode="floor")
+
+
+@operator("GridSample", since=20)
+def sample_at(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: Literal["linear", "nearest", "cubic"] = "linear",
+    padding_mode: Outside = "zeros",
+) -> Tensor:
+    if x.ndim == 3:  # A line is an image of one row.
+        points = rl.concat([grid, rl.zeros_like(grid)], axis=-1)[:, None]
+        options: Any = {"align_corners": align_corners, "mode": mode, "padding_mode": padding_mode}
+        return sample_at(x[:, :, None], points, **options)[:, :, 0]
+    dtype = promote(x.dtype, grid.dtype) if x.dtype.is_float else rl.float64
+    name = mode if mode == "nearest" else f"bi{mode}"
+    y = F.grid_sample(
+        cast_to(x, dtype), cast_to(grid, dtype), name, padding_mode, bool(align_corners)
+    )
+    return cast_to(y, x.dtype)
+
+
+@operator("GridSample")
+def sample_image_at(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
+    padding_mode: Outside = "zeros",
+) -> Tensor:
+    newer: Any = mode.removeprefix("bi")
+    return sample_at(x, grid, align_corners=align_corners, mode=newer, padding_mode=padding_mode)
 
 
 def _targets(
