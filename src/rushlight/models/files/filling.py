@@ -8,6 +8,7 @@ from typing import Any
 
 from rushlight import nn
 from rushlight.array import api as rl
+from rushlight.backends.host import reserves
 from rushlight.io import FileFormatError
 from rushlight.ir.dtypes import DType, widened
 from rushlight.models.families import FAMILIES
@@ -49,6 +50,9 @@ class Filler:
         # The largest come first, while there is most room for their floats.
         for done, blank in enumerate(sorted(holders, key=lambda x: -x.size), 1):
             self._store(holders[blank], self._values(holders[blank], blank.shape))
+            if len(blank) == model.vocabulary or done == len(holders):
+                for release in reserves:  # No later work needs scratch memory of those sizes.
+                    release()
             if progress is not None:
                 progress(done, len(holders))
         for name in new_parts:
@@ -91,14 +95,16 @@ class Filler:
             and (is_vocabulary or isinstance(layers[0], nn.Linear))
             and name.partition(".")[0] not in self._model.head_names
         )
-        dtype = (self._dtype or values.dtype) if is_large and not self._bits else self._wide
-        dtype = dtype if dtype.is_half else self._wide
         if is_large and self._bits:
-            with nn.deferred_init():  # The floats are only ever a step of the quantising kernel.
-                _assign(holders, nn.Parameter(values.astype(dtype)))
+            # Straight from the file's dtype, which the scales then have, with no wider copy.
+            _assign(holders, nn.Parameter(values))
             bits = _VOCABULARY_BITS if is_vocabulary else self._bits
             nn.quantize(nn.ModuleList(layers), bits, activations=True)
+            (matrix,) = layers[0].children()
+            matrix.like = rl.zeros(0, dtype=self._wide)
             return
+        dtype = self._dtype or values.dtype
+        dtype = dtype if is_large and dtype.is_half else self._wide
         _assign(holders, nn.Parameter(values.astype(dtype, copy=True)))
         for layer in layers:
             if dtype.is_half and isinstance(layer, nn.Linear):
