@@ -56,5 +56,5 @@ def test_the_planner_lowers_every_primitive():
 
 def test_every_pointwise_row_has_code():
     real = {name for name, op in TABLE.items() if op.kinds != COMPLEX} - {"where", "complex"}
-    assert real == FUNCTIONS.keys()
+    assert real | {"real", "imag", "complex"} == FUNCTIONS.keys()
     assert real <= reference_pointwise.FUNCTIONS.keys()

@@ -109,6 +109,7 @@ class Machine:
         return Target(
             name,
             self.lanes,
+            has_complex=True,
             native=(FlashAttention, QuantizedLinear),
             panel_vectors=tuple(panels),
             micro_kernels=self.micro_kernels,

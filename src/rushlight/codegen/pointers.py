@@ -27,6 +27,16 @@ def _clamped(lane: int, tail: Tail | None) -> Int:
     return lane if tail is None or lane == 0 else tail.k.smaller(tail.count - 1, lane)
 
 
+def _doubled(mask: Value | None) -> Value | None:
+    """The mask for the two halves of each element. No vector instruction has wider lanes."""
+    if mask is None:
+        return None
+    lanes = 2 * mask.type.lanes
+    if isinstance(mask, Tail):
+        return Tail(mask.count * 2, lanes)
+    return mask.k.shuffle(mask, mask, [lane // 2 for lane in range(lanes)])
+
+
 class Pointer:
     """The address of an `element`, or a vector of addresses. A bool takes a byte in memory."""
 
@@ -35,7 +45,9 @@ class Pointer:
         self.address = address if address.type.kind == "pointer" else address.to(POINTER)
         self.element = element
         self._stored = U8 if element is BOOL else element
-        self._aligned = f"align {self._stored.bits // 8}"
+        # A complex128 is aligned only as its parts are.
+        self._alignment = min(self._stored.bits // 8, 8)
+        self._aligned = f"align {self._alignment}"
 
     @classmethod
     def on_stack(cls, k: KernelBuilder, element: ValueType, count: int) -> Pointer:
@@ -74,6 +86,8 @@ class Pointer:
             return k.gather_lanes([self[stride * _clamped(lane, mask)] for lane in range(lanes)])
         elif not is_dense:
             return self._spread(lanes, stride).load(lanes, mask)
+        elif type.bits > 64:
+            return self.cast(I64).load(2 * lanes, _doubled(mask)).regrouped(type)
         elif mask is not None:
             value = self._masked("load", type, mask)
         else:
@@ -92,6 +106,8 @@ class Pointer:
                 (self + stride * _clamped(lane, mask)).store(value.lane(lane))
         elif not is_dense:
             self._spread(lanes, stride).store(value, mask)
+        elif value.type.bits > 64:
+            self.cast(I64).store(value.regrouped(I64), _doubled(mask))
         elif isinstance(mask, Tail) and not self.k.machine.has_masks:
             self._store_in_pieces(value.to(self._stored), mask.count)
         elif mask is not None:
@@ -115,7 +131,7 @@ class Pointer:
     def _masked(self, verb: str, data: ValueType | Value, mask: Value | None) -> Value:
         k, type = self.k, data if isinstance(data, ValueType) else data.type
         name = f"llvm.masked.{verb}.{type.suffix}.{self.address.type.suffix}"
-        place = self.address, k.constant(I32, self._stored.bits // 8)
+        place = self.address, k.constant(I32, self._alignment)
         mask = k.constant(BOOL.times(type.lanes), 1) if mask is None else mask
         if isinstance(data, ValueType):
             return k.call(name, type, *place, mask, k.constant(type, 0))

@@ -127,6 +127,20 @@ def _threefry(key: Value, counter: Value) -> Value:
     return a.to(U64) | b.to(U64) << 32
 
 
+def _part(number: int, z: Value) -> Value:
+    """The real or the imaginary half of the bits of a complex number."""
+    lanes = z.type.lanes
+    both = z.regrouped(ValueType("float", z.type.bits // 2))
+    return both.lane(number) if lanes == 1 else z.k.shuffle(both, both, range(number, 2 * lanes, 2))
+
+
+def _complex(a: Value, b: Value) -> Value:
+    k, lanes = a.k, a.type.lanes
+    in_turn = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    both = k.gather_lanes([a, b]) if lanes == 1 else k.shuffle(a, b, in_turn)
+    return both.regrouped(ValueType("unsigned", 2 * a.type.bits))
+
+
 def _intrinsic(name: str, *operands: Value) -> Value:
     return operands[0].k.intrinsic(name, *operands)
 
@@ -169,4 +183,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "shift_left": _shift_left,
     "shift_right": _shift_right,
     "random_bits": _threefry,
+    "real": partial(_part, 0),
+    "imag": partial(_part, 1),
+    "complex": _complex,
 }

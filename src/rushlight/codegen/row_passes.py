@@ -36,7 +36,9 @@ def kept_values(body: Body) -> dict[int, int]:
         wanted = {arg for goal in goals for arg in body[goal].args}
         for at in reversed(range(len(body))):
             if at in wanted and not body[at].per_row and at not in kept:
-                if first_pass.setdefault(at, number) < number and costs[at] > _RECOMPUTED:
+                # Of a complex number, it is the parts that are kept.
+                is_worth_keeping = costs[at] > _RECOMPUTED and not body[at].dtype.is_complex
+                if first_pass.setdefault(at, number) < number and is_worth_keeping:
                     kept[at] = first_pass[at]
                 else:
                     wanted.update(body[at].args)

@@ -58,10 +58,9 @@ F16, F32, F64 = (ValueType("float", bits) for bits in (16, 32, 64))
 
 
 def type_of(dtype: DType) -> ValueType:
-    """How a register holds `dtype`. A 16-bit float is held as its bits."""
-    if dtype.is_half:
-        return U16
-    assert dtype.kind != "complex"
+    """How a register holds `dtype`. A 16-bit float or a complex number is held as its bits."""
+    if dtype.is_half or dtype.kind == "complex":
+        return ValueType("unsigned", dtype.bits)
     return BOOL if dtype.kind == "bool" else ValueType(dtype.kind, dtype.bits)
 
 
@@ -182,6 +181,11 @@ class Value:
 
     def bits_as(self, element: ValueType) -> Value:
         return self.k.converted("bitcast", self, element.times(self.type.lanes))
+
+    def regrouped(self, element: ValueType) -> Value:
+        """The same bits, in as many lanes of `element` as they fill."""
+        result = element.times(self.type.bits * self.type.lanes // element.bits)
+        return self.k.value(result, f"bitcast {self} to {result}")
 
     def lane(self, index: int) -> Value:
         if self.type.lanes == 1:

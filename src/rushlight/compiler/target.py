@@ -40,6 +40,8 @@ class Target:
     lanes: int
     # Whether it has instructions for float64. If not, that is emulated, and so is best avoided.
     has_float64: bool = True
+    # Whether its kernels can move complex numbers. If not, all work on those is host calls.
+    has_complex: bool = False
     # On a GPU, the most threads in a block, and whether 32 of them can vote without the others.
     largest_block: int = 1
     has_ballots: bool = False

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from rushlight.compiler.passes import complex_parts
 from rushlight.compiler.target import Target
 from rushlight.ir.graph import Graph, Subgraph, cut, type_of
 from rushlight.ir.node import Node
 from rushlight.ir.ops.contractions import Contract, Matmul
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.control.checkpoint import Barrier
-from rushlight.ir.ops.movement import Permute, permute, reshape, transpose
+from rushlight.ir.ops.movement import Broadcast, Permute, permute, reshape, transpose
+from rushlight.ir.ops.pointwise import make_complex
 from rushlight.ir.ops.reductions import Max, Sum
 from rushlight.ir.ops.sources import argument
 from rushlight.ir.primitive import (
@@ -30,6 +32,7 @@ from rushlight.ir.primitive import (
     flattened,
     primitive,
 )
+from rushlight.ir.shapes import are_same
 from rushlight.ir.tracer import Trace, traced
 
 _RECOMPUTED = (Fusion.POINTWISE, Fusion.VIEW)
@@ -113,6 +116,13 @@ class _Merger:
             ):
                 results = self._expand(Composite.definition, op, given, source)
                 return results if isinstance(op, MultiPrimitive) else results[0]
+            if self._target.has_complex and complex_parts.has_formula(op, given):
+                return self._expand(complex_parts.in_parts, op, given, source)[0]
+            if op in complex_parts.PARTS and given[0].op is make_complex:
+                part = given[0].inputs[complex_parts.PARTS.index(op)]
+                if are_same(part.shape, given[0].shape):
+                    return part
+                op, given = Broadcast(given[0].shape), [part]
             node = self._merged(op, given, scope)
             self.origins.setdefault(node, source)
             return node

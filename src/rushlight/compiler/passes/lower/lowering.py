@@ -23,6 +23,7 @@ from rushlight.compiler.ir.expressions import (
 from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
 from rushlight.compiler.ir.plan import Plan, Signature
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
+from rushlight.compiler.passes.complex_parts import only_moves
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.vectorize import can_be_copied, is_worth_copying
 from rushlight.compiler.target import Target
@@ -145,7 +146,10 @@ class Lowering:
         if node.size == 0:
             return _nothing
         is_complex = node.dtype.is_complex or any(x.dtype.is_complex for x in node.inputs)
-        if is_complex and node.op.fusion not in (Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE):
+        if is_complex and not (
+            node.op.fusion in (Fusion.VIEW, Fusion.IDENTITY, Fusion.OPAQUE)
+            or (self.target.has_complex and only_moves(node.op))
+        ):
             return host_call
         return next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
 
@@ -226,7 +230,7 @@ class Lowering:
     ) -> None:
         if 0 in shape:
             return
-        if x.dtype.is_complex:
+        if x.dtype.is_complex and not self.target.has_complex:
             assert isinstance(x, Load)
             node = copy(argument(shape, x.dtype, ""))
             self.emit(Ready(HostKernel(node, (x.access,), (target,))), after=after)
