@@ -18,7 +18,7 @@ from benchmarks.table import print_header, print_row, print_timing, verdict
 from benchmarks.wide.report import print_profiles, print_wide
 from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
-from rushlight.backends.cpu.threads import usable_cores
+from rushlight.backends.cpu.cores import usable_cores
 
 ALL_SUITES = [*SUITES, "wide", "language", "shapes", "costs"]
 PEERS = ["pytorch", "jax", "onnxruntime", "numpy"]

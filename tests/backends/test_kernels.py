@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.ir.ops.contractions import Convolution
+from rushlight.ir.ops.convolutions import Convolution
 from rushlight.ir.ops.movement import pad
 from rushlight.ir.ops.reductions import FirstMax, Sum
 from rushlight.ir.ops.windows import Windows

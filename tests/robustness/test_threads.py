@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.backends.cpu.threads import usable_cores
+from rushlight.backends.cpu.cores import usable_cores
 from rushlight.runtime import cache
 from tests.robustness.processes import (
     PATIENCE_SECONDS,
@@ -152,6 +152,14 @@ def test_the_default_count_respects_a_quota(case, tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     assert usable_cores(tmp_path) == expected
+
+
+def test_the_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch):
+    for cpu, siblings in enumerate(["0-1", "0-1", "2-3", "2-3", "4", "5"]):
+        (folder := tmp_path / f"sys/devices/system/cpu/cpu{cpu}/topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{siblings}\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1, 3, 4})
+    assert usable_cores(tmp_path) == 3
 
 
 @pytest.mark.parametrize("count", [0, -1, 1 << 20])

@@ -16,7 +16,7 @@ from rushlight.ir.dtypes import bool_, widened
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.ops.contractions import Convolution
+from rushlight.ir.ops.convolutions import Convolution
 from rushlight.ir.ops.host.sorting import SearchSorted
 from rushlight.ir.ops.identities import detached, revalue
 from rushlight.ir.ops.indexing import Gather

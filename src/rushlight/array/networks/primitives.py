@@ -20,7 +20,7 @@ from rushlight.ir.ops.checks import CheckLabels
 from rushlight.ir.ops.composites import normalization
 from rushlight.ir.ops.composites.linear import Linear
 from rushlight.ir.ops.composites.split import Split
-from rushlight.ir.ops.contractions import Convolution
+from rushlight.ir.ops.convolutions import Convolution, TransposedConvolution
 from rushlight.ir.ops.indexing import Gather
 from rushlight.ir.ops.reductions import FirstMax
 from rushlight.ir.ops.windows import Fold, Windows
@@ -73,7 +73,7 @@ def transposed_convolution(
 ) -> Tensor:
     """`(n, f, *counts), (f, c / groups, *size), (c,) -> (n, c, *lengths)`."""
     forward = Convolution(stride, padding, dilation, groups, _precision_for_filters(weight, groups))
-    return _biased(forward.transposed(y._node, weight._node, lengths), bias)
+    return _biased(TransposedConvolution(forward, lengths)(y._node, weight._node), bias)
 
 
 def _precision_for_filters(weight: Tensor, groups: int) -> DType | None:

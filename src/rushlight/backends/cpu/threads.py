@@ -12,16 +12,15 @@ pool serves one kernel at a time, and a caller that finds it busy runs its own k
 from __future__ import annotations
 
 import ctypes
-import math
 import operator
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rushlight.backends.cpu import jit
+from rushlight.backends.cpu.cores import usable_cores
 from rushlight.backends.host import allocate
 from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.pointers import Pointer
@@ -206,24 +205,3 @@ def set_num_threads(count: int) -> None:
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
     pool.wanted = int(count)
-
-
-def usable_cores(root: Path = Path("/")) -> int:
-    """The cores that this process may run on, or fewer if a control group limits its time."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    top, groups = root / "sys/fs/cgroup", {Path()}
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            own = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups.update((own, *own.parents))
-    for group in groups:
-        version_1 = [top / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
-        for files in (version_1, [top / group / "cpu.max"]):
-            # No limit is spelled "max" or -1.
-            with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
-                    cores = min(cores, math.ceil(quota / period))
-    return cores

@@ -15,8 +15,9 @@ from rushlight.backends.reference.pointwise import apply
 from rushlight.ir.graph import Subgraph, type_of
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement, pointwise
-from rushlight.ir.ops.contractions import Contract, Convolution, Matmul
+from rushlight.ir.ops.contractions import Contract, Matmul
 from rushlight.ir.ops.control.recurrence import Recurrence
+from rushlight.ir.ops.convolutions import Convolution
 from rushlight.ir.ops.sources import Iota
 from rushlight.ir.ops.windows import Windows
 from rushlight.ir.primitive import Composite, GetItem, MultiPrimitive, Primitive

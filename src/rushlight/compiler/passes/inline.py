@@ -16,7 +16,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops.contractions import Contract, Matmul
 from rushlight.ir.ops.control.calls import Call
 from rushlight.ir.ops.control.checkpoint import Barrier
-from rushlight.ir.ops.movement import Broadcast, Permute, permute, reshape, transpose
+from rushlight.ir.ops.movement import Broadcast, Permute, Reshape, permute, reshape, transpose
 from rushlight.ir.ops.pointwise import make_complex
 from rushlight.ir.ops.reductions import Max, Sum
 from rushlight.ir.ops.sources import argument
@@ -123,6 +123,8 @@ class _Merger:
                 if are_same(part.shape, given[0].shape):
                     return part
                 op, given = Broadcast(given[0].shape), [part]
+            if isinstance(op, Reshape) and isinstance(given[0].op, Reshape):
+                given = [*given[0].inputs]  # Axes that the first merges may need no copy after all.
             node = self._merged(op, given, scope)
             self.origins.setdefault(node, source)
             return node

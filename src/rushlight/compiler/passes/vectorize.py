@@ -1,4 +1,4 @@
-"""Which loop vectors should run along, and loop orders that keep strided operands in cache."""
+"""Which loop vectors should run along."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import compress
 from math import prod
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, coalesce
-from rushlight.compiler.ir.expressions import Expression, natural_order
+from rushlight.compiler.ir.expressions import Expression, Load, natural_order
 from rushlight.ir.shapes import Axes, Shape, Strides
 from rushlight.ir.symbols import decision
 
@@ -17,8 +17,8 @@ _STRIDED_COST, _LOOP_COST = 12, 8
 _CLEARLY_BETTER = 0.6
 # An operand that is read this many times over, in a space of this many points, repays a copy.
 _REPEATS, _LARGE = 4, 1 << 14
-# The side of the squares in which a transposed operand is walked: a few cache lines.
-_SQUARE = 32
+# Stands for the distance between elements that an index chooses.
+_FAR = 1 << 40
 
 # Each loop is `(axis, extent)`.
 Loop = tuple[int, int]
@@ -56,8 +56,22 @@ def vector_axis(x: Expression, shape: Shape, axes: Axes, lanes: int) -> int | No
     order = tuple([axis for axis in natural_order(x, shape) if shape[axis] > 1])
     if len(order) < 2 or lanes == 1:
         return order[-1] if order else None
-    operands = tuple([(a.strides, not a.indexed) for a in x.accesses if a.block is not POSITIONS])
+    walks = _gathering_walks(x)
+    memory = (a for a in x.accesses if a.block is not POSITIONS)
+    operands = tuple([(walks.get(a, a.strides), not a.indexed) for a in memory])
     return _cheapest_axis(axes, order, lanes, shape, operands)
+
+
+def _gathering_walks(x: Expression) -> dict[Access, Strides]:
+    """For each gather in `x`, strides that are far apart wherever its index varies."""
+    nodes, found = [x], {}
+    for node in nodes:
+        nodes += (arg for arg in node.args if any(a.indexed for a in arg.accesses))
+        if isinstance(node, Load) and node.args:
+            indices = [a.strides for a in node.args[0].accesses]
+            walks = zip(node.access.strides, *indices, strict=True)
+            found[node.access] = tuple(_FAR if any(others) else own for own, *others in walks)
+    return found
 
 
 @decision
@@ -72,21 +86,3 @@ def _cheapest_axis(
     }
     best = min(costs, key=costs.__getitem__)
     return best if walks and costs[best] <= _CLEARLY_BETTER * costs[order[-1]] else order[-1]
-
-
-def in_squares(shape: Shape, operands: Sequence[Access]) -> tuple[Shape, list[Access]]:
-    """A map's loops, cut so that it uses up each cache line of a transposed operand at once."""
-    last = len(shape) - 1
-    for walk in (x.strides for x in operands if x.block.kind != "positions"):
-        if abs(walk[last]) < _SQUARE or 1 not in walk:
-            continue
-        cut = walk.index(1), last
-        if shape[last] > _SQUARE and not any(shape[axis] % _SQUARE for axis in cut):
-            outer = (n // _SQUARE if axis in cut else n for axis, n in enumerate(shape))
-            return (*outer, _SQUARE, _SQUARE), [_cut_up(x, cut) for x in operands]
-    return shape, list(operands)
-
-
-def _cut_up(access: Access, cut: Axes) -> Access:
-    outer = (step * _SQUARE if axis in cut else step for axis, step in enumerate(access.strides))
-    return access.with_strides((*outer, *(access.strides[axis] for axis in cut)))

@@ -34,6 +34,9 @@ _SHARED_ROW_CYCLES = 400
 _FAR_APART = 256
 # A tile of fewer rows than this waits for its own sums, and is no quicker.
 _SHORTEST = 4
+# Threads never run quite level, and the last task shows it. Among this many, or on a hybrid
+# processor, one runs at about two thirds of the others' speed. Smaller tasks then cost less.
+_LAGGING_THREADS = 8
 # So many results of searches are remembered, at a few hundred bytes each.
 _SEARCHES = 4096
 
@@ -146,7 +149,7 @@ def _best_cut(
 
     def counts(units: int, most: int) -> list[int]:
         fewest = ceil_div(units, max(most, 1))
-        even = (round_up(fewest, threads) * n for n in (1, 2, 4))
+        even = (round_up(fewest, threads) * n for n in (1, 2, 4, 8))
         return sorted({*even, *(fewest * n for n in (1, 2, 3, 4))})
 
     options = []
@@ -162,8 +165,9 @@ def _best_cut(
             wasted = max(_SHORTEST - height % tile.rows, 0) if height % tile.rows else 0
             each = (height + wasted) * row_cycles + depth * vectors * costs.right + _TASK_CYCLES
             tasks = batch * ceil_div(rows, height) * ceil_div(all_columns, columns)
-            # Threads never run quite level, and the last task shows it.
-            turns = ceil_div(tasks, threads) + (threads > 1) / 16
+            turns = (
+                ceil_div(tasks, threads) + min(threads - 1, _LAGGING_THREADS) / _LAGGING_THREADS / 2
+            )
             elapsed = each * turns + (tasks > 1) * PARALLEL_FROM / 4
             if batch * ceil_div(rows, height) % threads and columns < all_columns:
                 elapsed += height * _SHARED_ROW_CYCLES

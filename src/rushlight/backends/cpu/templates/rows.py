@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from math import prod
 from typing import Generic, NamedTuple
 
 from rushlight.backends.cpu.launch import Launch, Operand, task_count
+from rushlight.backends.cpu.templates import scatter, transposing
 from rushlight.backends.cpu.templates.sweep import Sweeper, Turn, Unrolling, Values, body_cycles
 from rushlight.codegen import pointwise
 from rushlight.codegen.body import identity, needed, step_cost
 from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.loops import ceil_div, each_point, nested, round_up
 from rushlight.codegen.machine import Machine
-from rushlight.codegen.parameters import fixed
+from rushlight.codegen.parameters import Fixed, fixed
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
 from rushlight.codegen.values import Int, N, Value, type_of
 from rushlight.compiler.ir.kernels import (
-    ACCUMULATIONS,
     FOR_TOTAL,
     WRITES,
     Body,
@@ -29,7 +28,6 @@ from rushlight.compiler.ir.kernels import (
     LoopKernel,
     steps_of,
 )
-from rushlight.compiler.passes.vectorize import in_squares
 from rushlight.ir.dtypes import float32
 from rushlight.ir.symbols import smaller
 
@@ -39,15 +37,18 @@ _TOTALS = 1024
 _SEAM = 64
 # What starting on a row costs, in cycles.
 _ROW_CYCLES = 12
-# A scatter that adds asks for the row that it will need this many updates later, which the
-# processor cannot guess. It asks for so many elements, after which a stream is plain to see.
-_UPDATES_AHEAD, _ELEMENTS_AHEAD = 8, 64
+# Across rows, a reduction of at least so many terms takes a bunch of them at a time, and combines
+# those before they join the totals.
+_BUNCH, _BUNCHED_FROM = 4, 64
+# A body of more instructions than this hides the work on its totals anyway.
+_LONGEST_BUNCHED = 64
 
 
 class RowParameters(NamedTuple, Generic[N]):
     body: Body
     operands: tuple[Operand, ...]
     unrolling: Unrolling
+    bunch: int
     # The operands whose next row is worth asking for.
     streams: tuple[int, ...]
     # Tasks share out `row_count` points of `rows`, and where vectors run across rows, `columns`.
@@ -67,9 +68,9 @@ _InKernel = RowParameters[Value]
 
 
 def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
-    if not kernel.inner:
-        outer, tiled = in_squares(kernel.outer, kernel.operands)
-        kernel = replace(kernel, outer=outer, operands=tuple(tiled))
+    for template in (transposing, scatter):
+        if (launch := template.schedule(kernel, machine, threads)) is not None:
+            return launch
     body, along = kernel.body, kernel.along
     axis = len(kernel.shape if along else kernel.outer) - 1
     accesses = kernel.operands
@@ -97,10 +98,14 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
     unrolling = Unrolling.best_for(body, operands, axis, [kernel.shape[axis] / lanes], cycles)
     if kernel.whole is not None and along:
         unrolling = Unrolling(unrolling.vectors)  # The last piece may have any length.
+    bunch = 1
+    if not along and _can_be_bunched(kernel, operands, axis):
+        bunch, unrolling = _BUNCH, Unrolling(has_remainder=bool(columns % lanes))
     parameters = RowParameters(
         body=fixed(body),
         operands=operands,
         unrolling=fixed(unrolling if lanes > 1 else Unrolling()),
+        bunch=fixed(bunch),
         streams=fixed(_streams(kernel) if along and unrolling.vectors > 1 else ()),
         rows=rows,
         row_count=row_count,
@@ -114,6 +119,16 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
     tasks = ceil_div(row_count, rows_per_task) * ceil_div(columns, columns_per_task)
     return Launch(
         _emit_along if along else _emit_across, parameters, tasks, cycles, arrays * array_bytes
+    )
+
+
+def _can_be_bunched(kernel: LoopKernel, operands: Sequence[Operand], axis: int) -> bool:
+    if not steps_of(kernel.body, "reduce") or steps_of(kernel.body, "scan"):
+        return False
+    is_dense = all(isinstance(x.strides[axis], Fixed) and not x.indexed for x in operands)
+    is_short = sum(step_cost(step) for step in kernel.body if not step.per_row) <= _LONGEST_BUNCHED
+    return (
+        is_dense and is_short and kernel.inner[-1] >= _BUNCH and prod(kernel.inner) >= _BUNCHED_FROM
     )
 
 
@@ -161,10 +176,23 @@ def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) 
         at: partial(_load_at, array, lanes) for at, array in totals.items()
     }
 
-    def add_to_totals(turns: list[Turn]) -> None:
-        for (values, position, _), (at, array) in product(turns, totals.items()):
-            total = _combine(body[at], fetch[at](position), values[body[at].args[0]])
-            (array + position).store(total)
+    def add_to_totals(bunch: int, turns: list[Turn]) -> None:
+        for first, (at, array) in product(range(0, len(turns), bunch), totals.items()):
+            position, terms = (
+                turns[first].position,
+                _gathered(body, at, turns[first : first + bunch]),
+            )
+            (array + position).store(_combine(body[at], fetch[at](position), terms))
+
+    def visit(row: list[Value], inner: list[Value], bunch: int) -> None:
+        index: list[Int] = [*row, 0, *inner]
+        summands, finish = [body[at].args[0] for at in totals], partial(add_to_totals, bunch)
+        if steps_of(body, "scan"):
+            sweeper.sweep(summands, index, span, finish=finish)
+            sweeper.sweep(inner_writes, index, span, provided=fetch)
+        else:
+            others = [[*index[:-1], index[-1] + n] for n in range(1, bunch)]
+            sweeper.sweep(summands + inner_writes, index, span, finish=finish, also_at=others)
 
     inner_writes = [at for at in steps_of(body, *WRITES) if not body[at].per_row]
     row_writes = [at for at in steps_of(body, *WRITES) if body[at].per_row]
@@ -174,18 +202,15 @@ def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) 
         for at, array in totals.items():
             with k.loop(*span, lanes) as position:
                 (array + position).store(k.splat(identity(k, body[at]), lanes))
-        with nested(k, _inner_of(k, p, row)) as inner:
-            index: list[Int] = [*row, 0, *inner]
-            for at in steps_of(body, *ACCUMULATIONS) if inner else ():
-                later = k.smaller(inner[-1] + _UPDATES_AHEAD, p.inner[-1] - 1)
-                head = first, k.smaller(first + _ELEMENTS_AHEAD, span[1])
-                sweeper.prefetch_chosen(at, [*index[:-1], later], head)
-            summands = [body[at].args[0] for at in totals]
-            if steps_of(body, "scan"):
-                sweeper.sweep(summands, index, span, finish=add_to_totals)
-                sweeper.sweep(inner_writes, index, span, provided=fetch)
+        extents = _inner_of(k, p, row)
+        with nested(k, extents[:-1] if p.bunch > 1 else extents) as inner:
+            if p.bunch == 1:
+                visit(row, inner, 1)
             else:
-                sweeper.sweep(summands + inner_writes, index, span, finish=add_to_totals)
+                rest = extents[-1] & -p.bunch
+                for bunch, ends in ((p.bunch, (0, rest)), (1, (rest, extents[-1]))):
+                    with k.loop(*ends, bunch) as last:
+                        visit(row, [*inner, last], bunch)
         if row_writes:
             sweeper.sweep(row_writes, [*row, 0, *[0] * len(p.inner)], span, provided=fetch)
 

@@ -92,11 +92,13 @@ class Sweeper:
         known: Values | None = None,
         provided: dict[int, Callable[[Value], Value]] | None = None,
         finish: Callable[[list[Turn]], None] = lambda turns: None,
+        also_at: Sequence[Sequence[Int]] = (),
     ) -> None:
         """Evaluate `goals` for each vector in `span` of the vector axis, at `index` on the others.
 
         Steps that are `known` have their scalar already; those `provided` are fetched by position.
-        `finish` gets the vectors that were evaluated together.
+        `finish` gets the vectors that were evaluated together, which include those `also_at` other
+        indices.
         """
         goals, fixed, provided = list(goals), dict(known or {}), provided or {}
         steps = needed(self.body, goals, [*fixed, *provided])
@@ -106,23 +108,30 @@ class Sweeper:
             if self._has_lanes(self.body[at]) or not vectors.isdisjoint(self.body[at].args):
                 vectors.add(at)
         varying = [at for at in steps if at in vectors]
-        self.evaluate([at for at in steps if at not in vectors], fixed, index, 1)
+        points = [(where, dict(fixed)) for where in (index, *also_at)]
+        for where, scalars in points:
+            self.evaluate([at for at in steps if at not in vectors], scalars, where, 1)
 
-        def turn(position: Value, mask: Value | None) -> Turn:
-            values = fixed | {at: fetch(position) for at, fetch in provided.items() if at in used}
-            point = [*index[: self._axis], position, *index[self._axis + 1 :]]
+        def turn(
+            where: Sequence[Int], scalars: Values, position: Value, mask: Value | None
+        ) -> Turn:
+            values = scalars | {at: fetch(position) for at, fetch in provided.items() if at in used}
+            point = [*where[: self._axis], position, *where[self._axis + 1 :]]
             self.evaluate(varying, values, point, lanes, mask)
             return Turn(values, position, mask)
 
-        def turns_from(first: Value) -> None:
-            turns = [partial(turn, first + ahead, None) for ahead in range(0, width, lanes)]
+        def turns_at(positions: Sequence[Value], mask: Value | None = None) -> None:
+            turns = [partial(turn, *point, at, mask) for at in positions for point in points]
             finish(k.side_by_side(turns))
+
+        def turns_from(first: Value) -> None:
+            turns_at([first + ahead for ahead in range(0, width, lanes)])
 
         (start, stop), width = k.alike(*span), self._unrolling.vectors * lanes
         if self._unrolling.is_one_turn:
             turns_from(start)
             return
-        if width > lanes:
+        if width > lanes or not self._unrolling.has_remainder:
             rest = stop - (stop - start & width - 1) if self._unrolling.has_remainder else stop
             with k.loop(start, rest, width) as first:
                 turns_from(first)
@@ -134,7 +143,7 @@ class Sweeper:
             is_long = sum(step_cost(self.body[at]) for at in varying) >= _LONG_BODY
             always_masked = k.machine.has_masks and is_dense and is_long
         k.vector_loop(
-            start, stop, lanes, lambda *at: finish([turn(*at)]), always_masked=always_masked
+            start, stop, lanes, lambda at, mask: turns_at([at], mask), always_masked=always_masked
         )
 
     def prefetch(self, streams: Iterable[int], index: Sequence[Int]) -> None:
@@ -144,16 +153,18 @@ class Sweeper:
             for ahead in range(0, self._unrolling.vectors * self.lanes, place.per_line):
                 (place + ahead).prefetch()
 
-    def prefetch_chosen(self, at: int, index: Sequence[Int], span: tuple[Int, Int]) -> None:
-        """Ask for the row that step `at` will choose at `index`, if it is a contiguous one."""
-        operand, choice = self._operands[int(self.body[at].detail)], self.body[at].args[-1]
-        steps = needed(self.body, [choice])
+    def prefetch_row(self, at: int, index: Sequence[Int], count: Int) -> None:
+        """Ask for `count` elements of the row that step `at` touches at `index`, if it is one."""
+        operand = self._operands[int(self.body[at].detail)]
+        choice = self.body[at].args[-1:] if operand.indexed else ()
+        steps = needed(self.body, choice)
         if self._is_fixed(operand, 1) and not any(self._has_lanes(self.body[n]) for n in steps):
             values: Values = {}
             self.evaluate(steps, values, index, 1)
             place = operand.address + dot(index, operand.strides)
-            place += self._chosen(operand, values[choice])
-            with self.k.loop(*span, place.per_line) as position:
+            if choice:
+                place += self._chosen(operand, values[choice[0]])
+            with self.k.loop(0, count, place.per_line) as position:
                 (place + position).prefetch()
 
     def evaluate(

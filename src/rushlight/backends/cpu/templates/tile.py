@@ -16,13 +16,14 @@ from rushlight.codegen.machine import Machine
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import I64, POINTER, U8, Value, ValueType, type_of
 from rushlight.compiler.target import MicroKernel
-from rushlight.ir.dtypes import DType
+from rushlight.ir.dtypes import DType, float32, float64, uint8, uint16
 from rushlight.ir.symbols import opaque
 
 # Each row of the left operand takes a general register, and x86-64 has no more to spare.
 MAX_ROWS = 10
 # Packing asks for its source this many rows before it needs it.
 ROWS_AHEAD = 4
+_PACKER_TYPES = (POINTER, I64, I64, I64, POINTER, I64)
 
 
 class Tile(NamedTuple):
@@ -85,15 +86,21 @@ class Tile(NamedTuple):
 
     @property
     def strip_packer(self) -> Routine:
-        types = (POINTER, I64, I64, I64, POINTER, I64)
-        return routine(_emit_strip_pack, types, self.element, self.rows)
+        return routine(_emit_strip_pack, _PACKER_TYPES, self.element, self.rows)
 
     def packer(self, *, transposes: bool, source: DType | None = None) -> Routine:
         """The routine that packs words, or that widens elements of `source` as it goes."""
-        types, total = (POINTER, I64, I64, I64, POINTER, I64), self.micro.total
+        types, total = _PACKER_TYPES, self.micro.total
         if transposes:
             return routine(_emit_transposing_pack, types, source or total, total, self.lanes)
         return routine(_emit_pack, types, source or total, total, self.lanes, self.vectors)
+
+
+def transposer(dtype: DType, machine: Machine) -> Routine:
+    """The transposing packer for elements of the size of `dtype`."""
+    bits = {1: uint8, 2: uint16, 4: float32, 8: float64}[dtype.itemsize]
+    lanes = machine.vector_bytes // max(dtype.itemsize, 4)
+    return routine(_emit_transposing_pack, _PACKER_TYPES, bits, bits, lanes)
 
 
 @opaque

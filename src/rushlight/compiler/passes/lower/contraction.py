@@ -29,6 +29,8 @@ _PACKING_IS_FREE = 512
 def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     shape = broadcast_shapes(op.name, *(x.shape for x in node.inputs))
     depth = tuple(axis for axis in op.axes if shape[axis] != 1)
+    if not depth and node.inputs[1].shape[-1:] == (1,):
+        depth = op.axes[:1]  # Or an outer product would not have its columns innermost.
     if is_tiled(node, lowering.target) and depth and 0 not in shape:
         left, right = (Source.of(lowering, x, shape, op.precision) for x in node.inputs)
         of_left, of_right = left.access.strides, right.access.strides

@@ -48,6 +48,8 @@ CHEAP = 3
 MAX_TERMS = 96
 # A recipe that reads at most this fraction of its own size is worth repeating at a higher cost.
 _EXPANSION, _CHEAP_IF_EXPANDING = 4, 12
+# A matrix of no more rows and columns than these is not worth a tile.
+_SHALLOW, _NARROW = 9, 4
 
 Rule = Callable[["Lowering", Any, Node], Expression | list[Expression]]
 RULES: dict[type[Primitive], Rule] = {}
@@ -407,10 +409,16 @@ def is_tiled(node: Node, target: Target) -> bool:
     """Whether a contraction reuses both operands enough for a register tile, and there is one."""
     assert isinstance(node.op, Contract)
     a, b = node.inputs
-    kept = [
-        (m, n)
-        for axis, (m, n) in enumerate(zip(a.shape, b.shape, strict=True))
-        if axis not in node.op.axes
-    ]
+    pairs = enumerate(zip(a.shape, b.shape, strict=True))
+    kept = [(m, n) for axis, (m, n) in pairs if axis not in node.op.axes]
     has_tile = node.dtype.is_float or (node.dtype.is_integer and bool(target.micro_kernels))
-    return has_tile and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)
+    if not (has_tile and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)):
+        return False
+    # As in a depthwise convolution's gradient, vectors may do better along many small products.
+    depth = prod(a.shape[axis] for axis in node.op.axes)
+    batch = (m for m, n in kept if n > 1)
+    return not (
+        any(m > 1 and m >= target.lanes for m in batch)
+        and depth <= _SHALLOW
+        and prod(n for m, n in kept if m == 1) <= _NARROW
+    )

@@ -169,7 +169,8 @@ def _scatter(lowering: Lowering, op: Scatter, node: Node) -> Expression:
     combine = None if op.mode == "set" else pointwise.TABLE[op.mode]
     wide = _total_dtype(node.dtype, count + 1) if op.mode in ("add", "multiply") else node.dtype
     start, value = lowering.recipes[x], lowering.recipes[updates]
-    along = runs_along(value, shape, (axis,))
+    if along := runs_along(value, shape, (axis,)):
+        value = lowering.repeated(updates)  # They are then taken one at a time.
     write_at = partial(_write_at, lowering, shape=shape, axis=axis, along=along)
     if wide is node.dtype or not 1 < count < length:
         index = lowering.stretched(indices, shape)

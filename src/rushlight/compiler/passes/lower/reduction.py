@@ -127,7 +127,8 @@ def _cumulate(lowering: Lowering, op: Scan, node: Node) -> Expression:
     x = lowering.recipes[node.inputs[0]]
     if node.shape[op.axis] == 1:
         return x
+    if along := runs_along(x, node.shape, (op.axis,)):
+        x = lowering.repeated(node.inputs[0])  # Along a row, a scan takes one element at a time.
     result = lowering.allocate(node.shape, node.dtype, lowering.order_for(x, node.shape))
-    along = runs_along(x, node.shape, (op.axis,))
     lowering.emit(Reduce(node.shape, result, x, "scan", (op.axis,), op.combine, along))
     return Load(result)
