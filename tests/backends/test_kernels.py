@@ -205,6 +205,26 @@ def test_transposed_operands_in_squares_and_small_ones_copied(compiled, rng):
     assert_agrees(compiled, program, *arrays, atol=1e-30)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+def test_transposes_of_any_size_and_dtype(compiled, dtype, rng):
+    def program(x, y):
+        turned = rl.permute_dims(x, (0, 2, 1))
+        return turned.reshape(-1), rl.where(y > 0, turned, turned[:, ::-1])
+
+    assert_agrees(compiled, program, whole(rng, 2, 67, 131).astype(dtype), whole(rng, 2, 131, 67))
+
+
+@pytest.mark.parametrize("shape", [(2500, 24), (70, 3, 9)], ids=str)
+def test_scattered_rows_keep_their_order(compiled, shape, rng):
+    def program(table, places, rows):
+        written = table.copy()
+        written[places] = rows
+        return written, table.index_add(0, places, table[places] * rows)
+
+    places = rng.integers(-50, 50, shape[0])
+    assert_agrees(compiled, program, whole(rng, 50, *shape[1:]), places, whole(rng, *shape))
+
+
 def test_a_kept_value_that_is_the_same_along_the_vectors(compiled, rng):
     def program(x, column):
         costly = rl.tanh(rl.broadcast_to(column, x.shape))

@@ -1,7 +1,8 @@
 """The template for scattering whole rows, as segment sums and embeddings' gradients do.
 
-Each task owns some of the places. It reads every index, and makes only the updates that fall to it,
-in their order. So no two tasks meet, and the result does not depend on how many there are.
+Each task owns a range of the places, which its thread has in its cache from the kernel before. It
+reads every index, and makes only the updates that fall to it, in their order. So no two tasks meet,
+and the result does not depend on how many there are.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from rushlight.codegen.builder import KernelBuilder
 from rushlight.codegen.loops import ceil_div, nested
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
-from rushlight.codegen.pointers import Pointer
+from rushlight.codegen.pointers import LINE_BYTES, Pointer
 from rushlight.codegen.values import I64, Int, N, Value
 from rushlight.compiler.ir.kernels import WRITES, Body, LoopKernel, steps_of
 from rushlight.ir.symbols import opaque
@@ -25,26 +26,19 @@ from rushlight.ir.symbols import opaque
 _BATCH = 1024
 # Memory is asked for this many updates before it is needed, as the processor cannot guess it. It is
 # asked for so many elements of a row, after which a stream is plain to see.
-_UPDATES_AHEAD, _ELEMENTS_AHEAD = 8, 64
-# Neighbouring places have one owner until they fill this many bytes, so that none shares a line.
-_OWNED_BYTES = 512
+_UPDATES_AHEAD, _ELEMENTS_AHEAD = 16, 64
 # In cycles: looking at an index, and waiting for a row that it chooses.
 _INDEX_CYCLES, _ROW_CYCLES = 2, 16
-# The golden ratio's share of 2**32, whose multiples spread any run of places evenly.
-_SPREADER = 0x9E37_79B9
 
 
 class ScatterParameters(NamedTuple, Generic[N]):
     body: Body
     operands: tuple[Operand, ...]
-    unrolling: Unrolling
-    # The loads that go through memory a row for each update.
+    # The steps that touch another row for each update.
     streams: tuple[int, ...]
     row: tuple[N, ...]
     updates: N
     owners: N
-    # Places that differ only in this many low bits have one owner.
-    shift: N
 
 
 def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch | None:
@@ -60,7 +54,8 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch | Non
     ]
     if not target.indexed or any(any(x.strides[:rank]) for x in sources):
         return None
-    if any(step > target.indexed[1] for step in target.strides):
+    is_short = prod(kernel.outer) * target.block.dtype.itemsize < LINE_BYTES
+    if is_short or any(step > target.indexed[1] for step in target.strides):
         return None
 
     (*outer, width), (updates,) = kernel.outer, kernel.inner
@@ -75,12 +70,10 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch | Non
     parameters = ScatterParameters(
         body=fixed(body),
         operands=operands,
-        unrolling=fixed(Unrolling()),
         streams=fixed(streams),
         row=kernel.outer,
         updates=updates,
         owners=(owners := _owners(each, updates, threads)),
-        shift=_shift(target.indexed[1] * target.block.dtype.itemsize),
     )
     return Launch(_emit, parameters, owners, updates * (each + owners * _INDEX_CYCLES), 8 * _BATCH)
 
@@ -95,23 +88,19 @@ def _owners(each: float, updates: int, threads: int) -> int:
     )
 
 
-@opaque
-def _shift(row_bytes: int) -> int:
-    return ((_OWNED_BYTES - 1) // max(row_bytes, 1)).bit_length()
-
-
 def _emit(k: KernelBuilder, p: ScatterParameters[Value], task: Value, scratch: Pointer) -> None:
     (write,), (*outer, width), mine = steps_of(p.body, *WRITES), p.row, scratch.cast(I64)
-    sweeper = Sweeper(k, p.body, p.operands, len(outer), k.machine.lanes, p.unrolling)
+    sweeper = Sweeper(k, p.body, p.operands, len(outer), k.machine.lanes, Unrolling())
     choice, length = p.body[write].args[-1], p.operands[int(p.body[write].detail)].indexed[0]
+    low, high = (length * (task + n) // p.owners for n in (0, 1))
     with k.loop(0, p.updates, _BATCH) as first:
         count = k.variable(0)
         with k.loop(first, k.smaller(first + _BATCH, p.updates)) as update:
             values: Values = {}
             sweeper.evaluate(needed(p.body, [choice]), values, [*[0] * len(p.row), update], 1)
-            spread = (clamped(values[choice], length) >> p.shift) * _SPREADER & 0xFFFF_FFFF
+            place = clamped(values[choice], length)
             mine[count.get()] = update
-            count.set(count.get() + (spread * p.owners >> 32).equals(task).to(I64))
+            count.set(count.get() + ((low <= place) & (place < high)).to(I64))
         with k.loop(count.get()) as number, nested(k, outer) as row:
             later = mine[k.smaller(number + _UPDATES_AHEAD, count.get() - 1)]
             for at in p.streams:

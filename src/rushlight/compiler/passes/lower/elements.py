@@ -99,7 +99,10 @@ def _mergeable_order(lowering: Lowering, x: Node, reshaped: Node) -> Axes:
     """The layout nearest to the natural one of `x` in which the axes to be merged are adjacent."""
     natural = lowering.order_for(lowering.recipes[x], x.shape)
     runs = [sources for sources, _ in reshape_groups(x.shape, reshaped.shape)]
-    runs.sort(key=lambda run: max(map(natural.index, run)))
+    # An axis that is repeated along, as in upsampling, goes wherever its partners do.
+    sizes = {a: a.footprint(x.shape) for a in lowering.recipes[x].accesses}
+    strides = max(sizes, key=sizes.__getitem__).strides
+    runs.sort(key=lambda run: max(map(natural.index, [a for a in run if strides[a]] or run)))
     units = (axis for axis, extent in enumerate(x.shape) if extent == 1)
     return (*units, *(axis for run in runs for axis in run))
 
