@@ -13,7 +13,7 @@ PROGRAMS = {
     "matmul": (lambda a, b: rl.tanh(a @ b), [(150, 2100), (2100, 70)]),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), [(6, 16, 20, 20), (24, 16, 3, 3)]),
     "segments": (lambda x: x.index_add(0, rl.arange(900) ** 2 % 900, x * x), [(900, 2, 20)]),
-    "statistics": (lambda x: (x - x.mean(axis=0)).var(axis=0), [(3001, 70)]),
+    "statistics": (lambda x: rl.var(x, axis=0), [(3001, 70)]),
     "attention": (F.scaled_dot_product_attention, [(1, 2, 200, 16)] * 3),
 }
 
