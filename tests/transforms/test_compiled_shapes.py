@@ -122,3 +122,31 @@ def test_a_plan_for_one_number_is_right_for_the_next(function):
     compiled, x = rl.compile(lambda x, number: function(x, number)), rl.tensor([0.5, 3.0])
     for number in (2.5, math.nan, 7.0, -0.0, 0.0, math.inf, -3.5, 2.0, 2.5):
         np.testing.assert_array_equal(compiled(x, number).numpy(), function(x, number).numpy())
+
+
+def test_calls_that_are_not_kept_share_the_plan_of_those_that_are(counting):
+    total = rl.zeros(3).materialize()
+
+    @rl.compile
+    def add(x):
+        total[...] = total + rl.tanh(x).max(axis=0)
+
+    with counting() as work:
+        for n in range(20, 40):
+            add(np.ones((n, 3), np.float32))
+    assert work.plans_made <= 2
+    np.testing.assert_allclose(total.numpy(), 20 * np.tanh(1), rtol=1e-6)
+
+
+def test_a_tensor_that_is_kept_only_at_some_shapes_stays_on_the_way_of_the_gradient():
+    weight, kept = rl.ones(1, requires_grad=True), []
+
+    @rl.compile
+    def function(x):
+        hidden = x * weight
+        if len(x) == 30:
+            kept.append(hidden)
+        return (3 * hidden).sum()
+
+    losses = [function(rl.ones(n)) for n in range(2, 31)]
+    assert rl.autograd.grad(losses[-1], kept[0])[0].tolist() == [3] * 30

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-import os
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
-from threading import get_ident
 from typing import Generic, TypeVar
 
 from rushlight.compiler import Program, Signature, compile_graph
@@ -17,6 +13,7 @@ from rushlight.ir.generalize import Generalizer
 from rushlight.ir.graph import Graph
 from rushlight.runtime.devices import backend
 from rushlight.runtime.execution import counters
+from rushlight.runtime.garbage import uncollected
 
 T = TypeVar("T")
 
@@ -67,13 +64,14 @@ _families: _Recent[Generalizer[Binder]] = _Recent()
 find = _programs.find
 
 
+@uncollected
 def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Program:
     """Compile `graph` and keep the program. `key` must determine the other arguments."""
     kind = device, family_of(graph, signature)
     family = _families.find(kind)
     family = Generalizer() if family is None else family
     made, target = family.made, backend(device)
-    program = _uncollected(partial(compile_graph, graph, signature, target, family))
+    program = compile_graph(graph, signature, target, family)
     if family.made > made or target.target is None:
         counters.plans_made += 1
         _families.add(kind, family, len(graph.ops) * len(family))
@@ -81,30 +79,6 @@ def add(key: Hashable, graph: Graph, signature: Signature, device: str) -> Progr
         counters.plans_bound += 1
     _programs.add(key, program, len(graph.ops))
     return program
-
-
-def _uncollected(work: Callable[[], Program]) -> Program:
-    """Planning makes many objects and frees few, so garbage collections would double its time."""
-    if not gc.isenabled():
-        return work()
-    try:
-        _pausers.add(get_ident())
-        gc.disable()
-        return work()
-    finally:
-        gc.enable()
-        _pausers.discard(get_ident())
-
-
-def _after_fork_in_child() -> None:
-    if _pausers:  # Those threads do not exist here.
-        gc.enable()
-        _pausers.clear()
-
-
-_pausers: set[int] = set()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 def clear() -> None:

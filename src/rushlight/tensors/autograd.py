@@ -22,6 +22,7 @@ from rushlight.ir.passes.autodiff import gradients, history_of, run_hooks
 from rushlight.lazy.evaluation import deferred, evaluate
 from rushlight.lazy.histories import note_backward
 from rushlight.lazy.holders import holder_of
+from rushlight.runtime.garbage import uncollected
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.operands import common_device, wrap
 from rushlight.tensors.switch import Decorated, Switch
@@ -153,6 +154,7 @@ def after_backward(callback: Callable[[], None]) -> None:
         queued.append(callback)
 
 
+@uncollected
 def _reverse(
     outputs: list[Node], seeds: list[Node], targets: set[Node] | None, retain: bool
 ) -> dict[Node, Node]:

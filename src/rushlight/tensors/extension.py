@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from rushlight.ir.modes import Sealed, active_trace, grad_enabled, setting, sparing_modes
 from rushlight.ir.tracer import Trace, substitutable
+from rushlight.runtime.garbage import uncollected
 from rushlight.tensors.operands import common_device
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.views import Selection
@@ -30,6 +31,7 @@ __all__ = [
     "share_base",
     "sparing_modes",
     "substitutable",
+    "uncollected",
     "version",
 ]
 

@@ -11,8 +11,11 @@ from collections.abc import Hashable
 
 # So many kinds of arguments are kept at first sight: training and evaluation, with short batches.
 _AT_FIRST_SIGHT = 8
-# But past the first two, new shapes alone are not, once the traces have had this many nodes in all.
-_SHAPES_AT_FIRST_SIGHT, _FEW_NODES = 2, 400
+# But past the first, new shapes alone are not, once the traces have had this many nodes in all.
+_SHAPES_AT_FIRST_SIGHT, _FEW_NODES = 1, 400
+# Among this many kinds, any one may never come again. A large function then runs unguarded until
+# that has cost about what guarding it would.
+_MANY, _SIGHTS_AMONG_MANY = 16, 4
 # Every count is halved after this many calls, so that old favourites give way to new ones.
 _HALF_LIFE = 1024
 
@@ -34,7 +37,8 @@ class Admission:
         limit = (
             _SHAPES_AT_FIRST_SIGHT if is_new_shape and self.nodes > _FEW_NODES else _AT_FIRST_SIGHT
         )
-        if self._admitted >= limit and self._counts[hash(key)] <= 1 + 2 * rival_uses:
+        sights = _SIGHTS_AMONG_MANY if len(self._counts) > _MANY and self.nodes > _FEW_NODES else 1
+        if self._admitted >= limit and self._counts[hash(key)] <= sights + 2 * rival_uses:
             return False
         self._admitted += 1
         del self._counts[hash(key)]

@@ -215,8 +215,10 @@ def without_shapes(key: Key) -> Key:
 
 def difference(old: Key, new: Key) -> str:
     """How two keys differ, in words."""
+    if old[0][0] != new[0][0]:
+        return f"gradients were {'enabled' if new[0][0] else 'disabled'}"
     if old[0] != new[0]:
-        return f"gradients were {'enabled' if new[0] else 'disabled'}"
+        return f"autocast was turned {'on' if new[0][1] else 'off'}"
     if old[1] != new[1]:
         return f"the default device changed to {new[1]}"
     if old[2] == new[2] and len(old) == len(new):

@@ -17,6 +17,7 @@ from rushlight.ir.errors import TraceError
 from rushlight.ir.modes import active_trace, setting, sparing_modes, watcher
 from rushlight.lazy import claims
 from rushlight.lazy.evaluation import evaluate
+from rushlight.runtime.garbage import uncollected
 from rushlight.tensors.cell import Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
@@ -30,7 +31,7 @@ from rushlight.transforms.compilation.arguments import (
     without_shapes,
 )
 from rushlight.transforms.compilation.guards.checks import Guard
-from rushlight.transforms.compilation.guards.observer import Inattentive, Observer
+from rushlight.transforms.compilation.guards.observer import TOO_RARE, Inattentive, Observer
 from rushlight.transforms.compilation.recording import Recording, record
 from rushlight.transforms.compilation.replay import Replay
 from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
@@ -88,26 +89,27 @@ class Compiled(Generic[P, R]):
             if replay.has_effects:
                 break
             if type(cells := replay.match(arguments)) is list:
-                replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
-                return replay.run(cells, arguments.views, None)  # type: ignore[no-any-return]
+                return self._replayed(replay, cells, arguments.views)
         with self._turn:
             replays, mismatch = self._replays.get(arguments.key, []), None
             for replay in replays:
                 cells = replay.match(arguments)
                 if type(cells) is list:
-                    replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
                     if mismatch is not None:
-                        self._replays[arguments.key] = sorted(replays, key=lambda x: -x.last_used)
-                    return cast(R, replay.run(cells, arguments.views, None))
+                        others = [x for x in replays if x is not replay]
+                        self._replays[arguments.key] = [replay, *others]
+                    return self._replayed(replay, cells, arguments.views)
                 mismatch = mismatch or cells
             if not replays and (found := self._regrouped(arguments)):
-                replay, cells, views = found
-                replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
-                return cast(R, replay.run(cells, views, None))
+                return self._replayed(*found)
             is_repeat = self._latest is not None and self._latest[0] == arguments.key
             self._report(arguments.key, mismatch)
-            is_kept = bool(replays) or is_repeat or self._is_worth_keeping(arguments.key)
-            return cast(R, self._trace(arguments, Observer() if is_kept else Inattentive()))
+            observer = Observer() if replays or is_repeat else self._observer_for(arguments.key)
+            return cast(R, self._trace(arguments, observer))
+
+    def _replayed(self, replay: Replay, cells: list[Cell], views: list[Tensor]) -> R:
+        replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
+        return replay.run(cells, views, None)  # type: ignore[no-any-return]
 
     def _regrouped(self, arguments: Arguments) -> tuple[Replay, list[Cell], list[Tensor]] | None:
         """A replay whose trace had a view where this call has a whole tensor, or the reverse."""
@@ -125,12 +127,21 @@ class Compiled(Generic[P, R]):
                         return replay, cells, other.views
         return None
 
-    def _is_worth_keeping(self, key: Key) -> bool:
-        rival, uses = self._next_to_go(), 0
+    def _observer_for(self, key: Key) -> Observer:
+        """One that guards, if a first trace for `key` is worth keeping."""
+        rival, uses, kind = self._next_to_go(), 0, without_shapes(key)
         if rival is not None:
             uses = recent_uses(rival[1].uses, rival[1].made_at, self._calls)
-        is_new_shape = without_shapes(key) in map(without_shapes, self._replays)
-        return self._admission.admits(key, self._calls, uses, is_new_shape=is_new_shape)
+        alike = [
+            x
+            for other, kept in self._replays.items()
+            if without_shapes(other) == kind
+            for x in kept
+        ]
+        if self._admission.admits(key, self._calls, uses, is_new_shape=bool(alike)):
+            return Observer()
+        guards = (x.recording.guards for x in alike)
+        return Inattentive(next((x for x in guards if x.broken() is None), None))
 
     def _next_to_go(self) -> tuple[Key, Replay] | None:
         """The replay that was used longest ago, if there is no room for another."""
@@ -165,6 +176,7 @@ class Compiled(Generic[P, R]):
             )
 
     @sparing_modes
+    @uncollected
     def _trace(self, arguments: Arguments, observer: Observer) -> Any:
         given = arguments.for_tracing()
         trace = Recorder(observer)
@@ -200,7 +212,10 @@ class Compiled(Generic[P, R]):
         except Exception:
             observer.restore()
             raise
-        self._remember(arguments.key, replay)
+        if type(observer) is Inattentive:
+            self._latest = arguments.key, TOO_RARE
+        else:
+            self._remember(arguments.key, replay)
         return result
 
     def _record(

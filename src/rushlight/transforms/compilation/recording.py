@@ -149,7 +149,7 @@ def record(
     has_residuals = bool(tracked) and not new_grads and not trace.differentiated
     if has_residuals:
         graph = with_residuals(graph)
-    lines = spread(trace.lines, trace.start)
+    lines = spread(trace.lines, trace.start) if any(trace.lines.values()) else {}
     positions = {cell: place[cell] for cell in captured}
     recording = Recording(
         call=Call(graph.freeze(), name, has_residuals),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import threading
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FrameType, MethodDescriptorType
 from typing import Any
 
+from rushlight.runtime.garbage import uncollected
 from rushlight.runtime.interrupts import uninterrupted
 from rushlight.transforms.compilation.guards.purity import is_trusted_module
 
@@ -34,6 +34,8 @@ class Monitor:
         self._previous: Any = sys.getprofile()
         self._hook: Any = None
 
+    # Finalizers of unrelated garbage would pass for the function's code.
+    @uncollected
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         try:
             self._start()
@@ -47,11 +49,6 @@ class Monitor:
     def _start(self) -> None:
         with _lock:
             _active.append(self)
-            if (
-                gc.isenabled()
-            ):  # Finalizers of unrelated garbage would pass for the function's code.
-                _cleanups.append(gc.enable)
-                gc.disable()
             if _monitoring and len(_active) == 1:
                 _claim_tool()
         previous = self._previous

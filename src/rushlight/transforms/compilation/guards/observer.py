@@ -21,6 +21,8 @@ from rushlight.transforms.compilation.guards.purity import (
 )
 from rushlight.transforms.compilation.guards.reachable import Reachable
 
+TOO_RARE = "such arguments had been too rare to keep a trace for"
+
 
 class Observer:
     """`run` a function once. Its trace may be replayed while `guards()` hold, but for `obstacle()`.
@@ -110,7 +112,15 @@ class Observer:
 
 
 class Inattentive(Observer):
-    """Costs nothing, for a trace that will not be kept."""
+    """Costs nothing, for a trace that will not be kept.
+
+    `borrowed` are guards that hold, from a trace at other shapes. If they still hold afterwards,
+    the function has kept none of its tensors, so this trace can run on that one's plan.
+    """
+
+    def __init__(self, borrowed: GuardSet | None) -> None:
+        super().__init__()
+        self._borrowed = borrowed
 
     def run(
         self, function: Callable[..., Any], args: Any, kwargs: Any, objects: Iterable[Any] = ()
@@ -123,8 +133,11 @@ class Inattentive(Observer):
     def guard(self, label: str, getter: Callable[[], object]) -> None:
         pass
 
+    def guards(self) -> GuardSet:
+        return self._borrowed or super().guards()
+
     def obstacle(self) -> str | None:
-        return "such arguments had been too rare to keep a trace for"
+        return None if self._borrowed else TOO_RARE
 
 
 def _name(frame: FrameType) -> str:
