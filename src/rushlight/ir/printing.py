@@ -36,7 +36,8 @@ def format_primitive(op: Primitive, graphs: list[Graph]) -> str:
 
 
 def _parameters(op: Primitive) -> list[str]:
-    return [name for name in getattr(op, "__match_args__", ()) if name not in _IMPLIED]
+    names = getattr(op, "__match_args__", ())
+    return [name for name in names if name not in _IMPLIED and getattr(op, name) is not None]
 
 
 def _name(graph: Graph, graphs: list[Graph]) -> str:
