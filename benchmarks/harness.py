@@ -116,14 +116,14 @@ class Timing:
         return min(self.peers.values()) / min(self.ours.values())
 
 
-def require_agreement(row, results):
+def require_agreement(row, results, most=AGREEMENT):
     """Stop unless every variant's result is close to the last one's."""
     expected = next(reversed(results.values()))
     for variant, result in results.items():
         if result.shape != expected.shape:
             raise SystemExit(f"{row}: {variant} has shape {result.shape}, not {expected.shape}")
         error = np.abs(result - expected).max() / np.abs(expected).max()
-        if not error <= AGREEMENT:
+        if not error <= most:
             raise SystemExit(f"{row}: {variant} is off by {error:.2g}")
 
 
@@ -134,7 +134,7 @@ def measure(workload, workers, rounds, seconds):
         prepared = worker.ask("prepare", workload.kind, arrays, workload.options, wanted)
         results.update({(worker, variant): result for variant, result in prepared.items()})
     named = {f"{worker.library} {variant}": x for (worker, variant), x in results.items()}
-    require_agreement(workload.name, named)
+    require_agreement(workload.name, named, workload.agreement)
 
     times = {contestant: [] for contestant in results}
     for _ in range(rounds):

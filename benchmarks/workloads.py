@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import networks
+from benchmarks.harness import AGREEMENT
 
 # A training step cycles through this many batches.
 BATCHES = 8
@@ -27,6 +28,7 @@ class Workload:
     options: dict = field(default_factory=dict)
     # If given, the only peer variants that it is compared with.
     against: tuple[str, ...] = ()
+    agreement: float = AGREEMENT
 
 
 def normal(rng, **shapes):

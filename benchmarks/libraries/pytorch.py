@@ -1,6 +1,7 @@
 import importlib
 import sys
 from collections import OrderedDict
+from contextlib import nullcontext
 from functools import partial
 from itertools import cycle, pairwise
 
@@ -69,7 +70,7 @@ def matmul(arrays, transposed):
     return _variants(product, arrays["a"], arrays["b"], compiles=False)
 
 
-def trainer(arrays, *, compiled=False, channels_last=False, **network):
+def trainer(arrays, *, compiled=False, channels_last=False, autocast=False, **network):
     """A function that takes the next training step and gives its loss."""
     model = networks.build(nn, **network)
     model.load_state_dict({name: torch.tensor(arrays[name]) for name in model.state_dict()})
@@ -80,7 +81,8 @@ def trainer(arrays, *, compiled=False, channels_last=False, **network):
     batches = cycle([(torch.tensor(x).to(memory_format=layout), torch.tensor(y)) for x, y in pairs])
 
     def loss_of(x, y):
-        return F.cross_entropy(model(x), y)
+        with torch.autocast("cpu") if autocast else nullcontext():
+            return F.cross_entropy(model(x), y)
 
     loss_of = _compiled(loss_of) if compiled else loss_of
 

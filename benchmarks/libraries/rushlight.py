@@ -66,7 +66,21 @@ def matmul(arrays, transposed):
     return _variants(product, arrays["a"], arrays["b"])
 
 
-def trainer(arrays, *, compiled, **network):
+def narrow_products(arrays):
+    def prepare(dtype, quantised=False):
+        layer = nn.Linear(*arrays["w"].shape[::-1], bias=False)
+        layer.load_state_dict({"weight": arrays["w"]})
+        layer = nn.quantize(layer, activations=True) if quantised else layer.to(dtype)
+        x = rl.tensor(arrays["x"], dtype=dtype)
+        run = rl.no_grad()(lambda: layer(x).materialize())
+        return run, run().numpy().astype(np.float32)
+
+    yield "bfloat16", partial(prepare, rl.bfloat16)
+    yield "int8 with its scaling", partial(prepare, rl.float32, quantised=True)
+    yield "float32", partial(prepare, rl.float32)
+
+
+def trainer(arrays, *, compiled, autocast=False, **network):
     """A function that takes the next training step and gives its loss."""
     model = networks.build(nn, **network)
     model.load_state_dict({name: rl.tensor(arrays[name]) for name in model.state_dict()})
@@ -77,7 +91,8 @@ def trainer(arrays, *, compiled, **network):
 
     def step(x, y):
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), y)
+        with rl.autocast(enabled=autocast):
+            loss = F.cross_entropy(model(x), y)
         loss.backward()
         optimizer.step()
         return loss
