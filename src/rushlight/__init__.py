@@ -57,6 +57,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.array.chance import distributions as distributions
     from rushlight.array.chance import random as random
     from rushlight.array.linalg.norms import cdist as cdist
+    from rushlight.array.pytorch.functions import *  # noqa: F403
     from rushlight.backends.cpu.threads import get_num_threads as get_num_threads
     from rushlight.backends.cpu.threads import set_num_threads as set_num_threads
     from rushlight.io import load as load
@@ -86,6 +87,8 @@ else:
             value = _import_module(f"rushlight.{_MODULES[name]}")
         elif name in _FUNCTIONS:
             value = getattr(_import_module(f"rushlight.{_FUNCTIONS[name]}"), name)
+        elif not name.startswith("_") and name in _spellings.pytorch().__all__:
+            value = getattr(_spellings.pytorch(), name)
         else:
             raise _spellings.missing_function(name)
         globals()[name] = value

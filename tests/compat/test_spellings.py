@@ -1,4 +1,4 @@
-"""A porting slip raises an error that names the replacement."""
+"""A call that cannot be translated raises an error that names the replacement."""
 
 import re
 from operator import attrgetter
@@ -40,62 +40,74 @@ def test_any_other_function_of_numpy_points_at_numpy():
 
 
 def test_a_formula_says_what_its_variables_are():
-    with pytest.raises(AttributeError, match="with x a vector, y a vector, use: rl.stack"):
-        rl.vstack([])
+    with pytest.raises(AttributeError, match="with x a vector, y a vector, use: rl.concat"):
+        rl.append([])
 
 
 def test_every_replacement_exists():
     roots = {"rl": rl, "nn": rl.nn, "x": rl.ones((2, 2))}
     names = [
         found
-        for *_, table in porting.SECTIONS
+        for table in (*(table for *_, table in porting.SECTIONS), numpy_spellings.FORMULAS)
         for text in table.values()
         for found in re.findall(r"\b(rl|nn|x)\.([\w.]*\w)", text)
     ]
-    assert len(names) > 100
+    assert len(names) > 80
     for root, name in names:
         attrgetter(name)(roots[root])
 
 
-def test_data_cannot_be_assigned():
-    for x in (rl.ones(2), rl.nn.Parameter(rl.ones(2))):
-        with pytest.raises(AttributeError, match="no_grad"):
-            x.data = rl.zeros(2)
+def test_no_name_that_pytorch_may_have_gets_a_bare_error():
+    x = rl.ones(2)
+    for name in spellings.METHODS:
+        with pytest.raises(AttributeError, match=r"\.\n\w"):
+            getattr(x, name)
+    for name, advice in [
+        ("sparse_coo_tensor", "index_add"),
+        ("channels_last", "Drop memory_format"),
+        ("conv2d", "nn.functional"),
+        ("special.airy_ai", "no counterpart"),
+        ("fft.hfft2", "no counterpart"),
+    ]:
+        with pytest.raises(AttributeError, match=advice):
+            attrgetter(name)(rl)
+    with pytest.raises(AttributeError, match=r"x = x.acos\("):
+        x.acos_()
+
+
+def test_a_subclass_may_use_a_missing_name():
+    weight = rl.nn.Parameter(rl.ones(2))
+    weight.name = "weight"
+    assert weight.name == "weight"
 
 
 @pytest.mark.parametrize(
     ("call", "replacement"),
     [
-        (lambda x: x.sum(dim=1), "axis= instead of dim="),
-        (lambda x: x.mean(1, keepdim=True), "keepdims= instead of keepdim="),
-        (lambda x: rl.stack([x, x], dim=1), "axis= instead of dim="),
-        (lambda x: x.flatten(start_dim=1), "start_axis="),
-        (lambda x: x.max(1), r"x.argmax"),
-        (lambda x: x.min(x), "rl.minimum"),
-        (lambda x: x.median(), r"rl.quantile"),
-        (lambda x: rl.split(x, 2, dim=1), "rl.split.x, range"),
-        (lambda x: x.sort(), "argsort"),
+        (lambda x: x.max(1), r"x.max\(dim=axis\)"),
+        (lambda x: rl.min(x, 1), r"x.min\(dim=axis\)"),
+        (lambda x: x.max(axis=1, keepdim=True), r"x.max\(dim=axis\)"),
+        (lambda x: x.median(), r"median\(dim=0\)"),
+        (lambda x: x.sort(), r"x.sort\(dim=-1\)"),
         (lambda x: x.var(1), "correction=1"),
-        (lambda x: x.std(unbiased=False), "correction="),
-        (lambda x: rl.linalg.vector_norm(x, dim=1), "axis= instead of dim="),
-        (lambda x: rl.fft.rfft(x, dim=1), "axis= instead of dim="),
-        (lambda x: rl.fft.fft2(x, dim=(0, 1)), "axes= instead of dim="),
-        (lambda x: rl.special.logsumexp(x, dim=1), "axis= instead of dim="),
+        (lambda x: x.std(axis=1), "correction=1"),
+        (lambda x: x.split(2), r"dim=0"),
+        (lambda x: x.split([1, 2], 1), r"dim=axis"),
+        (lambda x: x.repeat(2, 1), r"x.tile(.|\n)*axis=axis"),
+        (lambda x: x.nonzero(), r"as_tuple=False(.|\n)*rl.nonzero"),
+        (lambda x: x.transpose(-2, -1), r"matrix.T"),
+        (lambda x: x.sum(axis=0, dim=1), "two names"),
+        (lambda x: x.sum(1, out=x), r"out\[...\] = result"),
+        (lambda x: x.clone(memory_format=0), "memory_format"),
+        (lambda x: rl.arange(3, layout=0), "layout"),
+        (lambda x: rl.Tensor(x.shape), "data or a shape"),
         (lambda x: rl.linalg.svd(x, compute_uv=False), "svdvals"),
-        (lambda x: rl.clip(x, a_min=0), "min= instead of a_min="),
-        (lambda x: rl.linspace(0, 1, steps=3), "num= instead of steps="),
-        (lambda x: rl.vmap(rl.sin, in_dims=0), "in_axes= instead of in_dims="),
         (lambda x: rl.checkpoint(rl.sin, x, use_reentrant=False), r"checkpoint\(function\)\("),
-        (lambda x: rl.load("model.pt", map_location="cpu"), "device= instead of map_location="),
         (lambda x: rl.random.normal(x.shape), "shape goes in size="),
         (lambda x: rl.random.uniform([2, 3]), "shape goes in size="),
         (lambda x: rl.random.bernoulli(x.shape), "shape goes in size="),
         (lambda x: rl.random.integers(5, x.shape), "shape goes in size="),
-        (lambda x: rl.where(x > 0), "rl.nonzero"),
         (lambda x: rl.concat(x, x), r"rl.concat\(\[a, b\]\)"),
-        (lambda x: x.size(0), r"x.shape\[axis\]"),
-        (lambda x: rl.zeros(2, 3), r"rl.zeros\(\(2, 3\)\)"),
-        (lambda x: rl.ones(2, 3, 4), r"rl.ones\(\(2, 3\)\)"),
     ],
 )
 def test_a_call_that_would_mean_something_else_raises(call, replacement):

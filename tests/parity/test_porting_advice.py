@@ -19,10 +19,57 @@ from tests.programs.program import default_device
 
 TORCH = torch_spellings.METHODS | torch_spellings.FUNCTIONS | torch_spellings.NAMESAKES
 NUMPY = {f"np.{call}": code for call, code in numpy_spellings.FORMULAS.items()}
-NUMPY |= numpy_spellings.METHODS
-RANDOM = ("rand", "multinomial", "normal_", "uniform_")
-# The tests have no GPU, and PyTorch leaves the values of `empty` open.
-NOT_COMPARED = ("x.cuda()", "torch.empty(2, 3)")
+NUMPY |= numpy_spellings.METHODS | numpy_spellings.NAMESAKES
+RANDOM = ("rand", "multinomial", "normal", "uniform_", "bernoulli", "exponential_")
+# It needs a GPU.
+NOT_COMPARED = ("x.pin_memory()",)
+
+# These need no advice, so each stands for itself. `test_op_db.py` has no samples of these forms.
+TAKEN_FROM_PYTORCH = """
+    x.size(); x.size(axis); x.size(dim=axis); x.dim(); x.numel(); x.element_size(); x.itemsize
+    x.is_floating_point(); x.is_cuda; x.type(dtype); x.type_as(mask); x.to(mask)
+    x.to(dtype, copy=True); x.data; x.data.mul_(2); x.data -= y; x.data = y; x.detach_()
+    x.copy_(y); x.copy_(mask)
+    x.fill_(value); x.zero_(); matrix.fill_diagonal_(value); matrix.diagonal(k).add_(value)
+    x.double().view(torch.int64); x.movedim(axis, 0).contiguous()
+    x.movedim(axis, 0).is_contiguous()
+    x.permute(*axes); x.permute(dims=axes); x.expand(*lengths); x.tile(*repetitions); x.flip(0, -1)
+    x.repeat(2, 1, 1, 3); x.squeeze(axis); x.squeeze(dim=axis); torch.squeeze(x, dim=axis)
+    x.sum(axis, True); x.sum(axis=axis, keepdim=True); x.sum(dim=axis, keepdims=True); x.sum(dim=())
+    x.max(axis, True); x.max(axis, keepdim=True); x.min(y); torch.max(x, y); torch.max(x, dim=axis)
+    x.std(dim=axis); x.var(axis, unbiased=False); torch.var(x, dim=axis); x.sort(descending=True)[0]
+    x.argmax(axis, True); x.any(axis, True); x.detach().topk(k, dim=axis)[0]; x.softmax(axis=axis)
+    x.flatten(start_dim=axis); x.roll(shifts=k, dims=axis); matrix.tril(diagonal=-1)
+    x.scatter(dim=axis, index=index, value=2); torch.split(x, size, dim=axis); x.norm(dim=axis)
+    torch.cat((x[:0].flatten(), x, y), dim=axis); torch.stack([x, y], dim=axis); torch.where(mask)
+    torch.zeros(2, 3); torch.ones(2, 3, 1, dtype=torch.long); torch.zeros(size=shape)
+    torch.Tensor([1, 2]); torch.LongTensor([1, 2]); torch.FloatTensor(2, 3).shape
+    torch.as_tensor(x); torch.is_tensor(x); x.new_tensor([1, 2]); x.new_ones(2, 3)
+    torch.hann_window(8); torch.hamming_window(7, False); torch.blackman_window(1)
+    torch.linalg.vector_norm(x, p, axis); torch.fft.rfft(x, dim=axis).abs()
+    torch.unique(x.round(), dim=0, return_counts=True)[1]; torch.vmap(torch.sum, in_dims=axis)(x)
+    torch.rand(2, 3); torch.randn(shape); torch.randn_like(x); torch.randperm(count)
+    torch.randint(high, shape); torch.randint(low, high, size=shape); torch.normal(x, std)
+    weights.multinomial(1); weights.multinomial(2); weights.multinomial(5, replacement=True)
+    x.normal_(mean, std); x.uniform_(low, high); x.bernoulli_(0.25); x.exponential_(2)
+"""
+# Likewise with NumPy's meaning, though they exist for PyTorch's sake.
+TAKEN_FROM_NUMPY = """
+    np.absolute(x); np.angle(x); np.arctan2(x, y); np.atleast_1d(x); np.atleast_2d(x); np.ravel(a)
+    np.column_stack([x, y]); np.hstack([a, b]); np.hstack([x, y]); np.vstack([a, x]); np.trace(a)
+    np.concatenate([a, b], axis=axis); np.cross(x, y, axis=0); np.deg2rad(x); np.exp2(x); np.sinc(x)
+    np.diagonal(a, k); a.diagonal(axis1=1, axis2=0); np.fliplr(a); np.rot90(a, axes=axes)
+    np.fmax(x, y); np.fmin(x, y); np.fmod(x, y); np.isposinf(x); np.inner(a, b)
+    np.hsplit(a, n); np.vsplit(a, n); np.logspace(0, 2, n); np.vdot(x, y); np.outer(x, y); a.dot(x)
+    a.cumsum(); a.cumprod(axis=axis); np.amax(a, axis=axis, keepdims=True); a.repeat(n, axis=axis)
+    a.transpose(); a.transpose(axes); a.transpose(1, 0); np.transpose(a, axes=axes); a.var(ddof=1)
+    np.clip(a, a_min=k, a_max=n); np.unique(i, return_counts=True)
+"""
+for calls, table, prefix in (
+    (TAKEN_FROM_PYTORCH, TORCH, "torch."),
+    (TAKEN_FROM_NUMPY, NUMPY, "np."),
+):
+    table |= {call: call.replace(prefix, "rl.") for call in re.split(r"; |\n +", calls.strip())}
 
 
 @pytest.fixture(autouse=True)
@@ -125,16 +172,20 @@ def torch_names(xp, arrays, numbers, *, tracked=False):
     return {**modules, **numbers, **tensors, "dtype": xp.float32}, leaves
 
 
+def writes_in_place(call):
+    return "_(" in call
+
+
 def outcome(xp, call, code, arrays, numbers):
     """The result, the inputs afterwards, and the inputs once the result is overwritten."""
     names, _ = torch_names(xp, arrays, numbers)
     result = run(code, names)
-    is_in_place = spellings.path_of(call).endswith("_")
+    is_in_place = writes_in_place(call)
     seen = plain([] if is_in_place or result is None else result) + plain(
         [names[n] for n in arrays]
     )
     first = result[0] if isinstance(result, tuple | list) else result
-    is_broadcast = "expand" in call
+    is_broadcast = "expand" in call or "view(" in call
     if isinstance(first, xp.Tensor) and not (
         is_in_place or is_broadcast or "writes" in TORCH[call]
     ):
@@ -158,8 +209,6 @@ def gradients(xp, code, arrays, numbers):
 def test_the_advice_does_what_pytorch_does(call):
     code, compared = TORCH[call], 0
     remark, used = code.partition("#")[2], re.findall(r"\w+", call)
-    if call == "x.cpu()":
-        code = code.replace("cpu", "reference")  # Where these tensors are.
     for kind, arrays, numbers in torch_samples():
         arrays = {name: arrays[name] for name in arrays if name == "x" or name in used}
         try:
@@ -174,11 +223,8 @@ def test_the_advice_does_what_pytorch_does(call):
             assert [(t, x.shape) for t, x in found] == [(t, x.shape) for t, x in wanted]
             continue
         assert_same(found, wanted, note)
-        if kind in ("float64", "ties") and call != "x.unique()":  # PyTorch's has no gradient.
-            if spellings.path_of(call).endswith("_"):  # The result is `x`, and counts once.
-                theirs = gradients(torch, f"{call}; None", arrays, numbers)
-            else:
-                theirs = gradients(torch, call, arrays, numbers)
+        if kind in ("float64", "ties"):
+            theirs = gradients(torch, call, arrays, numbers)
             assert_same(gradients(rl, code, arrays, numbers), theirs, ("gradient", note))
     assert compared
 
@@ -252,27 +298,8 @@ def test_the_advice_does_what_numpy_does(call):
     assert compared
 
 
-# A call in which `{}` stands for the keyword, with the library that spells it so.
-KEYWORD_CALLS = {
-    "dim": (torch, "x.sum({}1)"),
-    "dims": (torch, "x.roll(1, {}1)"),
-    "keepdim": (torch, "x.sum(1, {}True)"),
-    "start_dim": (torch, "x.flatten({}1)"),
-    "end_dim": (torch, "x.flatten({}1)"),
-    "in_dims": (torch, "xp.vmap(xp.sum, {}1)(x)"),
-    "out_dims": (torch, "xp.vmap(xp.sin, {}1)(x)"),
-    "diagonal": (torch, "x.tril({}-1)"),
-    "steps": (torch, "xp.linspace(0, 1, {}4)"),
-    "shifts": (torch, "x.roll({}5)"),
-    "map_location": (torch, "xp.load(path, {}'cpu')['x']"),
-    "ddof": (np, "xp.var(x, {}2)"),
-    "a_min": (np, "xp.clip(x, {}3, **{{'a_max' if xp is np else 'max': None}})"),
-    "a_max": (np, "xp.clip(x, {}3, **{{'a_min' if xp is np else 'min': None}})"),
-}
-# Where the advice is more than a name: their code, ours, and the words that ours follows.
+# The library that has the keyword, its code, ours, and the words that ours follows.
 KEYWORD_FORMULAS = {
-    "unbiased": (torch, "x.var(unbiased=False)", "unbiased = False; x.var({})", slice(None)),
-    "as_tuple": (torch, "x.nonzero(as_tuple=True)", "{}", slice(13)),
     "compute_uv": (np, "np.linalg.svd(x, compute_uv=False)", "{}", slice(None)),
     "where": (np, "x.mean(where=x > 4)", "mask = x > 4; rl.nanmean({})", slice(25)),
     "out": (
@@ -285,17 +312,12 @@ KEYWORD_FORMULAS = {
 
 
 @pytest.mark.parametrize("word", spellings.KEYWORDS)
-def test_a_renamed_keyword_means_the_same(word, tmp_path):
+def test_the_advice_for_a_keyword_means_the_same(word):
     values, advice = np.arange(24.0).reshape(2, 3, 4) ** 1.5, spellings.KEYWORDS[word]
-    if word in KEYWORD_CALLS:
-        peer, call = KEYWORD_CALLS[word]
-        theirs, ours = call.format(f"{word}="), call.format(advice)
-    else:
-        peer, theirs, ours, part = KEYWORD_FORMULAS[word]
-        ours = ours.format(advice[part])
-    torch.save({"x": torch.tensor(values)}, path := tmp_path / "x.pt")
+    peer, theirs, ours, part = KEYWORD_FORMULAS[word]
+    ours = ours.format(advice[part])
     wanted, found = (
-        run(code, {"xp": xp, "x": xp.asarray(values.copy()), "np": np, "rl": rl, "path": path})
+        run(code, {"xp": xp, "x": xp.asarray(values.copy()), "np": np, "rl": rl})
         for xp, code in ((peer, theirs), (rl, ours))
     )
     assert_allclose(np.asarray(found), np.asarray(wanted), 1e-6, 1e-9)
@@ -306,3 +328,10 @@ def test_a_module_is_converted_as_pytorch_converts_it(name):
     theirs = getattr(torch.nn.BatchNorm1d(2), name)()
     ours = eval(f"layer.{nn_spellings.METHODS[name]}", {"layer": nn.BatchNorm1d(2), "rl": rl})
     assert_same(*(plain(list(layer.state_dict().values())) for layer in (ours, theirs)), name)
+
+
+def test_each_method_of_pytorch_exists_or_is_explained():
+    theirs = {name for name in dir(torch.Tensor) if not name.startswith("_")}
+    assert theirs - set(dir(rl.ones(1))) <= spellings.METHODS
+    assert set(torch_spellings.ABSENT_METHODS.split()) <= theirs
+    assert all(hasattr(torch, name) for name in spellings.pytorch().__all__)

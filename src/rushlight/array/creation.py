@@ -20,7 +20,7 @@ from rushlight.array.arrangement.manipulation import stack
 from rushlight.array.datatypes import astype, converted, require_convertible
 from rushlight.backends.host import can_share
 from rushlight.compat.options import checked
-from rushlight.compat.spellings import spelled
+from rushlight.compat.spellings import MisfitError, spelled
 from rushlight.ir import dtypes
 from rushlight.ir.conversion import convert
 from rushlight.ir.dtypes import DEFAULTS, DType, as_dtype, float32, float64, int64
@@ -167,11 +167,8 @@ def _new(operation: str, value: Node, shape: Shape, requires_grad: bool) -> Tens
 def _filled(
     operation: str, number: int, shape: ShapeLike, dtype: Any, device: str | None, flag: bool
 ) -> Tensor:
-    if isinstance(dtype, int):
-        raise DTypeError(
-            f"{operation} takes its shape as one tuple",
-            hint=f"Use rl.{operation}(({shape}, {dtype})).",
-        )
+    if hasattr(type(dtype), "__index__"):
+        raise MisfitError(f"{operation} needs a dtype, not {dtype}")
     value = constant(number, _dtype(dtype, float32), devices.resolve(device))
     return _new(operation, value, as_shape(operation, shape), flag)
 
@@ -285,7 +282,7 @@ def _real_number(operation: str, value: Any) -> Any:
     return number
 
 
-@checked
+@spelled
 def arange(
     start: Operand,
     /,

@@ -45,6 +45,10 @@ class FloatInfo:
     smallest_subnormal: float
     dtype: DType
 
+    @property
+    def tiny(self) -> float:
+        return self.smallest_normal
+
 
 @dataclass(frozen=True)
 class IntegerInfo:

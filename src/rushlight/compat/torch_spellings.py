@@ -1,194 +1,142 @@
-"""PyTorch's calls, and the same thing in Rushlight.
+"""PyTorch's calls that do not work here as they stand, and what to write instead.
 
-Each key and each value is code. The parity tests run both, and compare values, dtypes, gradients
-and writes. A comment in a value tells the user what difference remains.
+In `METHODS`, `FUNCTIONS` and `NAMESAKES`, each key and each value is code. The parity tests run
+both, and compare values, dtypes, gradients and writes. A comment in a value tells the user what
+difference remains.
 """
 
-_LIKE_X = "dtype=x.dtype, device=x.device"
-_CUTS = "rl.split(x, range(size, x.shape[axis], size), axis)"
-_ON_MASK = "x[rl.broadcast_to(mask, x.shape)]"
-_FLOATS = {"bfloat16": "bfloat16", "half": "float16", "float": "float32", "double": "float64"}
-_INTEGERS = {"int": "int32", "long": "int64"}
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-
+# Methods that do not exist.
 METHODS = {
-    **{f"x.{name}(y)": f"x {sign} y" for name, sign in (_ARITHMETIC | _COMPARISONS).items()},
-    **{f"x.{name}_(y)": f"x {sign}= y" for name, sign in _ARITHMETIC.items()},
-    **{f"x.{name}()": f"x.to(rl.{dtype})" for name, dtype in _FLOATS.items()},
-    **{f"x.{name}()": f"x.to(rl.{dtype})  # NaN gives 0" for name, dtype in _INTEGERS.items()},
-    "x.add(y, alpha=factor)": "x + factor * y",
-    "x.add_(y, alpha=factor)": "x += factor * y",
-    "x.addcdiv_(y, z, value=factor)": "x += factor * y / z",
-    "x.addcmul_(y, z, value=factor)": "x += factor * y * z",
-    "x.amax(axis)": "x.max(axis=axis)",
-    "x.amin(axis)": "x.min(axis=axis)",
-    "x.bmm(matrices)": "x @ matrices",
-    "x.bool()": "x.to(rl.bool)",
-    "x.byte()": "x.to(rl.int64).to(rl.uint8)  # NaN gives 0",
-    "x.chunk(count, axis)": f"size = math.ceil(x.shape[axis] / count); {_CUTS}",
-    "x.clamp(low, high)": "x.clip(low, high)",
-    "x.clamp_(low, high)": "x[...] = x.clip(low, high)",
-    "x.clamp_max(high)": "x.clip(max=high)",
-    "x.clamp_min(low)": "x.clip(min=low)",
-    "x.clone()": "x.copy()",
-    "x.contiguous()": "x  # or x.copy(), to keep writes apart",
-    "x.contiguous().view(shape)": "x.reshape(shape)",
-    "x.copy_(y)": "x[...] = y",
-    "x.cpu()": 'x.to("cpu")',
-    "x.cuda()": 'x.to("cuda")',
-    "x.cumprod(axis)": "x.cumulative_prod(axis)",
-    "x.cumsum(axis)": "x.cumulative_sum(axis)",
-    "x.data": "x.detach()",
-    "x.data = y": "with rl.no_grad(): x[...] = y  # later writes to y spare x",
-    "x.detach_()": "x = x.detach()",
-    "x.diag()": "rl.diag(x)",
-    "x.diagonal(k)": (
-        "rl.linalg.diagonal(rl.moveaxis(x, (0, 1), (-2, -1)), offset=k)  # takes no writes"
-    ),
-    "x.dim()": "x.ndim",
-    'x.div(y, rounding_mode="floor")': "x // y",
-    "vector.dot(other_vector)": "vector @ other_vector",
     "x.equal(y)": "x.shape == y.shape and bool((x == y).all())",
-    "x.erf()": "rl.special.erf(x)",
-    "x.expand(lengths)": (
-        "rl.broadcast_to(x, rl.broadcast_shapes(x.shape, [abs(n) for n in lengths]))"
-    ),
-    "x.expand_as(y)": "rl.broadcast_to(x, y.shape)",
-    "x.fill_(value)": "x[...] = value",
-    "x.gather(axis, index)": (
-        "crop = [slice(n) for n in index.shape]; crop[axis] = slice(None); "
-        "rl.take_along_axis(x[tuple(crop)], index, axis)"
-    ),
     "x.grad_fn is None": "x.is_leaf",
-    "x.index_add_(axis, places, source)": "x[...] = x.index_add(axis, places, source)",
-    "x.index_select(axis, places)": "rl.take(x, places.reshape(-1), axis=axis)",
-    "matrix.inverse()": "rl.linalg.inv(matrix)",
-    "x.is_cuda": 'x.device == "cuda"',
-    "x.is_floating_point()": 'rl.isdtype(x.dtype, "real floating")',
-    "x.itemsize": "x.dtype.itemsize",
-    "x.log_softmax(axis)": "nn.functional.log_softmax(x, axis)",
-    "x.logsumexp(axis)": "rl.special.logsumexp(x, axis)",
-    "x.masked_fill(mask, value)": "rl.where(mask, rl.full_like(x, value), x)",
-    "x.masked_fill_(mask, value)": f"{_ON_MASK} = value",
-    "x.masked_select(mask)": _ON_MASK,
-    "x.mm(matrix)": "x @ matrix",
-    "x.movedim(axis, other_axis)": "rl.moveaxis(x, axis, other_axis)",
-    "weights.multinomial(1)": "rl.random.categorical(probs=weights)[..., None]",
-    "vector.multinomial(count)": "rl.random.choice(len(vector), count, replace=False, p=vector)",
-    "x.narrow(axis, start, length)": (
-        "rl.dynamic_slice(x, start % x.shape[axis], length, axis=axis)"
-    ),
-    "x.neg()": "-x",
-    "x.new_full(shape, value)": f"rl.full(shape, value, {_LIKE_X})",
-    "x.new_ones(shape)": f"rl.ones(shape, {_LIKE_X})",
-    "x.new_zeros(shape)": f"rl.zeros(shape, {_LIKE_X})",
-    "x.nonzero()": "rl.argwhere(x)",
-    "x.norm()": "rl.linalg.vector_norm(x)",
-    "x.norm(p, axis)": "rl.linalg.vector_norm(x, ord=p, axis=axis)",
-    "x.normal_(mean, std)": "nn.init.normal_(x, mean, std)",
-    "x.numel()": "x.size",
-    "x.permute(axes)": "rl.permute_dims(x, axes)",
-    "x.ravel()": "x.flatten()",
-    "x.repeat(repetitions)": "x.tile(repetitions)",
-    "x.repeat_interleave(count, axis)": "rl.repeat(x, count, axis=axis)",
-    "x.reshape_as(y)": "x.reshape(y.shape)",
-    "x.scatter_(axis, index, values)": "x[...] = x.scatter(axis, index, values)",
-    "x.scatter_add_(axis, index, values)": "x[...] = x.scatter_add(axis, index, values)",
-    "x.sigmoid()": "nn.functional.sigmoid(x)",
-    "x.softmax(axis)": "nn.functional.softmax(x, axis)",
-    "x.split(size, axis)": _CUTS,
-    "x.split(sizes, axis)": "rl.split(x, np.cumsum(sizes)[:-1], axis)",
-    "x.t()": "x.T",
-    "matrix.trace()": "rl.linalg.trace(matrix)",
-    "x.transpose(axis, other_axis)": "x.swapaxes(axis, other_axis)",
-    "x.type(dtype)": "x.to(dtype)",
-    "x.type_as(y)": "x.to(y.device, y.dtype)",
-    "x.unbind(axis)": "rl.unstack(x, axis=axis)",
-    "x.unflatten(axis, factors)": "x.reshape(*x.shape[:axis], *factors, *x.shape[axis:][1:])",
-    "x.uniform_(low, high)": "nn.init.uniform_(x, low, high)",
-    "x.unique()": "rl.unique_values(x)",
-    "x.unsqueeze(axis)": "rl.expand_dims(x, axis=axis)",
-    "x.view_as(y)": "x.view(y.shape)",
-    "x.where(mask, y)": "rl.where(mask, x, y)",
-    "x.zero_()": "x[...] = 0",
+    "matrix.H": "matrix.mH",
+    "x.msort()": "x.sort(dim=0).values",
+    "x.nanmedian(axis)[0]": "rl.nanmedian(x, dim=axis)[0]  # ties may give another index",
+    "x.pin_memory()": "x.copy()",
 }
 
-# Where `torch.name(x, ...)` is not `x.name(...)`.
+# Functions that do not exist, where `torch.name(x, ...)` is not `x.name(...)`.
 FUNCTIONS = {
-    **{
-        f"torch.{name}": f"rl.{dtype}"
-        for name, dtype in (_FLOATS | _INTEGERS).items()
-        if name != dtype
-    },
-    "torch.as_tensor(array)": "rl.asarray(array)  # a copy, which shares no writes",
     "torch.autograd.Variable(x, requires_grad=True)": "x.detach().requires_grad_()",
-    "torch.cat([x, y], axis)": "rl.concat([x, y], axis=axis)",
-    "torch.clamp(x, low, high)": "rl.clip(x, low, high)",
-    "torch.concatenate([x, y], axis)": "rl.concat([x, y], axis=axis)",
-    "torch.from_numpy(array)": "rl.asarray(array)  # a copy, which shares no writes",
-    "torch.is_tensor(x)": "isinstance(x, rl.Tensor)",
-    "torch.outer(vector, other_vector)": "rl.linalg.outer(vector, other_vector)",
-    "torch.rand(shape)": "rl.random.uniform(size=shape)",
-    "torch.rand_like(x)": f"rl.random.uniform(size=x.shape, {_LIKE_X})",
-    "torch.randint(low, high, shape)": "rl.random.integers(low, high, size=shape)",
-    "torch.randn(shape)": "rl.random.normal(size=shape)",
-    "torch.randn_like(x)": f"rl.random.normal(size=x.shape, {_LIKE_X})",
-    "torch.randperm(count)": "rl.random.permutation(count)",
+    "torch.from_numpy(array)": "rl.tensor(array)  # a copy, which shares no writes",
+    "torch.special.log_softmax(x, axis)": "x.log_softmax(axis)",
+    "torch.special.softmax(x, axis)": "x.softmax(axis)",
+    "torch.tril_indices(size, count, k)": "rl.argwhere(rl.ones(size, count).tril(k)).T",
+    "torch.triu_indices(size, count, k)": "rl.argwhere(rl.ones(size, count).triu(k)).T",
 }
 
-# Names that exist here, but whose PyTorch call does not fit or means something else.
+# Calls that NumPy takes too, with another meaning. Those of methods raise.
 NAMESAKES = {
-    **{f"torch.{name}(2, 3)": f"rl.{name}((2, 3))" for name in ("empty", "ones", "zeros")},
-    **{
-        f"x.{name}(axis)": (
-            f"i = x.arg{name}(axis, keepdims=True); "
-            "rl.take_along_axis(x, i, axis).squeeze(axis), i.squeeze(axis)"
-        )
-        for name in ("max", "min")
-    },
-    **{f"x.{name}(y)": f"rl.{name}imum(x, y)" for name in ("max", "min")},
-    **{f"x.{name}(axis)": f"x.{name}(axis, correction=1)" for name in ("std", "var")},
-    **{
-        f"x.{nan}median(axis)[0]": (
-            f'rl.{nan}quantile(x, 0.5, axis=axis, method="lower").to(x.dtype)'
-            "  # the gradient may go to another of several ties"
-        )
-        for nan in ("", "nan")
-    },
+    **{f"x.{name}(axis)": f"x.{name}(dim=axis)" for name in ("max", "min", "sort", "std", "var")},
+    **{f"x.{name}()": f"x.{name}(correction=1)" for name in ("std", "var")},
+    "x.median()": "x.flatten().median(dim=0).values  # ties may share the gradient differently",
+    "x.median(axis)[0]": "x.median(dim=axis)[0]  # ties may give another index",
+    "x.nonzero()": "x.nonzero(as_tuple=False)",
+    "x.repeat(repetitions)": "x.tile(repetitions)",
+    "x.sort()": "x.sort(dim=-1)",
+    "x.split(size)": "x.split(size, dim=0)",
+    "x.split(sizes, axis)": "x.split(sizes, dim=axis)",
+    "matrix.transpose(0, 1)": "matrix.T",
     "torch.equal(x, y)": METHODS["x.equal(y)"],
-    "torch.flip(x, [axis])": "x.flip(axis)",
+    "torch.flip(x, [axis])": "rl.flip(x, dims=[axis])",
     "torch.gradient(vector)": "(rl.gradient(vector),)",
+    "torch.linalg.lu_factor(matrix).pivots": "rl.linalg.lu_factor(matrix).pivots + 1",
     "torch.meshgrid(vector, other_vector)": (
         'rl.meshgrid(vector, other_vector, indexing="ij")  # a copy, not for writes'
     ),
-    "torch.nn.functional.pad(x, widths)": "nn.functional.pad(x, widths)",
-    "torch.nonzero(x)": METHODS["x.nonzero()"],
-    "torch.split(x, size, axis)": _CUTS,
-    "torch.split(x, sizes, axis)": METHODS["x.split(sizes, axis)"],
+    "torch.sign(x)": "rl.sgn(x)",
     "torch.utils.checkpoint.checkpoint(function, x, use_reentrant=False)": (
         "rl.checkpoint(function)(x)"
     ),
-    "torch.where(mask)": "rl.nonzero(mask)",
-    "x.size()": "x.shape",
-    "x.size(axis)": "x.shape[axis]",
-    "x.sort(dim=axis, stable=True)": "x.sort(axis=axis), x.argsort(axis)",
-    "x.squeeze(axis)": "x.squeeze(axis) if x.shape[axis] == 1 else x",
 }
 
 # Features that have a counterpart, but no one call that replaces them.
 COUNTERPARTS = {
-    "Generator": "rl.random.Generator(seed)",
-    "autocast": "model.to(rl.bfloat16), or float32; there is no automatic mixed precision",
     "autograd.Function": "rl.custom_gradient",
     "autograd.detect_anomaly": "rl.detect_anomaly()",
     "autograd.functional": "rl.jacobian, rl.hessian, rl.vjp or rl.jvp",
     "autograd.gradcheck": "rl.testing.gradcheck",
     "autograd.set_detect_anomaly": "rl.detect_anomaly()",
-    "cuda": '"cuda" in rl.devices() to ask for a GPU, and x.to("cuda") to move to it',
-    "device": 'a string, such as "cpu"',
+    "cuda.manual_seed": "rl.manual_seed, which seeds every device",
+    "cuda.manual_seed_all": "rl.manual_seed, which seeds every device",
+    "cuda.synchronize": "rl.materialize(*tensors), and then read one",
     "func": "rl.grad, rl.vmap, rl.jacobian and nn.functional_call",
-    "inference_mode": "rl.no_grad()",
-    "manual_seed": "rl.random.seed(seed)",
+    "jit": "rl.compile",
     "utils": "rl.data for torch.utils.data, and rl.checkpoint",
 }
+
+# For whole kinds of names that do not exist: the advice, and the patterns of the names.
+ABSENT = {
+    "Tensors are dense. Multiply by a sparse matrix with index_add, and see scatter_reduce.": (
+        ".*sparse.* (is_)?coalesced? (c?col_|c?row_)?indices values to_dense dense_dim s(spadd)?mm"
+    ),
+    "There are no nested tensors. Pad them, and keep the lengths.": ".*nested.* to_padded_tensor",
+    "No dtype is quantised. See rl.quantize and nn.quantize.": (
+        "q_.* qscheme int_repr (de|is_|fake_)?quantiz.* qu?int[0-9].*"
+    ),
+    "The compiler lays out memory. Drop memory_format=; for views see unfold and diagonal.": (
+        ".*(stride|storage|data_ptr|_format|channels_last|resize|mkldnn).* set_ layout dim_order"
+    ),
+    "x.device is a name from rl.devices(), and x.to(name) moves a tensor.": (
+        "(is_)?(ipu|maia|meta|mps|mtia|vulkan|xla|xpu|pinned|shared) get_device share_memory_"
+    ),
+    "A tensor keeps its shape. Assign the view, as in x = x.unsqueeze(0).": (
+        "(unsqueeze|squeeze|t|transpose|swapaxes|swapdims)_"
+    ),
+    "It is a function of rl, which takes the tensor as an argument.": (
+        "arc(cosh|sinh|tanh|tan2) bitwise_(left|right)_shift corrcoef cov fix histogram "
+        "(greater|less)(_equal)? [hv]split i?stft nextafter not_equal polygamma positive"
+    ),
+    "Write the function on tensors, or use rl.vmap.": "(apply|map2?)_",
+    "See rl.random and rl.distributions.": (
+        "(cauchy|geometric|log_normal|random)_ poisson binomial [gs]et_rng_state (initial_)?seed"
+    ),
+    "See rl.linalg.": "cholesky.* (sym)?eig geqrf lstsq lu.* (or[gm])?qr (triangular_)?solve svd.*",
+    "See rl.histogram and rl.bincount.": "histc mode",
+    "Assign to a copy: y = x.clone(); y[index] = values.": ".*_scatter put_?",
+    "Take the view, and then .clone() it.": ".*_copy",
+    "Use new_zeros, new_empty or new_tensor.": "new",
+    "conj() always gives the values themselves.": "conj_physical_? (is|resolve)_(conj|neg)",
+    "There is nothing to set: runs repeat, and memory is managed. Drop the line.": (
+        "backends use_deterministic_algorithms set_float32_matmul_precision cuda.empty_cache"
+    ),
+    "Floats are float32 unless you pass dtype= or call .to.": "set_default_(dtype|tensor_type)",
+    "See rl.nn.functional.": (
+        "[a-z_]+_pool[0-9].* conv(_transpose)?[0-9]d (batch|group|instance|layer|rms)_norm prelu "
+        "[cs]elu_? dropout_? embedding hardshrink cosine_similarity pixel_(un)?shuffle"
+    ),
+}
+LAST_RESORT = (
+    "If it is PyTorch's, it has no counterpart here: write it with other functions. A model that "
+    'stays in PyTorch can use torch.compile(model, backend="rushlight").'
+)
+
+# The rest of PyTorch's methods. A test keeps this list complete.
+ABSENT_METHODS = """
+    absolute_ acos_ acosh_ addbmm addbmm_ addmv_ addr addr_ apply_ arccos_ arccosh arccosh_ arcsin_
+    arcsinh arcsinh_ arctan2 arctan2_ arctan_ arctanh arctanh_ as_strided as_strided_
+    as_strided_scatter as_subclass asin_ asinh_ atan2_ atan_ atanh_ bitwise_left_shift
+    bitwise_left_shift_ bitwise_right_shift bitwise_right_shift_ cauchy_ ccol_indices chalf cholesky
+    cholesky_inverse coalesce col_indices conj_physical conj_physical_ const_data_ptr copysign_
+    corrcoef cosh_ cov crow_indices data_ptr deg2rad_ dense_dim dequantize diagflat diagonal_scatter
+    digamma_ dim_order divide_ dsplit eig erfc_ exp2_ fix fix_ float_power float_power_ frexp gcd
+    gcd_ geometric_ geqrf ger get_device grad_dtype greater greater_ greater_equal greater_equal_
+    hardshrink hash_tensor heaviside_ histc histogram hsplit hypot_ i0_ igamma igamma_ igammac
+    igammac_ index indices int_repr ipu is_coalesced is_conj is_distributed is_inference is_ipu
+    is_maia is_meta is_mkldnn is_mps is_mtia is_neg is_nested is_nonzero is_pinned is_quantized
+    is_same_size is_set_to is_shared is_signed is_sparse is_sparse_csr is_vulkan is_xla is_xpu
+    isreal istft layout lcm lcm_ ldexp ldexp_ less less_ less_equal less_equal_ lgamma_ log_normal_
+    logaddexp2 lstsq lu lu_solve map2_ map_ mode module_load mtia multiply_ mvlgamma mvlgamma_ name
+    narrow_copy negative_ new new_empty_strided nextafter nextafter_ nonzero_static not_equal
+    not_equal_ orgqr ormqr output_nr polygamma polygamma_ positive prelu put put_ q_per_channel_axis
+    q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point qr qscheme rad2deg_ random_
+    record_stream register_post_accumulate_grad_hook reinforce renorm renorm_ resize resize_
+    resize_as resize_as_ resize_as_sparse_ resolve_conj resolve_neg retains_grad row_indices
+    select_scatter set_ sgn_ share_memory_ sinc_ sinh_ slice_inverse slice_scatter smm solve
+    sparse_dim sparse_mask sparse_resize_ sparse_resize_and_clear_ split_with_sizes squeeze_
+    sspaddmm stft storage storage_offset storage_type stride subtract_ sum_to_size svd swapaxes_
+    swapdims_ symeig t_ to_dense to_mkldnn to_padded_tensor to_sparse to_sparse_bsc to_sparse_bsr
+    to_sparse_coo to_sparse_csc to_sparse_csr transpose_ triangular_solve true_divide_ unsafe_chunk
+    unsafe_split unsafe_split_with_sizes unsqueeze_ untyped_storage values volatile vsplit xlogy_
+    xpu
+"""

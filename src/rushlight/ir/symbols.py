@@ -121,18 +121,28 @@ class Symbol:
     Those three facts settle most of what is asked about strides, which keeps a tape short.
     """
 
-    __slots__ = ("_multiples", "_unit", "least", "scale", "slot", "tape", "value")
+    __slots__ = ("_call", "_multiples", "_unit", "least", "scale", "slot", "tape", "value")
 
     def __init__(self, tape: Tape, slot: int, value: Any) -> None:
         self.tape, self.slot, self.value = tape, slot, value
         self.least: float = -inf
         self.scale = 1
         self._unit: Symbol | None = None
+        self._call: Callable[..., Any]
         self._multiples: dict[int, Any] = {0: 0}
 
     @property
     def unit(self) -> Symbol:
         return self if self._unit is None else self._unit
+
+    def callable_as(self, function: Callable[..., Any]) -> Symbol:
+        """The same number, which can also be called, as a tensor's `size` can."""
+        twin = Symbol(self.tape, self.slot, self.value)
+        twin.least, twin.scale, twin._unit, twin._call = self.least, self.scale, self.unit, function
+        return twin
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
 
     def _times(self, scale: int) -> Any:
         """`scale` times the unit."""

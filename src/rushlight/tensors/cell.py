@@ -102,6 +102,12 @@ class Cell(Holder):
         self.aliases.regions[cell] = ViewChain(steps, view.shape, view.strides)
         return cell
 
+    def join(self, alias: Cell) -> None:
+        """Follow the writes that `alias` follows. This cell has its values, and no aliases."""
+        assert self.aliases is None and alias.aliases is not None
+        self.aliases = alias.aliases
+        self.aliases.regions[self] = self.aliases.regions[alias]
+
     def set_variable(self, flag: bool) -> None:
         """Start a gradient history here, or drop the one that there is."""
         if (trace := active_trace.get()) is not None:

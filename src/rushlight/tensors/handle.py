@@ -89,6 +89,18 @@ class Handle:
     def _full_view(self) -> ViewChain:
         return self._view or ViewChain.whole(self._cell.node.shape)
 
+    def _shows_same_values(self, other: Handle) -> bool:
+        """Whether every write to either is the same write to the other."""
+        mine, theirs = self._full_view().steps, other._full_view().steps
+        if self._cell is other._cell:
+            return mine == theirs
+        aliases = self._cell.aliases
+        if aliases is None or aliases is not other._cell.aliases:
+            return False
+        return (
+            aliases.regions[self._cell].steps + mine == aliases.regions[other._cell].steps + theirs
+        )
+
     def _detached_parts(self, view: ViewChain | None) -> tuple[Cell, ViewChain | None]:
         """An alias that shows `view` of the cell, and the view that keeps its strides."""
         if view is None:

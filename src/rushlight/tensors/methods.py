@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import update_wrapper
+from collections.abc import Callable, Sequence
+from functools import update_wrapper, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from rushlight.ir.dtypes import bool_
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import detached
@@ -105,22 +106,47 @@ def in_place(find: Callable[[], Binary]) -> Binary:
     def update(self: Any, other: Any, /) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        function, dtype = find(), self.dtype
-        result = function(self, other)._node
-        if result.shape != self.shape:
-            raise ShapeError(
-                f"{function.__name__} in place cannot change the shape",
-                got={"tensor": self.shape, "result": result.shape},
-            )
-        if result.dtype.kind != dtype.kind and not (result.dtype.is_integer and dtype.is_integer):
-            raise DTypeError(
-                f"{function.__name__} in place cannot change the kind of dtype",
-                got={"tensor": dtype, "result": result.dtype},
-                hint="Assign the result instead, as in x = x / 2.",
-            )
-        result = cast_node(result, dtype)
-        # A leaf may be updated from its own values, but not from another history.
-        self._write(result, other._node if isinstance(other, Handle) else detached(result))
-        return self
+        function = find()
+        return _overwritten(function.__name__, self, function(self, other)._node, (other,))
 
     return update
+
+
+def writing(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """PyTorch's method `name`, such as `add_`, which writes the result of `function` in place."""
+
+    @wraps(function)
+    def update(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        late.subscripts.refuse_snapshot(self)
+        result = function(self, *args, **kwargs)._node
+        if result.dtype is bool_:
+            result = cast_node(result, self.dtype)
+        return _overwritten(name, self, result, (*args, *kwargs.values()))
+
+    update.__module__, update.__name__, update.__qualname__ = "rushlight", name, f"Tensor.{name}"
+    update.__doc__ = f"Write the result in place, and give the tensor. {function.__doc__}"
+    return update
+
+
+def _overwritten(operation: str, x: Tensor, result: Node, operands: Sequence[Any]) -> Tensor:
+    dtype = x.dtype
+    if result.shape != x.shape:
+        raise ShapeError(
+            f"{operation} in place cannot change the shape",
+            got={"tensor": x.shape, "result": result.shape},
+        )
+    if result.dtype.kind != dtype.kind and not (result.dtype.is_integer and dtype.is_integer):
+        raise DTypeError(
+            f"{operation} in place cannot change the kind of dtype",
+            got={"tensor": dtype, "result": result.dtype},
+            hint="Assign the result instead, as in x = x / 2.",
+        )
+    result = cast_node(result, dtype)
+    # A leaf may be updated from its own values, but not from another history.
+    for other in operands:
+        if isinstance(other, Handle) and (source := other._node).tracked:
+            break
+    else:
+        source = detached(result)
+    x._write(result, source)
+    return x

@@ -15,18 +15,19 @@ from rushlight.compat import spellings
 from rushlight.compat.options import checked, require_flag
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, as_dtype
-from rushlight.ir.errors import DTypeError, ShapeError
+from rushlight.ir.errors import AxisError, DTypeError, ShapeError
 from rushlight.ir.modes import active_trace
 from rushlight.lazy.evaluation import evaluate
 from rushlight.tensors import late
 from rushlight.tensors.handle import Handle
 from rushlight.tensors.methods import arithmetic, in_place, method, operator, reflected
+from rushlight.tensors.torch_methods import TorchMethods
 
 if TYPE_CHECKING:
     from rushlight.array.arguments import AxisLike, ShapeLike
 
 
-class Tensor(Handle):
+class Tensor(Handle, TorchMethods):
     """An n-dimensional array whose operations are recorded now and computed when needed.
 
     Make one with `rl.tensor`, `rl.asarray` or a creation function such as `rl.zeros`.
@@ -37,11 +38,10 @@ class Tensor(Handle):
     _is_element: bool
     # The operators of masked arrays and matrices defer to ours.
     __array_priority__ = 1000
-    # The methods that only PyTorch or NumPy has name their replacements.
-    vars().update({name: spellings.MissingMethod(name) for name in spellings.METHODS})
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("Tensor cannot be called. Use rl.tensor(data) or rl.zeros(shape).")
+    def __init__(self, *data: Any) -> None:
+        """As in PyTorch, float32 from `data` or of those lengths."""
+        self._cell, self._view = spellings.pytorch().FloatTensor(*data).copy()._cell, None
 
     @property
     def ndim(self) -> int:
@@ -49,10 +49,9 @@ class Tensor(Handle):
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        count = math.prod(self.shape)
-        return spellings.Size(count) if type(count) is int else count  # A symbol stays one.
+    def size(self) -> spellings.Size:
+        """The number of elements. `x.size()` is the shape, and `x.size(dim)` one length."""
+        return spellings.size_of(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -278,7 +277,6 @@ class Tensor(Handle):
     triu = method(lambda: late.creation.triu)
     flatten = method(lambda: late.manipulation.flatten)
     roll = method(lambda: late.manipulation.roll)
-    squeeze = method(lambda: late.manipulation.squeeze)
     swapaxes = method(lambda: late.manipulation.swapaxes)
     tile = method(lambda: late.repetition.tile)
     index_add = method(lambda: late.indexing.index_add)
@@ -322,6 +320,14 @@ class Tensor(Handle):
         return late.sorting.sort(self, axis=axis, descending=descending, stable=stable)
 
     @spelled
+    def squeeze(self, axis: AxisLike = None) -> Tensor:
+        """`rl.squeeze`, but as in PyTorch an axis that is longer than 1 stays."""
+        try:
+            return late.manipulation.squeeze(self, axis)
+        except (ShapeError, AxisError) as error:
+            raise spellings.MisfitError from error
+
+    @spelled
     def flip(self, axis: ShapeLike) -> Tensor:
         """A copy with `axis` reversed. `rl.flip` gives a view."""
         return late.manipulation.flip(self, axis).copy()
@@ -331,7 +337,9 @@ class Tensor(Handle):
         return late.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def view(self, *shape: Any) -> Tensor:
-        """`reshape` that raises instead of copying."""
+        """`reshape` that raises instead of copying. Given a dtype, the same bits, read-only."""
+        if len(shape) == 1 and isinstance(shape[0], DType):
+            return late.manipulation.reinterpreted(self, shape[0])
         return late.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, copy=False)
 
     def iter_dim(self, axis: int) -> late.manipulation.AxisIterator:
@@ -342,12 +350,20 @@ class Tensor(Handle):
         """A tensor with the same values and history that shares no writes with this one."""
         return Tensor._of(self._node)
 
-    def to(self, device: str | DType | None = None, dtype: DType | None = None) -> Tensor:
-        """This tensor on a device, as a dtype, or both. It is itself if nothing changes."""
+    def to(
+        self,
+        device: str | DType | Tensor | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        copy: bool = False,
+    ) -> Tensor:
+        """This tensor on a device, as a dtype, or like another. It is itself if nothing changes."""
         if isinstance(device, DType) and dtype is None:
             device, dtype = None, device
+        elif isinstance(device, Tensor) and dtype is None:
+            device, dtype = device.device, device.dtype
         dtype = self.dtype if dtype is None else as_dtype(dtype)
-        return late.datatypes.astype(self, dtype, copy=False, device=device)  # type: ignore[arg-type]
+        return late.datatypes.astype(self, dtype, copy=copy, device=device)  # type: ignore[arg-type]
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         """The array standard's way to move a tensor."""

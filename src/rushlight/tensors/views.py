@@ -170,7 +170,47 @@ class Windowing:
         return None
 
 
-Step = Selection | Reshaping | Broadcasting | Windowing
+@dataclass(frozen=True)
+class Diagonal:
+    """The elements at `(i, i + offset)` of two axes, which give way to a new last axis."""
+
+    source: Shape
+    first: int
+    second: int
+    offset: int
+
+    @cached_property
+    def _steps(self) -> tuple[Selection, Reshaping, Selection]:
+        """It is a slice with a long step, once those axes are last and have been merged."""
+        others = [axis for axis in range(len(self.source)) if axis not in (self.first, self.second)]
+        turned = Selection.of_axes(self.source, (*others, self.first, self.second))
+        *lead, rows, columns = turned.shape
+        row, column = max(-self.offset, 0), max(self.offset, 0)
+        length = max(min(rows - row, columns - column), 0)
+        flat, start = (*lead, rows * columns), row * columns + column if length else 0
+        steps, starts = (*[1] * len(lead), columns + 1), (*[0] * len(lead), start)
+        walk = Selection(flat, (*lead, length), tuple(range(len(flat))), steps, starts)
+        return turned, Reshaping(turned.shape, flat), walk
+
+    @property
+    def shape(self) -> Shape:
+        return self._steps[-1].shape
+
+    def read(self, source: Node) -> Node:
+        return ViewChain(self._steps, self.shape, ()).read(source)
+
+    def write(self, source: Node, value: Node) -> Node:
+        return ViewChain(self._steps, self.shape, ()).write(source, value)
+
+    def strides(self, strides: Strides) -> Strides:
+        *lead, down, across = self._steps[0].strides(strides)
+        return (*lead, down + across)
+
+    def then(self, later: Step) -> Step | None:
+        return None
+
+
+Step = Selection | Reshaping | Broadcasting | Windowing | Diagonal
 
 
 class ViewChain:

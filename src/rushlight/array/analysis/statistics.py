@@ -9,7 +9,6 @@ from typing import Any
 from rushlight.array.arguments import AxisLike, as_integer, require_real, require_room
 from rushlight.array.arrangement.manipulation import joined
 from rushlight.array.datatypes import converted
-from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import as_dtype, bool_, float32, int64, uint64, widened
 from rushlight.ir.errors import AxisError, DTypeError, ShapeError
@@ -251,7 +250,7 @@ def diff(
     return wrap(node)
 
 
-@checked
+@spelled
 def cov(
     m: Operand,
     y: Operand | None = None,

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from rushlight.compat.spellings import spelled
+from rushlight.compat.spellings import missing_function, spelled
 from rushlight.ir.dtypes import DType, as_dtype, complex_of, float32, float64, widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
@@ -271,3 +272,9 @@ def fftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
 def ifftshift(x: Tensor, /, axes: int | Several = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _halves_swapped("ifftshift", x, axes, False)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "fft")

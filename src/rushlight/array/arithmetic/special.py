@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from rushlight.array.arguments import as_integer
-from rushlight.compat.spellings import spelled
+from rushlight.compat.spellings import MisfitError, missing_function, spelled
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.node import Node
@@ -172,6 +172,8 @@ def logsumexp(
     >>> rl.special.logsumexp(rl.tensor([1000.0, -1000.0])).item()
     1000.0
     """
+    if isinstance(b, bool):
+        raise MisfitError("logsumexp takes weights as b")
     (x, *weights), dtype = _widened("logsumexp", a, *(() if b is None else (b,)))
     x = broadcast(x, broadcast_shapes("logsumexp", x.shape, *(w.shape for w in weights)))
     axes = tuple(sorted(normalize_axes("logsumexp", axis, x.ndim)))
@@ -191,3 +193,9 @@ def logsumexp(
     if return_sign:
         return finished(pw.log(pw.absolute(total)) + shift), finished(pw.sign(total))
     return finished(pw.log(total) + shift)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "special")

@@ -10,9 +10,11 @@ from rushlight.array.arguments import AxisLike, ShapeLike, as_integers, as_shape
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir import shapes as geometry
+from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import AxisError, DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import movement
+from rushlight.ir.ops.pointwise import Bitcast
 from rushlight.ir.shapes import Shape, normalize_axes, normalize_axis, with_extent
 from rushlight.tensors.operands import Operand, promoted, viewed, wrap
 from rushlight.tensors.tensor import Tensor
@@ -233,13 +235,24 @@ def sliding_window_view(x: Operand, /, window_shape: ShapeLike, axis: AxisLike =
 class _ReadOnly(Broadcasting):
     def write(self, source: Node, value: Node) -> Node:
         raise ValueError(
-            ".real, .imag and diagonals are read-only. Assign to the whole tensor, or to a .copy()."
+            "parts such as .real and .imag are read-only. Assign to the whole tensor, or a .copy()."
         )
 
 
 def read_only(part: Tensor) -> Tensor:
     """What NumPy gives as a view, but is none here: a write must raise rather than be lost."""
     return selected(part, _ReadOnly(part.shape, part.shape))
+
+
+def reinterpreted(x: Tensor, dtype: DType) -> Tensor:
+    """The bits of `x` as another real dtype of the same size."""
+    if dtype is x.dtype:
+        return x[...]
+    if dtype.itemsize != x.dtype.itemsize or {dtype.kind, x.dtype.kind} & {"bool", "complex"}:
+        raise DTypeError(
+            "view needs a real dtype of the same size", got={"tensor": x.dtype, "dtype": dtype}
+        )
+    return read_only(wrap(Bitcast(dtype)(x._node)))
 
 
 def is_read_only(x: Tensor) -> bool:

@@ -27,6 +27,7 @@ from rushlight.tensors.tensor import Tensor
 __all__ = ["pad", "repeat", "tile"]
 
 
+@spelled
 def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
     """The whole of `x`, repeated along each of its last axes.
 

@@ -27,7 +27,7 @@ from rushlight.lazy.exchange import read, stored_base, upload
 from rushlight.runtime.devices import backend
 from rushlight.tensors.operands import common_device, wrap
 from rushlight.tensors.tensor import Tensor
-from rushlight.tensors.views import Selection, Step
+from rushlight.tensors.views import Selection
 
 
 @dataclass(slots=True)
@@ -280,14 +280,6 @@ def _fitted(value: Node, shape: Shape) -> Node:
 
 
 def _shows_same_place(value: Tensor, target: Tensor) -> bool:
-    if value._cell is target._cell:
-        return _steps(value) == _steps(target)
-    aliases = target._cell.aliases
-    if aliases is None or aliases is not value._cell.aliases or grad_enabled.get():
-        return False
-    here, there = (aliases.regions[x._cell].steps + _steps(x) for x in (value, target))
-    return here == there
-
-
-def _steps(x: Tensor) -> tuple[Step, ...]:
-    return x._full_view().steps
+    # An alias has another history, which an assignment would have to record.
+    is_comparable = value._cell is target._cell or not grad_enabled.get()
+    return is_comparable and target._shows_same_values(value)

@@ -17,8 +17,8 @@ from contextvars import ContextVar
 from math import prod
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from rushlight.array.analysis.sorting import argsort
-from rushlight.array.arguments import require_room
+from rushlight.array.analysis.sorting import argsort, topk
+from rushlight.array.arguments import require_room, required
 from rushlight.array.chance import sampling
 from rushlight.array.chance.draw_arguments import (
     Size,
@@ -45,7 +45,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.identities import InRange
 from rushlight.ir.ops.indexing import Gather
-from rushlight.ir.ops.movement import narrow, reshape, transpose
+from rushlight.ir.ops.movement import reshape, transpose
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Sum
 from rushlight.ir.ops.sources import iota, scalar
@@ -99,6 +99,11 @@ class Generator:
     def seed(self, seed: SupportsIndex | None = None) -> None:
         """Start the stream of `seed`, an integer in `[0, 2**64)`, from its beginning."""
         self._move_to(secrets.randbits(64) if seed is None else _word("seed", seed), 0)
+
+    def manual_seed(self, seed: SupportsIndex) -> Generator:
+        """PyTorch's spelling of `seed`, which takes a negative one too and gives the generator."""
+        self.seed(number + _WORDS if (number := operator.index(seed)) < 0 else number)
+        return self
 
     def get_state(self) -> dict[str, int]:
         """Two plain integers, `key` and `counter`, from which `set_state` resumes the stream."""
@@ -288,7 +293,7 @@ class Generator:
         if wanted == 0:
             picks = iota(0, device)
         elif not replace:
-            picks = self._first_to_arrive(wanted, count, weights, device)
+            picks = self._first_to_arrive("choice", wanted, (count,), weights, device)
         elif weights is None:
             picks = self.integers(count, size=wanted, device=device)._node
         else:
@@ -296,16 +301,19 @@ class Generator:
             picks = sampling.category(weights, self._words((1, wanted), device))
         return _members(source, count, reshape(picks, shape), axis)
 
-    def _first_to_arrive(self, wanted: int, count: int, weights: Node | None, device: str) -> Node:
+    def _first_to_arrive(
+        self, operation: str, wanted: int, shape: Shape, weights: Node | None, device: str
+    ) -> Node:
+        """Draws without replacement from the last axis of `shape`."""
         if weights is None:
-            times = self._words((count,), device)
+            times = self._words(shape, device)
         else:
-            weights = sampling.valid_weights("choice", weights)
-            possible = Sum((0,))(cast(pw.less(0, weights), int64))
-            rule = f"choice without replacement needs {wanted} weights that are not zero"
-            weights = sampling.required(pw.less_equal(wanted, possible), rule, weights)
-            times = sampling.arrival_times(weights, self._words((count,), device))
-        return narrow(argsort(wrap(times))._node, 0, 0, wanted)
+            weights = sampling.valid_weights(operation, weights)
+            possible = Sum((len(shape) - 1,))(cast(pw.less(0, weights), int64))
+            rule = f"{operation} without replacement needs {wanted} weights that are not zero"
+            weights = required(pw.less_equal(wanted, possible), rule, weights)
+            times = sampling.arrival_times(weights, self._words(shape, device))
+        return topk(wrap(times), wanted, largest=False).indices._node
 
 
 def _word(name: str, value: SupportsIndex) -> int:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from rushlight.array.analysis.searching import bisect
-from rushlight.array.arguments import required as required
+from rushlight.array.arguments import required
 from rushlight.ir.dtypes import DType, float64, int32, int64, uint32, uint64
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw

@@ -73,6 +73,7 @@ __all__ = [
     "vector_norm",
 ]
 
+matrix_exp = expm  # PyTorch's name.
 
 if not TYPE_CHECKING:
 

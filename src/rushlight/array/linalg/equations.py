@@ -13,7 +13,7 @@ from rushlight.array.arrangement.bounds import index_node
 from rushlight.array.linalg.stacks import narrowed, require_matrices, settled, stack_of
 from rushlight.array.networks.autocast import autocast
 from rushlight.compat.options import checked
-from rushlight.compat.spellings import spelled
+from rushlight.compat.spellings import MisfitError, spelled
 from rushlight.ir.dtypes import bool_, int64, real_of, widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
@@ -127,7 +127,7 @@ def lu_solve(
 ) -> Tensor:
     """`solve` from what `lu_factor` gave. `trans` and `left` are as for `solve_triangular`."""
     if not isinstance(lu_and_piv, tuple | list) or len(lu_and_piv) != 2:
-        raise DTypeError("lu_solve takes the pair that lu_factor gives, then the right-hand side")
+        raise MisfitError("lu_solve takes the pair that lu_factor gives, then the right-hand side")
     is_transposed, is_conjugated = _oriented("lu_solve", trans, left)
     factors = node_of("lu_solve", lu_and_piv[0])
     given = index_node("lu_solve", lu_and_piv[1], factors.device)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from rushlight.array.arguments import require_choice
 from rushlight.array.linalg.stacks import narrowed, settled, stack_of
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
+from rushlight.ir.dtypes import DType
+from rushlight.ir.node import Node
 from rushlight.ir.ops.host.decompositions import Cholesky, Eig, Eigh, Eigvalsh, Qr, Svd, Svdvals
 from rushlight.ir.ops.host.elimination import LuFactor
 from rushlight.ir.ops.host.matrices import adjoint
@@ -67,17 +70,24 @@ def lu_factor(a: Tensor, /) -> LUResult:
     return LUResult(*settled(LuFactor().results(matrices), dtype))
 
 
+def _hermitian(operation: str, x: Tensor, triangle: str) -> tuple[Node, DType]:
+    """A stack with that triangle of `x` as its lower one."""
+    require_choice(operation, "UPLO", triangle, ("L", "U"))
+    a, dtype = stack_of(operation, x, square=True)
+    return a if triangle == "L" else adjoint(a), dtype
+
+
 @spelled
-def eigh(x: Tensor, /) -> EigResult:
-    """Ascending eigenvalues and column eigenvectors, from a Hermitian matrix's lower triangle."""
-    a, dtype = stack_of("eigh", x, square=True)
+def eigh(x: Tensor, /, UPLO: str = "L") -> EigResult:  # noqa: N803
+    """Ascending eigenvalues and column eigenvectors, from one triangle of a Hermitian matrix."""
+    a, dtype = _hermitian("eigh", x, UPLO)
     return EigResult(*settled(Eigh().results(a), dtype))
 
 
 @spelled
-def eigvalsh(x: Tensor, /) -> Tensor:
+def eigvalsh(x: Tensor, /, UPLO: str = "L") -> Tensor:  # noqa: N803
     """The eigenvalues of `eigh` alone."""
-    a, dtype = stack_of("eigvalsh", x, square=True)
+    a, dtype = _hermitian("eigvalsh", x, UPLO)
     return settled([Eigvalsh()(a)], dtype)[0]
 
 

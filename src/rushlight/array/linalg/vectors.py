@@ -48,6 +48,7 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     return wrap(Concat(rank + end)(*parts))
 
 
+@spelled
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     """A read-only copy of `x[..., i, i + offset]`."""
     a = node_of("diagonal", x)

@@ -124,6 +124,13 @@ class CumulativeProduct(Scan):
         return (pw.scale(tail, _products_before(x, self.axis)),)
 
 
+class CumulativeMax(Scan):
+    """It serves to find positions. The values are gathered there, and carry the gradient."""
+
+    combine = pw.maximum
+    differentiable = False
+
+
 def _shifted(x: Node, axis: int, distance: int, fill: int) -> Node:
     """`x` moved `distance` places towards the end of `axis`."""
     length = x.shape[axis]

@@ -13,7 +13,7 @@ from rushlight.array.arguments import as_integers
 from rushlight.array.arrangement.subscripts import refuse_snapshot
 from rushlight.compat.options import option_checker
 from rushlight.compat.options import require_probability as require_probability
-from rushlight.compat.spellings import spelled
+from rushlight.compat.spellings import respelled, spelled
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.tensors.extension import common_device, overwrite, substitutable
@@ -114,7 +114,7 @@ def formula(function: Function) -> Function:
     @recorded_once
     @wraps(function)
     def recorded(*args: Any, **options: Any) -> Any:
-        check(args, options)
+        check(args, options := respelled(function, options))
         if not options.keys() <= signature.parameters.keys():
             spelled(function)(*args, **options)  # Raises, and names any replacement.
         given = signature.bind(*args, **options).arguments

@@ -1,0 +1,19 @@
+"""`rl.cuda`: what a script asks of PyTorch's module before it picks a device."""
+
+from typing import TYPE_CHECKING
+
+from rushlight.compat.spellings import missing_function
+from rushlight.runtime.devices import devices
+
+__all__ = ["is_available"]
+
+
+def is_available() -> bool:
+    """Whether the device "cuda" can be used."""
+    return "cuda" in devices()
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_function(name, "cuda")
