@@ -114,7 +114,7 @@ def test_they_replay_and_map(rng):
     wanted = rl.stack([attend(x) for x in batch])
     assert_allclose(rl.stack([compiled(x.clone()) for x in batch]), wanted)
     assert_allclose(rl.vmap(attend, in_dims=0)(batch), wanted)
-    assert compiled.traces == 1
+    assert len(compiled.traces) == 1
 
 
 def test_multinomial_without_replacement_takes_each_possible_class_once(device):

@@ -358,10 +358,13 @@ class Tensor(Handle, TorchMethods):
         copy: bool = False,
     ) -> Tensor:
         """This tensor on a device, as a dtype, or like another. It is itself if nothing changes."""
+        if copy or non_blocking:
+            require_flag("to", "copy", copy)
+            require_flag("to", "non_blocking", non_blocking)
         if isinstance(device, DType) and dtype is None:
             device, dtype = None, device
         elif isinstance(device, Tensor) and dtype is None:
-            device, dtype = device.device, device.dtype
+            dtype, device = device.dtype, device.device
         dtype = self.dtype if dtype is None else as_dtype(dtype)
         return late.datatypes.astype(self, dtype, copy=copy, device=device)  # type: ignore[arg-type]
 

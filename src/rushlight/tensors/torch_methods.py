@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from rushlight.array import api as _api
+    from rushlight.array import linalg as _linalg
+    from rushlight.array.arithmetic import special as _special
     from rushlight.array.pytorch import algebra as _algebra
     from rushlight.array.pytorch import creation as _creation
     from rushlight.array.pytorch import draws as _draws
@@ -62,6 +64,8 @@ if TYPE_CHECKING:
 
 else:
     _api = _Module("api")
+    _linalg = _Module("linalg")
+    _special = _Module("arithmetic.special")
     _algebra = _Module("pytorch.algebra")
     _creation = _Module("pytorch.creation")
     _draws = _Module("pytorch.draws")
@@ -182,14 +186,14 @@ class TorchMethods:
     add = _elementwise.add
     sub = _elementwise.sub
     subtract = _elementwise.sub
-    mul = _elementwise.mul
-    multiply = _elementwise.mul
+    mul = _api.multiply
+    multiply = _api.multiply
     div = _elementwise.div
     divide = _elementwise.div
-    true_divide = _elementwise.true_divide
-    neg = _elementwise.neg
-    negative = _elementwise.neg
-    absolute = _elementwise.absolute
+    true_divide = _api.divide
+    neg = _api.negative
+    negative = _api.negative
+    absolute = _api.abs
     fmod = _elementwise.fmod
     addcmul = _elementwise.addcmul
     addcdiv = _elementwise.addcdiv
@@ -202,13 +206,13 @@ class TorchMethods:
     frac = _elementwise.frac
     sgn = _elementwise.sgn
     heaviside = _elementwise.heaviside
-    eq = _elementwise.eq
-    ne = _elementwise.ne
-    lt = _elementwise.lt
-    le = _elementwise.le
-    gt = _elementwise.gt
-    ge = _elementwise.ge
-    bitwise_not = _elementwise.bitwise_not
+    eq = _api.equal
+    ne = _api.not_equal
+    lt = _api.less
+    le = _api.less_equal
+    gt = _api.greater
+    ge = _api.greater_equal
+    bitwise_not = _api.bitwise_invert
     isposinf = _elementwise.isposinf
     isneginf = _elementwise.isneginf
     exp2 = _elementwise.exp2
@@ -216,18 +220,18 @@ class TorchMethods:
     rad2deg = _elementwise.rad2deg
     sinc = _elementwise.sinc
     logit = _elementwise.logit
-    sigmoid = _elementwise.sigmoid
-    erf = _elementwise.erf
-    erfc = _elementwise.erfc
-    erfinv = _elementwise.erfinv
-    lgamma = _elementwise.lgamma
-    digamma = _elementwise.digamma
-    i0 = _elementwise.i0
-    xlogy = _elementwise.xlogy
+    sigmoid = _special.expit
+    erf = _special.erf
+    erfc = _special.erfc
+    erfinv = _special.erfinv
+    lgamma = _special.gammaln
+    digamma = _special.digamma
+    i0 = _special.i0
+    xlogy = _special.xlogy
     angle = _elementwise.angle
-    arccos = _elementwise.arccos
-    arcsin = _elementwise.arcsin
-    arctan = _elementwise.arctan
+    arccos = _api.acos
+    arcsin = _api.asin
+    arctan = _api.atan
     acos = _api.acos
     acosh = _api.acosh
     asin = _api.asin
@@ -288,19 +292,19 @@ class TorchMethods:
     dot = _algebra.dot
     vdot = _algebra.vdot
     inner = _algebra.inner
-    outer = _algebra.outer
+    outer = _linalg.outer
     addmm = _algebra.addmm
     addmv = _algebra.addmv
     baddbmm = _algebra.baddbmm
     cross = _algebra.cross
     trace = _algebra.trace
-    det = _algebra.det
+    det = _linalg.det
     logdet = _algebra.logdet
-    slogdet = _algebra.slogdet
-    inverse = _algebra.inverse
+    slogdet = _linalg.slogdet
+    inverse = _linalg.inv
     pinverse = _algebra.pinverse
-    matrix_exp = _algebra.matrix_exp
-    matrix_power = _algebra.matrix_power
+    matrix_exp = _linalg.expm
+    matrix_power = _linalg.matrix_power
     cholesky_solve = _algebra.cholesky_solve
     norm = _algebra.norm
     dist = _algebra.dist
@@ -320,9 +324,9 @@ class TorchMethods:
     detach_ = _writes.detach_
     add_ = _writing(_elementwise.add)
     sub_ = _writing(_elementwise.sub)
-    mul_ = _writing(_elementwise.mul)
+    mul_ = _writing(_api.multiply)
     div_ = _writing(_elementwise.div)
-    neg_ = _writing(_elementwise.neg)
+    neg_ = _writing(_api.negative)
     fmod_ = _writing(_elementwise.fmod)
     addcmul_ = _writing(_elementwise.addcmul)
     addcdiv_ = _writing(_elementwise.addcdiv)
@@ -331,17 +335,17 @@ class TorchMethods:
     clamp_min_ = _writing(_elementwise.clamp_min)
     clamp_max_ = _writing(_elementwise.clamp_max)
     frac_ = _writing(_elementwise.frac)
-    sigmoid_ = _writing(_elementwise.sigmoid)
+    sigmoid_ = _writing(_special.expit)
     logit_ = _writing(_elementwise.logit)
-    erf_ = _writing(_elementwise.erf)
-    erfinv_ = _writing(_elementwise.erfinv)
-    eq_ = _writing(_elementwise.eq)
-    ne_ = _writing(_elementwise.ne)
-    lt_ = _writing(_elementwise.lt)
-    le_ = _writing(_elementwise.le)
-    gt_ = _writing(_elementwise.gt)
-    ge_ = _writing(_elementwise.ge)
-    bitwise_not_ = _writing(_elementwise.bitwise_not)
+    erf_ = _writing(_special.erf)
+    erfinv_ = _writing(_special.erfinv)
+    eq_ = _writing(_api.equal)
+    ne_ = _writing(_api.not_equal)
+    lt_ = _writing(_api.less)
+    le_ = _writing(_api.less_equal)
+    gt_ = _writing(_api.greater)
+    ge_ = _writing(_api.greater_equal)
+    bitwise_not_ = _writing(_api.bitwise_invert)
     abs_ = _writing(_api.abs)
     ceil_ = _writing(_api.ceil)
     clip_ = _writing(_api.clip)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rushlight.array.arguments import required
 from rushlight.array.arrangement.bounds import known_range
-from rushlight.array.chance.sampling import required
 from rushlight.array.networks.autocast import precision_for
 from rushlight.ir.dtypes import DType, int64
 from rushlight.ir.modes import active_trace

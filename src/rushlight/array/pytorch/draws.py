@@ -79,7 +79,7 @@ def randint(
     requires_grad: bool = False,
 ) -> Tensor:
     """`randint([low,] high, size)`: integers from `[low, high)`."""
-    given = [*bounds, *(x for x in (high, size) if x is not None)]
+    given: list[Any] = [*bounds, *(x for x in (high, size) if x is not None)]
     if len(given) not in (2, 3) or not isinstance(given[-1], tuple | list):
         raise DTypeError("randint takes ([low,] high, size), where size is a tuple")
     low, high, size = (low, *given)[-3:]

@@ -185,12 +185,15 @@ def _where(condition: Tensor, input: Operand | None = None, other: Operand | Non
     return rl.where(condition, input, other)
 
 
-@instead_of(rl.nonzero)
+@spelled
 def nonzero(x: Tensor, /, *, as_tuple: bool | None = None) -> Any:
     """The indices of the nonzero elements. The libraries differ on `as_tuple`, so it is needed."""
     if as_tuple is None:
         raise ambiguous("nonzero")
     return rl.nonzero(lifted(x)) if as_tuple else rl.argwhere(x)
+
+
+instead_of(rl.nonzero)(nonzero)
 
 
 @instead_of(rl.searchsorted)

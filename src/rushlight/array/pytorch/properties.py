@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from rushlight.array import api as rl
 from rushlight.ir.dtypes import DType, as_dtype
@@ -19,6 +19,8 @@ __all__ = [
     "is_floating_point",
     "numel",
 ]
+
+Conversion: TypeAlias = Callable[[Tensor], Tensor]
 
 
 def dim(x: Tensor, /) -> int:
@@ -46,7 +48,7 @@ def is_complex(x: Tensor, /) -> bool:
     return x.dtype.is_complex
 
 
-def _conversion(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
+def _conversion(name: str, dtype: DType) -> Conversion:
     def convert(x: Tensor, /) -> Tensor:
         # PyTorch's narrow integers wrap around, where ours saturate.
         is_narrowed = x.dtype.is_float and dtype.is_integer and dtype.itemsize < 4
@@ -57,12 +59,18 @@ def _conversion(name: str, dtype: DType) -> Callable[[Tensor], Tensor]:
     return convert
 
 
-to_bfloat16, to_half = _conversion("bfloat16", rl.bfloat16), _conversion("half", rl.float16)
-to_float, to_double = _conversion("float", rl.float32), _conversion("double", rl.float64)
-to_char, to_short = _conversion("char", rl.int8), _conversion("short", rl.int16)
-to_int, to_long = _conversion("int", rl.int32), _conversion("long", rl.int64)
-to_bool, to_byte = _conversion("bool", rl.bool), _conversion("byte", rl.uint8)
-to_cfloat, to_cdouble = _conversion("cfloat", rl.complex64), _conversion("cdouble", rl.complex128)
+to_bfloat16: Conversion = _conversion("bfloat16", rl.bfloat16)
+to_half: Conversion = _conversion("half", rl.float16)
+to_float: Conversion = _conversion("float", rl.float32)
+to_double: Conversion = _conversion("double", rl.float64)
+to_char: Conversion = _conversion("char", rl.int8)
+to_short: Conversion = _conversion("short", rl.int16)
+to_int: Conversion = _conversion("int", rl.int32)
+to_long: Conversion = _conversion("long", rl.int64)
+to_bool: Conversion = _conversion("bool", rl.bool)
+to_byte: Conversion = _conversion("byte", rl.uint8)
+to_cfloat: Conversion = _conversion("cfloat", rl.complex64)
+to_cdouble: Conversion = _conversion("cdouble", rl.complex128)
 
 
 def to_type(x: Tensor, /, dtype: Any) -> Tensor:

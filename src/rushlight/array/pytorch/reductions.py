@@ -289,10 +289,13 @@ def logcumsumexp(x: Tensor, /, dim: int) -> Tensor:
     return rl.moveaxis(total, 0, axis).reshape(x.shape).copy()
 
 
-@instead_of(special.logsumexp)
+@spelled
 def logsumexp(x: Tensor, /, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(x), dim))` without overflow."""
     return special.logsumexp(x, reduced_axes("logsumexp", x, dim), keepdims=keepdim)
+
+
+instead_of(special.logsumexp)(logsumexp)
 
 
 def _normalized(function: Callable[..., Tensor], x: Tensor, dim: int, dtype: Any) -> Tensor:

@@ -218,7 +218,7 @@ def _in_steps(length: int, size: int) -> list[int]:
     return [min(size, length - start) for start in range(0, length, size)] if length else [0]
 
 
-@instead_of(rl.split, clashes=True)
+@spelled
 def split(
     x: Tensor, /, split_size: ShapeLike, *unnamed: int, dim: int | None = None
 ) -> tuple[Tensor, ...]:
@@ -236,6 +236,9 @@ def split(
             got={"length": length, "split_size": split_size},
         )
     return _pieces(x, axis, sizes if is_listed else _in_steps(length, sizes[0]))
+
+
+instead_of(rl.split, clashes=True)(split)
 
 
 @spelled

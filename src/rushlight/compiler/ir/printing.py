@@ -138,7 +138,7 @@ class Printer:
         if isinstance(stage, Reduce) and stage.index is not None:
             index, sign = (
                 self._expression(stage.index, loops),
-                _assigning(stage.combine and stage.combine.name),
+                _assigning(stage.combine.name if stage.combine else None),
             )
         elif isinstance(stage, Reduce) and stage.combine is not None:
             inner = {f"i{axis}": stage.shape[axis] for axis in stage.axes}

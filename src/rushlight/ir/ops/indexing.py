@@ -16,7 +16,6 @@ from rushlight.ir.errors import IndexingError
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
 from rushlight.ir.ops.movement import broadcast, positions, zeros
-from rushlight.ir.ops.reductions import attains
 from rushlight.ir.primitive import (
     Check,
     Fusion,
@@ -87,7 +86,7 @@ class Scatter(Primitive):
             return pw.scale(grad, to_x), None, pw.scale(taken, to_updates)
         if self.mode != "set":
             # Ties share the gradient, as in a reduction.
-            kept, won = attains(x, result), attains(updates, gather(result, indices))
+            kept, won = pw.attains(x, result), pw.attains(updates, gather(result, indices))
             ties = Scatter(self.axis, "add")(pw.cast(kept, int32), indices, pw.cast(won, int32))
             share = grad / pw.cast(ties, grad.dtype)
             return pw.where(kept, share, 0), None, pw.where(won, gather(share, indices), 0)

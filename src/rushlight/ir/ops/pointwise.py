@@ -305,3 +305,9 @@ make_complex: P = P("complex", FLOAT, *_PARTS_RULE, saves=_NONE, gives=complex_o
 
 def conjugate(x: Node) -> Node:
     return conj(x) if x.dtype.is_complex else x
+
+
+def attains(x: Node, extremum: Node) -> Node:
+    """Whether `x` is that extremum, which any NaN is."""
+    same = equal(x, extremum)
+    return same | not_equal(x, x) if x.dtype.is_float else same

@@ -67,7 +67,7 @@ class Extremum(Reduction):
 
     def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
         # Ties share the gradient, so it cannot depend on a back end's loop order.
-        won = attains(x, result)
+        won = pw.attains(x, result)
         return (pw.where(won, grad / Sum(self.axes)(cast(won, grad.dtype)), 0),)
 
 
@@ -144,11 +144,6 @@ def _products_before(x: Node, axis: int) -> Node:
     return CumulativeProduct(axis)(_shifted(x, axis, 1, 1))
 
 
-def attains(x: Node, extremum: Node) -> Node:
-    same = pw.equal(x, extremum)
-    return same | pw.not_equal(x, x) if x.dtype.is_float else same
-
-
 def _ranks(x: Node, axes: Axes) -> Node:
     """Each element's C-order position within `axes`, in the narrowest type that has room."""
     shape = tuple(extent if axis in axes else 1 for axis, extent in enumerate(x.shape))
@@ -158,7 +153,7 @@ def _ranks(x: Node, axes: Axes) -> Node:
 
 def _first_winner(x: Node, extremum: Node, axes: Axes) -> Node:
     ranks = _ranks(x, axes)
-    return Min(axes)(pw.where(attains(x, extremum), ranks, INTEGER_RANGES[ranks.dtype][1]))
+    return Min(axes)(pw.where(pw.attains(x, extremum), ranks, INTEGER_RANGES[ranks.dtype][1]))
 
 
 @substitutable
