@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
 from benchmarks.language.report import print_language
+from benchmarks.narrow import print_narrow
 from benchmarks.shapes import costs as shape_costs
 from benchmarks.shapes.report import print_streams
 from benchmarks.table import print_header, print_row, print_timing, verdict
@@ -20,7 +21,7 @@ from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
 from rushlight.backends.cpu.cores import usable_cores
 
-ALL_SUITES = [*SUITES, "wide", "language", "shapes", "costs"]
+ALL_SUITES = [*SUITES, "wide", "narrow", "language", "shapes", "costs"]
 PEERS = ["pytorch", "jax", "onnxruntime", "numpy"]
 PACKAGES = {"pytorch": "torch"}
 # What holds Rushlight, PyTorch, JAX and NumPy to AVX2. ONNX Runtime has no such switch.
@@ -106,6 +107,8 @@ def main():
         print_wide(options, timings)
     if "language" in suites:
         print_language(options, timings)
+    if "narrow" in suites:
+        print_narrow(options, timings)
     if "shapes" in suites:
         print_streams(options, timings)
     if options.json:

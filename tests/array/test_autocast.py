@@ -85,3 +85,20 @@ def test_other_dtypes_threads_and_arithmetic_are_left_alone():
 def test_misuse_raises(given, message):
     with pytest.raises(TypeError, match=message):
         rl.autocast(given)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 5, 4, 4), (131, 77, 23, 18), (70, 1101, 16, 16)], ids=str)
+def test_attention_is_that_of_rounded_operands(sizes, causal, device, rng):
+    m, n, d, e = sizes
+    arrays = [rng.normal(size=(2, *x)).astype(np.float32) for x in [(m, d), (n, d), (n, e)]]
+    ours, exact = [rl.tensor(x, requires_grad=True) for x in arrays], [*map(rounded, arrays)]
+    with rl.autocast():
+        y = rl.attention(*ours, causal=causal)
+    expected = rl.attention(*exact, causal=causal)
+    assert y.dtype is rl.float32
+    assert_allclose(y.detach().numpy(), expected.detach().numpy(), atol=1e-2)
+    for result in (y, expected):
+        result.sum().backward()
+    for x, other in zip(ours, exact, strict=True):
+        assert_allclose(x.grad.numpy(), other.grad.numpy(), rtol=1e-2, atol=3e-2)

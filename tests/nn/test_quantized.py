@@ -115,6 +115,15 @@ def test_four_bits_take_a_seventh_of_the_bytes_and_survive_a_file(device, tmp_pa
     assert sum(x.nbytes for x in state.values()) == 64 * 64 * 18 / 32
 
 
+def test_the_thread_count_changes_no_bit(rng):
+    layer, before = nn.quantize(nn.Linear(200, 300), activations=True), rl.get_num_threads()
+    x, runs = rl.tensor(rng.normal(size=(101, 200)), dtype=rl.float32), set()
+    for count in (1, 5, before):
+        rl.set_num_threads(count)
+        runs.add(layer(x).detach().numpy().tobytes())
+    assert len(runs) == 1
+
+
 def test_vmap_shares_the_weight(device, rng):
     layer = nn.quantize(nn.Linear(40, 5), activations=True)
     x = rl.tensor(rng.normal(size=(3, 2, 40)), dtype=rl.float32)

@@ -12,6 +12,7 @@ PROGRAMS = {
     "sums": (lambda x: x.sum(axis=0) * x.sum() + rl.exp(x).sum(axis=1)[:1], [(700, 900)]),
     "matmul": (lambda a, b: rl.tanh(a @ b), [(150, 2100), (2100, 70)]),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), [(6, 16, 20, 20), (24, 16, 3, 3)]),
+    "narrow": (rl.autocast()(lambda q, k: rl.attention(q @ k.mT @ k, k, k)), [(1, 90, 40)] * 2),
     "segments": (lambda x: x.index_add(0, rl.arange(900) ** 2 % 900, x * x), [(900, 2, 20)]),
     "statistics": (lambda x: rl.var(x, axis=0), [(3001, 70)]),
     "attention": (F.scaled_dot_product_attention, [(1, 2, 200, 16)] * 3),

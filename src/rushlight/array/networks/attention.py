@@ -7,8 +7,9 @@ import operator
 from typing import SupportsIndex
 
 from rushlight.array.chance import random
+from rushlight.array.networks.autocast import precision_for
 from rushlight.compat.options import checked
-from rushlight.ir.dtypes import bool_, int64, widened
+from rushlight.ir.dtypes import bfloat16, bool_, int64, widened
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, Settings
@@ -54,8 +55,10 @@ def attention(
     if not 0 <= dropout <= 1:
         raise ValueError(f"attention needs a dropout probability between 0 and 1; got {dropout}")
     lead = _leading_shape(*arrays)
+    # A lone query, as in decoding, would spend longer rounding the keys than it could save.
+    precision = (arrays[0].shape[-2] > 1 and precision_for(arrays[0])) or dtype
     queries, keys, values = (
-        broadcast(cast(x, widened(dtype)), (*lead, *x.shape[-2:])) for x in arrays
+        broadcast(cast(cast(x, precision), widened(dtype)), (*lead, *x.shape[-2:])) for x in arrays
     )
     scores = (*lead, queries.shape[-2], keys.shape[-2])
 
@@ -67,7 +70,9 @@ def attention(
     if dropout:
         extras += random.default_generator._reserve(math.prod(scores), device)
     scale = 1 / math.sqrt(queries.shape[-1]) if scale is None else float(scale)
-    op = Attention(Settings(scale, mask is not None, bool(causal), float(dropout)))
+    op = Attention(
+        Settings(scale, mask is not None, bool(causal), float(dropout), precision is bfloat16)
+    )
     return wrap(cast(op.results(queries, keys, values, *extras)[0], dtype))
 
 

@@ -12,8 +12,8 @@ from rushlight.tensors.switch import Switch
 class autocast(Switch):  # noqa: N801
     """A context, or a decorator, in which this thread multiplies float32 operands in bfloat16.
 
-    Matrix products, linear layers and convolutions round their operands, and so do their gradients.
-    Sums and results stay float32, as does everything else. `autocast(enabled=False)` undoes it.
+    Matrix products, linear layers, convolutions and attention round their operands. Sums and
+    results stay float32, as does everything else. `autocast(enabled=False)` undoes it.
 
     >>> x = rl.full((1, 1), 1.001)
     >>> with autocast(rl.bfloat16):

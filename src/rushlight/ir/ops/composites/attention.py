@@ -34,6 +34,8 @@ class Settings(NamedTuple):
     is_masked: bool
     is_causal: bool
     dropout: float
+    # Whether queries, keys and values have bfloat16's values, and weights may be rounded to it too.
+    is_bfloat16: bool = False
 
     @property
     def drop_below(self) -> int:
