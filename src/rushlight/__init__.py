@@ -33,7 +33,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("load", "save"), "io"),
     **dict.fromkeys(("grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"), "transforms"),
     **dict.fromkeys(("checkpoint", "compile", "custom_gradient", "fused", "vmap"), "transforms"),
-    **dict.fromkeys(("detect_anomaly", "explain", "profile"), "transforms"),
+    **dict.fromkeys(("detect_anomaly", "explain", "profile", "scan"), "transforms"),
 }
 _sys.meta_path.append(_pickles.ModuleFinder())
 
@@ -74,6 +74,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.transforms import jacobian as jacobian
     from rushlight.transforms import jvp as jvp
     from rushlight.transforms import profile as profile
+    from rushlight.transforms import scan as scan
     from rushlight.transforms import testing as testing
     from rushlight.transforms import value_and_grad as value_and_grad
     from rushlight.transforms import vjp as vjp

@@ -253,3 +253,22 @@ def test_bad_arguments_raise_at_the_call_and_draw_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(generator)
     assert generator.get_state() == {"key": 0, "counter": 0}
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, rl.compile, rl.vmap], ids=["plain", "compile", "vmap"]
+)
+@pytest.mark.parametrize(
+    ("draw", "bad"),
+    [
+        (lambda p: rl.random.bernoulli(p), 2.0),
+        (lambda p: rl.random.bernoulli(p), np.nan),
+        (lambda p: rl.random.normal(0.0, p), -1.0),
+        (lambda p: rl.random.uniform(p, 1.0), 3.0),
+    ],
+)
+def test_tensor_parameters_are_checked(draw, bad, wrap):
+    draw = wrap(draw)
+    assert len(draw(rl.tensor([0.0, 1.0], device="reference")).tolist()) == 2
+    with pytest.raises(ValueError, match="needs a"):
+        draw(rl.tensor([0.5, bad], device="reference"))

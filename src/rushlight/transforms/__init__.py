@@ -7,6 +7,7 @@ from rushlight.transforms.inspection.anomaly import detect_anomaly
 from rushlight.transforms.inspection.explanation import explain
 from rushlight.transforms.inspection.profiling import profile
 from rushlight.transforms.rules import checkpoint, custom_gradient
+from rushlight.transforms.scanning import scan
 from rushlight.transforms.vectorization import vmap
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "profile",
+    "scan",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -19,7 +19,9 @@ from rushlight.ir.shapes import inverse, normalize_axis
 from rushlight.ir.tracer import Trace
 from rushlight.lazy.evaluation import deferred, evaluate
 from rushlight.tensors.operands import node_of, wrap
+from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.checks import checks_behind
+from rushlight.transforms.foreign_draws import call_without_draws
 from rushlight.transforms.linearization import as_tree
 from rushlight.transforms.modules import require_callable
 from rushlight.transforms.trees import flatten, leaves_like, tensor_nodes, unflatten
@@ -33,8 +35,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     to pass it whole, or such entries nested like it. Keyword arguments are mapped along axis 0.
     `out_axes` says likewise where the new axis goes.
 
-    `function` runs once. Each example draws its own `rl.random` numbers, but all share one draw
-    from `random` or `np.random`.
+    `function` runs once. Each example draws its own `rl.random` numbers, and a draw from
+    `random` or `np.random`, which all would share, raises.
 
     >>> rl.vmap(lambda row, v: row @ v, in_axes=(0, None))(rl.eye(2) * 3, rl.ones(2)).tolist()
     [3.0, 3.0]
@@ -59,7 +61,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         recorded: list[Node] = []
         with trace.running(recorded.append):
             args, kwargs = unflatten(structure, leaves)
-            leaves, structure = flatten(function(*args, **kwargs))
+            shared = [x for x in leaves if not isinstance(x, Tensor)]
+            leaves, structure = flatten(call_without_draws("vmap", function, args, kwargs, shared))
             outputs = tensor_nodes("the result of a function given to vmap", leaves)
 
         checks = checks_behind([*recorded, *outputs], trace.start)

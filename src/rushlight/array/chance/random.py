@@ -14,7 +14,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from math import prod
+from math import inf, prod
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from rushlight.array.analysis.sorting import argsort, topk
@@ -160,6 +160,10 @@ class Generator:
         is_plain = isinstance(start.data, float) and isinstance(stop.data, float)
         if is_plain and not 0 <= stop.data - start.data <= sampling.largest(start.dtype):
             raise ValueError(f"uniform needs a finite range with low <= high; got {low} and {high}")
+        if not is_plain:
+            span = stop - start
+            holds = pw.less_equal(0, span) & pw.less(span, inf)
+            start = required(holds, "uniform needs a finite range with low <= high", start)
         unit = sampling.unit_interval(self._words(shape, start.device), start.dtype)
         draws = cast(start + (stop - start) * unit, dtype)
         # Rounding can reach the bound that is excluded.
@@ -176,8 +180,11 @@ class Generator:
     ) -> Tensor:
         """`loc + scale * N(0, 1)`. Tensor parameters broadcast to `size` and receive gradients."""
         (mean, deviation), shape, dtype = parameters("normal", (loc, scale), size, dtype, device)
-        if isinstance(deviation.data, float) and not deviation.data >= 0:
-            raise ValueError(f"normal needs a scale that is not negative; got {scale}")
+        rule = "normal needs a scale that is not negative"
+        if not isinstance(deviation.data, float):
+            deviation = required(pw.less_equal(0, deviation), rule, deviation)
+        elif not deviation.data >= 0:
+            raise ValueError(f"{rule}; got {scale}")
         words = [self._words(shape, mean.device) for _ in range(2 if dtype is float64 else 1)]
         return wrap(cast(mean + deviation * sampling.standard_normal(mean.dtype, *words), dtype))
 
@@ -186,8 +193,11 @@ class Generator:
     ) -> Tensor:
         """Booleans that are true with probability `p`, which broadcasts to `size`."""
         (chance,), shape, _ = parameters("bernoulli", (p,), size, None, device)
-        if isinstance(chance.data, float) and not 0 <= chance.data <= 1:
-            raise ValueError(f"bernoulli needs a probability between 0 and 1; got {p}")
+        rule = "bernoulli needs a probability between 0 and 1"
+        if not isinstance(chance.data, float):
+            chance = required(pw.less_equal(0, chance) & pw.less_equal(chance, 1), rule, chance)
+        elif not 0 <= chance.data <= 1:
+            raise ValueError(f"{rule}; got {p}")
         words = self._words(shape, chance.device)
 
         def hits(chance: Node) -> Node:

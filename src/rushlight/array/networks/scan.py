@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.modes import grad_enabled
@@ -15,14 +14,11 @@ from rushlight.tensors.operands import common_device, node_of, wrap
 from rushlight.tensors.recording import record
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["scan"]
-
 Tensors = tuple[Tensor, ...]
 Step = Callable[[Tensors, Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]]
 Types = tuple[tuple[Shape, DType, str], ...]
 
 
-@checked
 def scan(
     step: Step,
     carries: Sequence[Tensor],
@@ -31,20 +27,7 @@ def scan(
     *,
     reverse: bool = False,
 ) -> tuple[Tensors, Tensors]:
-    """Loop over axis 0 of `sequences`, giving the final carries and the stacked outputs.
-
-    `step(carries, slices, constants)` returns `(carries, outputs)`. It runs once, on stand-ins,
-    so it must be pure, as for `fused`, and get every tensor through its arguments. A draw from
-    `random` or `np.random` in it is the same at every step: pass draws as a sequence.
-    With `reverse`, the loop starts at the end; outputs keep the places of their slices.
-
-    >>> def running_sum(carries, slices, constants):
-    ...     total = carries[0] + slices[0]
-    ...     return [total], [total]
-    >>> (last,), (every,) = scan(running_sum, [rl.zeros(())], [rl.tensor([1.0, 2.0, 3.0])])
-    >>> last.item(), every.tolist()
-    (6.0, [1.0, 3.0, 6.0])
-    """
+    """`rl.scan` for the library's own steps, which need no watching."""
     inputs = [node_of("scan", x) for x in (*carries, *sequences, *constants)]
     common_device("scan", *inputs)
     looped = slice(len(carries), len(carries) + len(sequences))

@@ -103,7 +103,8 @@ class Reachable:
         self._ran: dict[int, CodeType] = {}
         self._defined: set[int] = set()
         self._functions: dict[int, list[FunctionType]] = {}
-        self._generators: list[Guard] = []
+        # The states of the generators of `random` and NumPy that the code could draw from.
+        self.generators: list[Guard] = []
         self._opaque: list[str] = []
 
     def add_call(self, function: Any, args: Iterable[Any], objects: Iterable[Any]) -> None:
@@ -148,7 +149,7 @@ class Reachable:
 
     def obstacle(self) -> str | None:
         """What the code may have taken a value from that no guard covers, if anything."""
-        for guard in self._generators:
+        for guard in self.generators:
             if not guard.holds() or "seed" in self._named:
                 return f"it draws from {guard.label}, which is not rl.random"
         for label in self._opaque[:1]:
@@ -200,7 +201,7 @@ class Reachable:
                 self.cells.setdefault(x._cell, label)
             if is_a(x, _GENERATORS) and not is_a(x, random.SystemRandom):
                 if by and self._is_new(x, "state"):
-                    self._generators.append(Computed(label, partial(pickle.dumps, x)))
+                    self.generators.append(Computed(label, partial(pickle.dumps, x)))
             elif use.path:
                 self._attribute(x, use, label, by)
             else:
