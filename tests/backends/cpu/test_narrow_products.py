@@ -127,3 +127,37 @@ def test_16_bit_weights_are_never_copied(dtype, is_wide, rng):
     assert not weight._node.data.copies
     expected = x.numpy().astype(float) @ weight.numpy().astype(float).T
     assert_allclose(found, expected, rtol=0 if is_wide else 2**-8, atol=1e-4)
+
+
+def strided(rng, array):
+    """`array` as a view of a tensor that has its axes in some order, and perhaps a margin."""
+    order, margin = rng.permutation(array.ndim), rng.integers(2, size=array.ndim)
+    whole = rl.tensor(np.pad(array, [(n, 0) for n in margin]).transpose(order).copy())
+    inside = tuple(slice(n, None) for n in margin)
+    return rl.permute_dims(whole, np.argsort(order).tolist())[inside]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_layout_gives_exact_sums_at_each_shape(seed, only):
+    rng = np.random.default_rng(seed)
+    micro = [target.BFLOAT16, target.UINT8_INT8, target.INT16][seed % 3]
+    only(micro)
+    formula = rng.choice(["ij,jk->ik", "bij,bjk->bik", "bij,bik->jk", "ijl,ljk->ki", "windows"])
+    narrow = ["float32"] * 2 if micro is target.BFLOAT16 else ["uint8", "int8"]
+    for _ in range(4):
+        sizes = dict(zip("bijkl", rng.choice([1, 2, 3, 4, 7, 8, 18], 5).tolist(), strict=True))
+        shapes = [[sizes.get(x) for x in labels] for labels in formula.split("->")[0].split(",")]
+        if formula == "windows":
+            shapes = [sizes["b"], sizes["j"], sizes["i"] + 2], [sizes["k"], sizes["j"], 3]
+        a, b = (rng.integers(9, size=x).astype(t) for x, t in zip(shapes, narrow, strict=True))
+        layouts = np.random.default_rng(seed)
+        x, y = (strided(layouts, z).astype(micro.total) for z in (a, b))
+        a, b = a.astype(int), b.astype(int)
+        for _ in range(6):
+            with rl.autocast():
+                if formula == "windows":
+                    found = convolution(x, y, None, (1,), ((0, 0),), (1,), 1)
+                    expected = np.einsum("bjit,kjt->bki", sliding_window_view(a, 3, 2), b)
+                else:
+                    found, expected = rl.einsum(formula, x, y), np.einsum(formula, a, b)
+            assert_array_equal(found.numpy(), expected)
