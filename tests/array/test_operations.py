@@ -200,7 +200,7 @@ def public_functions():
             function = getattr(module, member)
             if inspect.isfunction(function) and function is not getattr(api, member, None):
                 found.add(f"{name}.{member}")
-    return found | {"cdist", "einsum", "istft", "scan", "stft"}
+    return found | {"cdist", "einsum", "istft", "stft"}
 
 
 def test_every_public_function_has_a_case():

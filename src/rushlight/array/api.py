@@ -26,6 +26,7 @@ from rushlight.array.datatypes import *
 from rushlight.array.dlpack import *
 from rushlight.array.networks.attention import attention as attention
 from rushlight.array.networks.autocast import autocast as autocast
+from rushlight.array.networks.scan import scan as scan
 from rushlight.ir import dtypes as _dtypes
 from rushlight.ir.dtypes import DType as DType
 from rushlight.ir.dtypes import bfloat16 as bfloat16
