@@ -22,6 +22,7 @@ from rushlight.ir.dtypes import int32, int64
 from rushlight.ir.errors import DeviceError
 from rushlight.ir.ops.composites.attention import FlashAttention
 from rushlight.ir.ops.composites.quantized import QuantizedLinear
+from rushlight.ir.ops.host.sorting import Argsort
 
 # What `RUSHLIGHT_TARGET` can narrow an x86-64 host to: LLVM's name for it, and its features.
 _AVX2 = ("avx", "avx2", "fma", "f16c", "sse4.1")
@@ -110,7 +111,7 @@ class Machine:
             name,
             self.lanes,
             has_complex=True,
-            native=(FlashAttention, QuantizedLinear),
+            native=(FlashAttention, QuantizedLinear, Argsort),
             panel_vectors=tuple(panels),
             micro_kernels=self.micro_kernels,
         )

@@ -49,7 +49,7 @@ class Target:
     contracts_halves: bool = False
     # Whether a contraction's pointwise consumers can run before its store.
     has_epilogues: bool = True
-    # The composites that it has kernels for. The others are planned as their definitions.
+    # The composites and host calls that it has kernels for, which they need not have.
     native: tuple[type[Primitive], ...] = ()
     # The widths, in vectors and best first, of the panels that its contractions like to read.
     panel_vectors: tuple[int, ...] = ()

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 from rushlight.backends import host, host_calls
 from rushlight.backends.arenas import Arena, Arenas
-from rushlight.backends.cpu import runner
+from rushlight.backends.cpu import row_calls, runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
 from rushlight.backends.cpu.table import Table, Words, llvm_ir
 from rushlight.backends.cpu.threads import get_num_threads, pool
@@ -147,4 +147,7 @@ def _call_host(kernel: HostKernel, addresses: Sequence[int]) -> None:
         for (shape, dtype), access, address in zip(types, accesses, addresses, strict=True)
     ]
     arrays = [host.as_array(buffer, writable=at >= count) for at, buffer in enumerate(buffers)]
-    host_calls.call(node, arrays[:count], arrays[count:])
+    if (routine := row_calls.ROUTINES.get(type(node.op))) and arrays[0].size:
+        routine(node.op, *arrays)
+    else:
+        host_calls.call(node, arrays[:count], arrays[count:])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rushlight.backends.cpu.jit import Routine
 from rushlight.backends.cpu.launch import PARALLEL_FROM, Launch
 from rushlight.backends.cpu.runner import SLICE_CYCLES, Header
-from rushlight.backends.cpu.templates import attention, contraction, quantized, rows
+from rushlight.backends.cpu.templates import attention, contraction, quantized, rows, top_k
 from rushlight.codegen.loops import round_up
 from rushlight.codegen.machine import Machine
 from rushlight.compiler.binding import bound, slots_in
@@ -21,6 +21,7 @@ from rushlight.compiler.ir.kernels import (
     LoopKernel,
     NodeKernel,
     QuantizedKernel,
+    TopKernel,
 )
 from rushlight.compiler.passes.split import split_depth, split_rows
 from rushlight.ir.symbols import Tape, Values, Variants, example, larger, opaque
@@ -28,6 +29,7 @@ from rushlight.ir.symbols import Tape, Values, Variants, example, larger, opaque
 TEMPLATES: dict[type[Kernel], Callable[[Any, Machine, int], Launch]] = {
     AttentionKernel: attention.schedule,
     QuantizedKernel: quantized.schedule,
+    TopKernel: top_k.schedule,
     LoopKernel: rows.schedule,
     ContractionKernel: contraction.schedule,
 }

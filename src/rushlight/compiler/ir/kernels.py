@@ -290,6 +290,12 @@ class QuantizedKernel(NodeKernel):
         return 2 * self.node.inputs[0].size * self.node.shape[1]
 
 
+class TopKernel(NodeKernel):
+    """An `Argsort` of which only the first few positions are wanted."""
+
+    kind = "top-k"
+
+
 class Moving(NamedTuple):
     """Where a value is in turn 0 of a loop, and how many elements further on in each later one."""
 

@@ -12,6 +12,7 @@ from rushlight.compiler.ir.kernels import (
     Moving,
     QuantizedKernel,
     RecurrenceKernel,
+    TopKernel,
 )
 from rushlight.compiler.ir.plan import Signature
 from rushlight.compiler.ir.stages import Ready
@@ -23,6 +24,7 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, extras_of
 from rushlight.ir.ops.composites.quantized import QuantizedLinear
 from rushlight.ir.ops.control.recurrence import Recurrence
+from rushlight.ir.ops.host.sorting import Argsort
 from rushlight.ir.primitive import HostCall
 from rushlight.ir.shapes import dense_strides
 
@@ -82,6 +84,16 @@ def _check(lowering: Lowering, op: FlaggedCheck, node: Node) -> Expression:
 @rule(HostCall)
 def _host_call(lowering: Lowering, op: HostCall, node: Node) -> Expression | list[Expression]:
     return host_call(lowering, op, node)
+
+
+@rule(Argsort)
+def _argsort(lowering: Lowering, op: Argsort, node: Node) -> Expression | list[Expression]:
+    (x,) = node.inputs
+    if not (isinstance(op, lowering.target.native) and op.suits_a_kernel(x)):
+        return host_call(lowering, op, node)
+    return lowering.emit_whole(
+        TopKernel(node, (lowering.stored(x),), (*lowering.results_of(node),))
+    )
 
 
 @rule(Recurrence)

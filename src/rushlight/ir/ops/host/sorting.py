@@ -13,6 +13,7 @@ from rushlight.ir.ops.indexing import Scatter
 from rushlight.ir.ops.movement import zeros
 from rushlight.ir.primitive import Gradients, HostCall, ResultType, Saves, primitive
 from rushlight.ir.shapes import with_extent
+from rushlight.ir.symbols import decision
 
 Array = NDArray[Any]
 
@@ -20,6 +21,8 @@ Array = NDArray[Any]
 _PACKABLE_LENGTH = 1 << 31
 # Selection makes several passes, so it takes rows in groups that stay in cache.
 _CACHED_ELEMENTS = 1 << 16
+# A heap finds so many elements of any row, or one in so many, sooner than NumPy selects them.
+_FEW, _RARE = 16, 100
 
 
 @primitive
@@ -62,6 +65,9 @@ class Argsort(HostCall):
 
     def result_type(self, x: Node) -> ResultType:
         return with_extent(x.shape, self.axis, self.count), int64
+
+    def suits_a_kernel(self, x: Node) -> bool:
+        return _are_few(self.count, x.shape[self.axis])
 
     def compute(self, x: Array) -> Array:
         rows = np.moveaxis(_comparable(x), self.axis, -1)
@@ -125,6 +131,11 @@ class SearchSorted(HostCall):
 
     def batched(self, rows: Node, values: Node) -> Node:
         return self(rows, values)
+
+
+@decision
+def _are_few(count: int, length: int) -> bool:
+    return count <= max(_FEW, length // _RARE)
 
 
 def _stable_order(rows: Array) -> Array:
