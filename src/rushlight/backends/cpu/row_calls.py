@@ -21,7 +21,7 @@ from rushlight.ir.ops.host.sorting import Argsort, Sort
 from rushlight.ir.primitive import Primitive
 
 # A piece of so many elements stays in a core's cache, and hides the Python that starts it.
-_PIECE = 1 << 16
+_PIECE = 1 << 17
 # NumPy transforms several rows with each instruction, so a piece has at least so many.
 _FEWEST_TRANSFORMS = 4
 # A shorter transform gains little from single precision, and is more often exact in double.
@@ -72,13 +72,14 @@ def _sort(op: Sort, x: Array, out: Array) -> None:
 
     def copy(x: Array, out: Array) -> None:
         out[...] = x
-        if x.dtype.kind == "f" and np.signbit(x[x == 0]).any():
-            negative_zeros.append(True)
+        if x.dtype.kind == "f":
+            bits = x.view(f"i{x.itemsize}")
+            negative_zeros.append(bits.min() == np.iinfo(bits.dtype).min)
 
     if as_dtype(x.dtype).is_half:
         return _as_declared(op, x, out)
     _in_pieces(copy, x, out)
-    if negative_zeros:
+    if any(negative_zeros):
         return _as_declared(op, x, out)
     return _sort_in_place(np.flip(out, op.axis) if op.descending else out, op.axis)
 

@@ -5,8 +5,8 @@ the others'. The caller is thread 0 and waits only for tasks that have been clai
 that is asleep, descheduled or lost in a fork costs time and never a hang. Neighbouring kernels give
 a thread the same share, so it finds its data in its own cache.
 
-Workers are native threads that never touch Python. They spin briefly, then sleep on a lock. The
-pool serves one kernel at a time, and a caller that finds it busy runs its own kernel alone.
+Workers are native threads, which touch Python only in `callbacks`. They spin briefly, then sleep on
+a lock. The pool serves one kernel at a time, and a caller that finds it busy runs its own alone.
 """
 
 from __future__ import annotations
