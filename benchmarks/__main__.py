@@ -13,6 +13,7 @@ from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
 from benchmarks.language.report import print_language
 from benchmarks.narrow import print_narrow
+from benchmarks.scaling import print_model
 from benchmarks.shapes import costs as shape_costs
 from benchmarks.shapes.report import print_streams
 from benchmarks.table import print_header, print_row, print_timing, verdict
@@ -65,6 +66,7 @@ def main():
         choices=["plain", "compiled"],
         help="show the kernels of the rows of `wide`, and time no peer",
     )
+    parser.add_argument("--model", type=int, metavar="THREADS", help="model steps on so many cores")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, help="by default 5, or 3 for `wide` alone")
     parser.add_argument("--seconds", type=float, default=0.1, help="for each variant in each round")
@@ -80,8 +82,8 @@ def main():
         options.peers = [name for name in options.peers if name != "jax"]
     os.environ.update(LEVEL if options.level else AVX2 if options.avx2 else {})
     os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
-    if options.profile:
-        print_profiles(options)
+    if options.profile or options.model:
+        (print_model if options.model else print_profiles)(options)
         return
     if options.device == "cuda":
         from benchmarks import gpu

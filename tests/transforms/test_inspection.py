@@ -8,6 +8,8 @@ import pytest
 import rushlight as rl
 from rushlight import nn
 from rushlight.backends.cpu import jit
+from rushlight.backends.cpu.backend import CpuBackend
+from rushlight.compiler.program import Peaks
 from rushlight.ir.errors import TraceError
 from rushlight.ir.modes import setting
 from rushlight.runtime import cache
@@ -271,3 +273,45 @@ def test_the_architecture_page_shows_what_the_printers_give(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "architecture.md").read_text(encoding="utf-8")
     y = rl.relu(stored(64, 32) @ stored(32, 16) + stored(16))
     assert all(text in page for text in levels(rl.explain(y))[:3])
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, rl.compile], ids=["plain", "compiled"])
+def test_profile_credits_a_gradient_to_its_forward_line_and_layer(wrapper):
+    model = nn.Sequential(nn.Linear(16, 24), nn.Sequential(nn.Tanh(), nn.Linear(24, 8)))
+
+    @wrapper
+    def step(x):
+        y = model(x)
+        (y * y).sum().backward()
+
+    x = stored(32, 16)
+    with rl.profile() as p:
+        step(x)
+        rl.materialize(*(parameter.grad for parameter in model.parameters()))
+    products = [kernel for kernel in p.kernels if kernel.kind == "contraction"]
+    assert {kernel.source for kernel in products} == {here(-8)}
+    assert sorted((kernel.layer, kernel.is_gradient) for kernel in products) == [
+        *(("0 (Linear)", is_gradient) for is_gradient in (False, True)),
+        *(("1.1 (Linear)", is_gradient) for is_gradient in (False, True, True)),
+    ]
+    assert f"gradient of {here(-13).rpartition('/')[2]} 1.1 (Linear)" in str(p)
+
+
+def test_profile_sets_each_kernel_beside_its_limit(monkeypatch):
+    monkeypatch.setattr(CpuBackend, "peaks", lambda self, nbytes: Peaks(1e9, 1e8))
+    x = stored(512, 512)
+    with rl.profile() as p:
+        rl.materialize(x @ x, x + 1, rl.sort(x))
+    limits = {kernel.kind: kernel.limit for kernel in p.kernels}
+    assert limits == {
+        "contraction": (pytest.approx(512**3 / 1e9), "arithmetic"),
+        "map": (pytest.approx(2 * 4 * 512**2 / 1e8, rel=1e-3), "memory"),
+        "library": None,
+    }
+    for kernel in p.kernels:
+        assert kernel.efficiency == (kernel.limit and kernel.limit.seconds / kernel.seconds)
+
+
+def test_the_processors_peaks_are_measured_once():
+    first = CpuBackend().peaks(1000)
+    assert min(first) > 0 and CpuBackend().peaks(2000) == first

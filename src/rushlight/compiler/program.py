@@ -52,6 +52,13 @@ class Code(ABC):
         """A run on the arguments, which are followed by the buffers for the new results."""
 
 
+class Peaks(NamedTuple):
+    """What a device can do in a second: float32 multiply-adds, and bytes read or written."""
+
+    multiply_adds: float
+    bandwidth: float
+
+
 class Backend(ABC):
     """A device: its memory, and a way to run plans."""
 
@@ -67,6 +74,10 @@ class Backend(ABC):
     def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
         """Each function that loading `plan` would compile, after the number of its kernel."""
         raise NotImplementedError
+
+    def peaks(self, nbytes: int) -> Peaks | None:
+        """Those for a kernel that moves so many bytes, if it can measure them."""
+        return None
 
     def interpret(self, graph: Subgraph) -> Code:
         raise NotImplementedError

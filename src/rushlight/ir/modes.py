@@ -21,6 +21,13 @@ class Sealed:
     __slots__ = ()
 
 
+class GradientWatcher:
+    """A `watcher` that the reverse pass also shows each `share` of a gradient that `node` gives."""
+
+    def see_gradient(self, node: Any, share: Any) -> None:
+        raise NotImplementedError
+
+
 # Whether new nodes join the gradient history of their inputs.
 grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
 # What new products of float32 round their operands to, if anything.

@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.compiler import Frame, Program
 from rushlight.compiler.ir.kernels import Kernel
 from rushlight.compiler.passes.prepack import Packing
+from rushlight.compiler.program import Backend
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
 from rushlight.runtime import constants
@@ -29,8 +30,17 @@ class Activity:
 
 
 counters = Activity()
-# While set, programs run kernel by kernel, and report `(origins, kernel, start, seconds)` for each.
-kernel_timer: ContextVar[Callable[[Sequence[Any], Kernel, float, float], None] | None] = ContextVar(
+
+
+class RunContext(NamedTuple):
+    """Where a kernel ran, and what stands for each operation of its program."""
+
+    backend: Backend
+    origins: Sequence[Any]
+
+
+# While set, programs run kernel by kernel, and report `(context, kernel, start, seconds)` for each.
+kernel_timer: ContextVar[Callable[[RunContext, Kernel, float, float], None] | None] = ContextVar(
     "kernel_timer", default=None
 )
 # A frame, its timer, its program, what that is given, and `commit`.
@@ -64,7 +74,13 @@ def execute(
     else:
         given += into
     frame, timer = program.code.start(given), kernel_timer.get()
-    run = frame, timer and partial(timer, origins), program, given, commit
+    run = (
+        frame,
+        timer and partial(timer, RunContext(program.backend, origins)),
+        program,
+        given,
+        commit,
+    )
     try:
         if program.takeovers:
             _overwriting[get_ident()] = run

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 from rushlight.backends import host, host_calls
 from rushlight.backends.arenas import Arena, Arenas
-from rushlight.backends.cpu import row_calls, runner
+from rushlight.backends.cpu import peaks, row_calls, runner
 from rushlight.backends.cpu.runner import COUNT, IS_WAITING, NEXT, NEXT_TASK, SLICE_CYCLES
 from rushlight.backends.cpu.table import Table, Words, llvm_ir
 from rushlight.backends.cpu.threads import get_num_threads, pool
@@ -18,7 +18,7 @@ from rushlight.compiler import Code, Frame, Plan
 from rushlight.compiler.binding import bound
 from rushlight.compiler.ir.kernels import HostKernel, Kernel
 from rushlight.compiler.passes.link import bases_format
-from rushlight.compiler.program import Timer
+from rushlight.compiler.program import Peaks, Timer
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
 from rushlight.ir.primitive import types_of
@@ -41,6 +41,10 @@ class CpuBackend(host.HostBackend):
 
     def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
         return llvm_ir(plan, machine.host(), get_num_threads())
+
+    def peaks(self, nbytes: int) -> Peaks:
+        threads = get_num_threads()
+        return Peaks(peaks.multiply_adds(threads), peaks.bandwidth(threads, nbytes))
 
 
 class _Code(Code):

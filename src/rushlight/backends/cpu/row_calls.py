@@ -15,13 +15,14 @@ import numpy as np
 from rushlight.backends.cpu.callbacks import run_all
 from rushlight.backends.cpu.threads import get_num_threads
 from rushlight.backends.host_calls import Array
+from rushlight.codegen.loops import ceil_div
 from rushlight.ir.dtypes import as_dtype
 from rushlight.ir.ops.host.fourier import Fourier, InverseRealFourier, Norm, RealFourier
 from rushlight.ir.ops.host.sorting import Argsort, Sort
 from rushlight.ir.primitive import Primitive
 
-# A piece of so many elements stays in a core's cache, and hides the Python that starts it.
-_PIECE = 1 << 17
+# A piece of so many elements hides the Python that starts it, and the wait for the GIL.
+_PIECE = 1 << 18
 # NumPy transforms several rows with each instruction, so a piece has at least so many.
 _FEWEST_TRANSFORMS = 4
 # A shorter transform gains little from single precision, and is more often exact in double.
@@ -39,7 +40,8 @@ def _pieces(arrays: list[Array], axis: int | None, fewest: int = 1) -> Iterator[
         yield arrays
         return
     cut = max(others, key=lambda n: abs(x.strides[n]))
-    step = max(size * x.shape[cut] // x.size, 1)
+    count = ceil_div(x.shape[cut], max(size * x.shape[cut] // x.size, 1))
+    step = ceil_div(x.shape[cut], count)
     for start in range(0, x.shape[cut], step):
         key = (*[slice(None)] * cut, slice(start, start + step))
         yield from _pieces([array[key] for array in arrays], axis, fewest)

@@ -123,18 +123,23 @@ class BodyKernel(Kernel):
         return self._operands_of(*WRITES)
 
     @property
-    def flops(self) -> int:
-        """The arithmetic at each point. What is the same for a whole row is not counted."""
+    def arithmetic(self) -> list[Instruction]:
+        """The steps at each point. What is the same for a whole row is not counted."""
         varying: set[int] = set()
-        count = 0
+        steps = []
         for at, step in enumerate(self.body):
             if step.op in ("load", "position"):
                 if step.args or any(self.operands[int(step.detail)].strides):
                     varying.add(at)
             elif step.op == "product" or not varying.isdisjoint(step.args):
                 varying.add(at)
-                count += not (step.per_row or step.op in ("product", "store"))
-        return prod(self.shape) * count
+                if not (step.per_row or step.op in ("product", "store")):
+                    steps.append(step)
+        return steps
+
+    @property
+    def flops(self) -> int:
+        return prod(self.shape) * len(self.arithmetic)
 
     @property
     def bytes_moved(self) -> int:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from rushlight.ir.errors import GradientError
+from rushlight.ir.modes import GradientWatcher, watcher
 from rushlight.ir.node import LIVE, History, Node, ancestors
 from rushlight.ir.ops.movement import Broadcast, Concat, Slice, SliceUpdate, reshape
 from rushlight.ir.ops.pointwise import cast, conjugate
@@ -37,7 +38,7 @@ def gradients(
 
     # The gradients of slices of each node, each as an update of zeros.
     pieces: dict[Node, list[Node]] = {}
-    found = {}
+    found, watch = {}, watcher.get()
     for node in reversed(order):
         grad = received.pop(node, None)
         if node in pieces:
@@ -63,6 +64,8 @@ def gradients(
                     share = cast(share, source.dtype)
                 if source.shape != share.shape:
                     share = sum_to(share, source.shape)
+                if isinstance(watch, GradientWatcher):
+                    watch.see_gradient(node, share)
                 if isinstance(node.op, Slice):
                     pieces.setdefault(source, []).append(share)
                 else:

@@ -35,7 +35,7 @@ from rushlight.transforms.compilation.guards.observer import TOO_RARE, Inattenti
 from rushlight.transforms.compilation.recording import Recording, record
 from rushlight.transforms.compilation.replay import Replay
 from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
-from rushlight.transforms.inspection.lines import LineRecorder
+from rushlight.transforms.inspection.origins import OriginRecorder, debugger_in
 from rushlight.transforms.modules import is_module, require_callable, sharing_attributes, subclass
 
 P = ParamSpec("P")
@@ -80,7 +80,7 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         watch = watcher.get()
-        if active_trace.get() is not None or (watch and not isinstance(watch, LineRecorder)):
+        if active_trace.get() is not None or debugger_in(watch):
             # Another transform, or a debugging mode, wants to see each operation.
             return self._function(*args, **kwargs)
         arguments = Arguments(args, kwargs)
@@ -184,7 +184,10 @@ class Compiled(Generic[P, R]):
         with (claim := threading.Lock()):
             claims.stake(claim, trace)
             try:
-                with trace.running(trace.glimpse if type(observer) is Inattentive else trace.see):
+                is_kept = type(observer) is not Inattentive
+                with trace.running(
+                    OriginRecorder(trace.origins, trace.see) if is_kept else trace.see
+                ):
                     result = observer.run(self._function, given.args, given.kwargs, given.objects())
                 trace.reserve_draws()
                 recorded = self._record(trace, arguments, given, result)
@@ -237,7 +240,7 @@ class Compiled(Generic[P, R]):
                 return record(self._name, trace, arguments, given, result)
         except NotReplayable as obstacle:
             self._latest = arguments.key, str(obstacle)
-        evaluate(checks_behind(trace.lines, trace.start))
+        evaluate(checks_behind(trace.seen, trace.start))
         return None
 
     def _remember(self, key: Key, replay: Replay) -> None:
@@ -245,7 +248,7 @@ class Compiled(Generic[P, R]):
             self._replays[oldest[0]].remove(oldest[1])
             if not self._replays[oldest[0]]:
                 del self._replays[oldest[0]]
-        self._admission.nodes += len(replay.recording.lines)
+        self._admission.nodes += len(replay.recording.origins)
         replay.last_used = replay.made_at = self._calls
         self._replays.setdefault(key, []).insert(0, replay)
 

@@ -23,7 +23,7 @@ from rushlight.transforms.compilation.arguments import Arguments, Given
 from rushlight.transforms.compilation.guards.checks import PLAIN, GuardSet
 from rushlight.transforms.compilation.results import Returned, described
 from rushlight.transforms.compilation.tracing import NotReplayable, Recorder
-from rushlight.transforms.inspection.lines import spread
+from rushlight.transforms.inspection.origins import UNKNOWN, Origin
 from rushlight.transforms.trees import Structure, flatten
 
 # All that a trace can learn about a cell.
@@ -44,8 +44,8 @@ class Recording:
     """
 
     call: Call
-    # The line that each of its operations came from.
-    lines: list[str]
+    # Where each of its operations came from.
+    origins: list[Origin]
     guards: GuardSet
     captured: dict[Cell, int]
     labels: list[str]
@@ -122,7 +122,7 @@ def record(
     leaves, values = described(leaves, trace, given.view_nodes)
     shown = [x.at for x in leaves if isinstance(x, Returned) and x.source == "cells"]
     outputs += [*(grad._node for grad in new_grads.values()), *values]
-    checks = checks_behind([*trace.lines, *outputs], trace.start)
+    checks = checks_behind([*trace.seen, *outputs], trace.start)
     needed = set(ancestors(outputs, lambda node: node.serial > trace.start))
     outputs += [detached(check) for check in checks if check not in needed]
 
@@ -149,11 +149,10 @@ def record(
     has_residuals = bool(tracked) and not new_grads and not trace.differentiated
     if has_residuals:
         graph = with_residuals(graph)
-    lines = spread(trace.lines, trace.start) if any(trace.lines.values()) else {}
     positions = {cell: place[cell] for cell in captured}
     recording = Recording(
         call=Call(graph.freeze(), name, has_residuals),
-        lines=[lines.get(node, "") for node in graph.nodes],
+        origins=[trace.origins.get(node, UNKNOWN) for node in graph.nodes],
         guards=guards,
         captured=positions,
         labels=[trace.observer.cells.get(cell, "a tensor that it uses") for cell in cells],

@@ -206,7 +206,7 @@ class Replay:
                     layouts = list(map(getattr, data, repeat("layout"), repeat(None)))
                     last_layouts, last_donated, program = self._last
                     if layouts == last_layouts and donated == last_donated:
-                        execute(program, data, commit, origins=recording.lines)
+                        execute(program, data, commit, origins=recording.origins)
                         claims.withdraw(claim)
                         break
             if is_ready:

@@ -21,6 +21,7 @@ from rushlight.tensors.autograd import grad_tensor
 from rushlight.tensors.cell import Aliases, Cell
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.observer import Observer
+from rushlight.transforms.inspection.origins import Origin
 
 
 class NotReplayable(Exception):  # noqa: N818
@@ -51,8 +52,9 @@ class Recorder(Trace):
     def __init__(self, observer: Observer) -> None:
         super().__init__("compile")
         self.observer = observer
-        # Each node that became a tensor's value, and the line that made it.
-        self.lines: dict[Node, str] = {}
+        # Each node that became a tensor's value, and where every new node was made.
+        self.seen: dict[Node, None] = {}
+        self.origins: dict[Node, Origin] = {}
         self.before: dict[Cell, Before] = {}
         # The cells that the function wrote, and the last write to each.
         self.written: dict[Cell, History] = {}
@@ -67,11 +69,7 @@ class Recorder(Trace):
         self.obstacle: str | None = None
 
     def see(self, node: Node) -> None:
-        self.lines.setdefault(node, user_line())
-
-    def glimpse(self, node: Node) -> None:
-        """Like `see`, where nobody will ask for the line."""
-        self.lines[node] = ""
+        self.seen[node] = None
 
     def is_older(self, cell: Cell) -> bool:
         return cell in self.before or cell.node.serial <= self.start

@@ -1,31 +1,47 @@
-"""`profile`: the time that each kernel takes, and the line that it came from."""
+"""`profile`: the time that each kernel takes beside its limit, and where it came from."""
 
 from __future__ import annotations
 
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from html import escape
 from pathlib import Path
 
 from rushlight.compiler.ir.kernels import Kernel
 from rushlight.ir.modes import setting, watcher
-from rushlight.ir.node import Node
 from rushlight.ir.shapes import Shape
-from rushlight.runtime.execution import kernel_timer
-from rushlight.transforms.inspection.lines import LineRecorder, source_lines
+from rushlight.runtime.execution import RunContext, kernel_timer
+from rushlight.transforms.inspection.limits import Limit, limit_of
+from rushlight.transforms.inspection.origins import (
+    UNKNOWN,
+    Origin,
+    OriginRecorder,
+    debugger_in,
+    profiled,
+)
 from rushlight.transforms.inspection.tables import as_html, as_text, counted, extents, summary
 
-_HEADER = ("ms", "%", "calls", "GFLOP/s", "GB/s", "kind", "loops", "operations", "source")
-_NUMERIC = _HEADER[:5]
+_HEADER = (
+    "ms",
+    "%",
+    "calls",
+    "GFLOP/s",
+    "GB/s",
+    "of limit",
+    "bound",
+    "kind",
+    "loops",
+    "operations",
+    "source",
+)
+_NUMERIC = _HEADER[:6]
 # The slowest few dozen are all that anyone reads. `Profile.kernels` has the rest.
 _ROWS_SHOWN = 40
-
-# For each operation of a program: its node, or the line that it came from.
-Origins = Sequence[Node | str]
 
 
 @dataclass
@@ -37,8 +53,13 @@ class KernelTime:
     operations: tuple[str, ...]
     # As `file:line`. It is empty for work that was recorded before the profile began.
     source: str
+    # The module that was running, as in `blocks.0.up (Linear)`.
+    layer: str
+    # If so, `source` and `layer` are those of the forward operation.
+    is_gradient: bool
     flops: int
     bytes_moved: int
+    _find_limit: Callable[[], Limit | None] = field(repr=False, compare=False)
     calls: int = 0
     seconds: float = 0.0
 
@@ -52,6 +73,17 @@ class KernelTime:
         """Billions of bytes a second, counting each byte that is read or written once."""
         return self.bytes_moved * self.calls / self.seconds / 1e9 if self.seconds else 0.0
 
+    @property
+    def limit(self) -> Limit | None:
+        """The least time for one run, if that is known. The first use measures the machine."""
+        return self._find_limit()
+
+    @property
+    def efficiency(self) -> float | None:
+        """The share of its limit's speed that it reached."""
+        limit = self.limit
+        return limit.seconds * self.calls / self.seconds if limit and self.seconds else None
+
 
 class Profile:
     """The kernels that ran in a `profile` block. `wall_seconds` is the time of the whole block."""
@@ -59,7 +91,7 @@ class Profile:
     def __init__(self) -> None:
         self.wall_seconds = 0.0
         self._start = time.perf_counter()
-        self._times: dict[tuple[Kernel, str], KernelTime] = {}
+        self._times: dict[tuple[Kernel, Origin], KernelTime] = {}
         self._runs: list[tuple[KernelTime, float, float]] = []
 
     @property
@@ -72,18 +104,21 @@ class Profile:
         """The time in kernels."""
         return sum(entry.seconds for entry in self._times.values())
 
-    def _add(self, origins: Origins, kernel: Kernel, start: float, seconds: float) -> None:
-        origin = origins[kernel.origin] if origins and kernel.origin is not None else ""
-        source = origin if isinstance(origin, str) else source_lines.get(origin, "")
+    def _add(self, context: RunContext, kernel: Kernel, start: float, seconds: float) -> None:
+        # A compiled function knows the source of each operation, and a lazy read has its node.
+        origins = context.origins
+        origin = origins[kernel.origin] if origins and kernel.origin is not None else UNKNOWN
+        source = origin if isinstance(origin, Origin) else profiled.get(origin, UNKNOWN)
         entry = self._times.get((kernel, source))
         if entry is None:
             entry = self._times[kernel, source] = KernelTime(
                 kernel.kind,
                 kernel.shape,
                 kernel.operations,
-                source,
+                *source,
                 kernel.flops,
                 kernel.bytes_moved,
+                partial(limit_of, kernel, context.backend),
             )
         entry.calls += 1
         entry.seconds += seconds
@@ -100,7 +135,13 @@ class Profile:
                 "dur": seconds * 1e6,
                 "pid": 0,
                 "tid": 0,
-                "args": {"source": entry.source, "loops": entry.shape, "flops": entry.flops},
+                "args": {
+                    "source": entry.source,
+                    "layer": entry.layer,
+                    "is_gradient": entry.is_gradient,
+                    "loops": entry.shape,
+                    "flops": entry.flops,
+                },
             }
             for entry, start, seconds in self._runs
         ]
@@ -111,8 +152,10 @@ class Profile:
         return [
             (
                 *(f"{x.seconds * 1e3:.3f}", f"{x.seconds / total:.0%}", str(x.calls)),
-                *(f"{x.gflops:.1f}", f"{x.gbytes:.1f}", x.kind, extents(x.shape)),
-                *(summary(x.operations), os.path.basename(x.source)),
+                *(f"{x.gflops:.1f}", f"{x.gbytes:.1f}"),
+                *((f"{x.efficiency or 0:.0%}", x.limit.bound) if x.limit else ("", "")),
+                *(x.kind, extents(x.shape), summary(x.operations)),
+                str(Origin(x.source, x.layer, x.is_gradient)),
             )
             for x in self.kernels[:_ROWS_SHOWN]
         ]
@@ -143,14 +186,12 @@ def profile() -> Iterator[Profile]:
     """
     result, outer = Profile(), kernel_timer.get()
 
-    def timer(origins: Origins, kernel: Kernel, start: float, seconds: float) -> None:
-        result._add(origins, kernel, start, seconds)
+    def timer(context: RunContext, kernel: Kernel, start: float, seconds: float) -> None:
+        result._add(context, kernel, start, seconds)
         if outer is not None:
-            outer(origins, kernel, start, seconds)
+            outer(context, kernel, start, seconds)
 
-    watch = watcher.get()
-    # A debugging mode stays in charge, so that compiled functions still show it their operations.
-    recorder = LineRecorder() if watch is None or isinstance(watch, LineRecorder) else _both(watch)
+    recorder = OriginRecorder(profiled, also=debugger_in(watcher.get()))
     try:
         with (
             setting(kernel_timer, timer),
@@ -159,13 +200,3 @@ def profile() -> Iterator[Profile]:
             yield result
     finally:
         result.wall_seconds = time.perf_counter() - result._start
-
-
-def _both(watch: Callable[[Node], None]) -> Callable[[Node], None]:
-    record = LineRecorder()
-
-    def both(node: Node) -> None:
-        record(node)
-        watch(node)
-
-    return both
