@@ -35,7 +35,7 @@ def _kernel_times(run):
     runs = []
     for _ in range(RUNS):
         runs.append(times := defaultdict(list))
-        with setting(kernel_timer, lambda _, kernel, start, seconds: times[kernel].append(seconds)):  # noqa: B023
+        with setting(kernel_timer, lambda _, kernel, start, seconds: times[kernel].append(seconds)):
             run()
     return [(x, len(times[x]), min(sum(run[x]) for run in runs if x in run)) for x in times]
 

@@ -50,7 +50,8 @@ def fit(function: Function, low: float, high: float, degree: int) -> tuple[float
         result: list[Decimal] = []
         for point, difference in zip(points[::-1], differences[::-1], strict=True):
             result = [
-                a - point * b for a, b in zip([difference, *result], [*result, 0], strict=True)
+                a - point * b
+                for a, b in zip([difference, *result], [*result, Decimal(0)], strict=True)
             ]
     return tuple(map(float, result))
 
