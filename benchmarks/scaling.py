@@ -37,7 +37,10 @@ def _kernel_times(run):
         runs.append(times := defaultdict(list))
         with setting(kernel_timer, lambda _, kernel, start, seconds: times[kernel].append(seconds)):
             run()
-    return [(x, len(times[x]), min(sum(run[x]) for run in runs if x in run)) for x in times]
+    # The quickest call of all stands for the cost of timing one.
+    floor = min(map(min, times.values()))
+    totals = {x: min(sum(run[x]) for run in runs if x in run) for x in times}
+    return [(x, len(times[x]), totals[x] - floor * len(times[x])) for x in times]
 
 
 def _shared(kernel, calls, seconds, threads):
