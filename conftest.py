@@ -42,6 +42,15 @@ def device(request):
 
 
 @pytest.fixture
+def without_kernels():
+    """The reference back end as the default device, which spares many small cases their kernels."""
+    before = rl.get_default_device()
+    rl.set_default_device("reference")
+    yield
+    rl.set_default_device(before)
+
+
+@pytest.fixture
 def rng(request):
     """A NumPy generator that is seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))

@@ -187,12 +187,8 @@ def single(path, operator, x, weights, outputs=1, opset=19, **attributes):
 
 
 @pytest.fixture
-def normal(rng):
-    """Arguments for the reference back end, which spares these many small cases their kernels."""
-    before = rl.get_default_device()
-    rl.set_default_device("reference")
-    yield lambda *shape: rng.normal(size=shape).astype(np.float32)
-    rl.set_default_device(before)
+def normal(rng, without_kernels):
+    return lambda *shape: rng.normal(size=shape).astype(np.float32)
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])

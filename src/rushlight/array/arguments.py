@@ -48,7 +48,7 @@ def as_integers(operation: str, role: str, values: Any) -> tuple[int, ...]:
 
 def as_shape(operation: str, shape: ShapeLike) -> Shape:
     lengths = as_integers(operation, "shape", shape)
-    if min(lengths, default=0) < 0:
+    if any(n < 0 for n in lengths):
         raise ShapeError(f"{operation} needs lengths that are not negative", got={"shape": lengths})
     return lengths
 

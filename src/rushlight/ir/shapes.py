@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
-from typing import SupportsIndex
+from typing import SupportsIndex, cast
 
 from rushlight.ir.errors import AxisError, DTypeError, ShapeError
+from rushlight.ir.symbols import Symbol
 
 Shape = tuple[int, ...]
 Axes = tuple[int, ...]
@@ -46,6 +47,8 @@ def refuse_boolean(operation: str, role: str, value: object) -> None:
 
 
 def as_integer(operation: str, role: str, value: SupportsIndex) -> int:
+    if type(value) is Symbol:
+        return cast(int, value)
     refuse_boolean(operation, role, value)
     try:
         return operator.index(value)

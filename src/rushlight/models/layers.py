@@ -58,13 +58,13 @@ def require_room(length: int, context: int) -> None:
         raise ShapeError(f"{length:,} tokens do not fit the model's context of {context:,}")
 
 
-def real_tokens(attention_mask: Tensor, batch: int, lengths: range) -> Tensor:
+def real_tokens(attention_mask: Tensor, batch: int, least: int, most: int) -> Tensor:
     """A mask of ones and zeros as booleans. It is false at the padding."""
     require_tensor("the model", "attention_mask", attention_mask)
     shape = attention_mask.shape
-    if len(shape) != 2 or shape[0] != batch or shape[1] not in lengths:
+    if len(shape) != 2 or shape[0] != batch or not least <= shape[1] <= most:
         raise ShapeError(
             f"attention_mask needs a 1 or a 0 for each token of {batch} rows",
-            got={"attention_mask": shape, "tokens": lengths.start},
+            got={"attention_mask": shape, "tokens": least},
         )
     return attention_mask.astype(rl.bool)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from rushlight.ir.dtypes import DType, bool_, int64
 from rushlight.ir.shapes import Shape, broadcast_shapes
-from rushlight.ir.symbols import decision, opaque
+from rushlight.ir.symbols import decision, larger, opaque, smaller
 from rushlight.onnx.values import Known, Varying
 
 if TYPE_CHECKING:
@@ -46,7 +47,14 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], DType]] = {
     "Mul": (operator.mul, int64),
     "Div": (_quotient, int64),
     "Neg": (operator.neg, int64),
+    "Mod": (lambda a, b: b and a % b, int64),
+    "Min": (lambda *items: reduce(smaller, items), int64),
+    "Max": (lambda *items: reduce(larger, items), int64),
     "Equal": (operator.eq, bool_),
+    "Less": (operator.lt, bool_),
+    "LessOrEqual": (operator.le, bool_),
+    "Greater": (operator.gt, bool_),
+    "GreaterOrEqual": (operator.ge, bool_),
 }
 
 
@@ -59,7 +67,7 @@ def folded(step: Step, arguments: Sequence[Any]) -> Sequence[Known] | None:
         return _moved(step, arguments, _MOVED[name])
     if name == "Cast" and step.attributes["to"] is arguments[0].dtype:
         return arguments
-    if name in _ARITHMETIC and all(x.dtype is int64 for x in arguments):
+    if name in _ARITHMETIC and not step.attributes and all(x.dtype is int64 for x in arguments):
         function, dtype = _ARITHMETIC[name]
         shape = broadcast_shapes(name, *[x.shape for x in arguments])
         columns = [np.broadcast_to(x.array, shape).ravel().tolist() for x in arguments]
@@ -86,7 +94,7 @@ def _moved(step: Step, arguments: Sequence[Any], moved: range) -> Sequence[Known
 
 
 def _outlines(arrays: Sequence[Known | None]) -> Outlines:
-    return tuple([x and (x.shape, x.dtype) for x in arrays])
+    return tuple([None if x is None else (x.shape, x.dtype) for x in arrays])
 
 
 def _items(arrays: Sequence[Known | None]) -> tuple[Any, ...]:

@@ -57,7 +57,10 @@ def scheduled(steps: Sequence[Step], constants: Mapping[str, Known]) -> list[lis
             rounds[step] = made.get(step.inputs[0], rounds[step])
         (between if step in eager else stretches)[rounds[step]].append(step)
         made.update(dict.fromkeys(step.outputs, rounds[step] + (step in eager)))
-    return [x for pair in zip(stretches, between, strict=True) for x in (pair[0], *pair[1]) if x]
+    parts: list[list[Step] | Step] = []
+    for stretch, singles in zip(stretches, between, strict=True):
+        parts += [stretch, *singles] if stretch else singles
+    return parts
 
 
 def _with_reads(steps: Iterable[Step], constants: Mapping[str, Known]) -> list[Step]:

@@ -15,7 +15,7 @@ from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType
 
 # By their numbers in `TensorProto.DataType`.
-_DTYPES = {
+DTYPES = {
     1: dtypes.float32,
     2: dtypes.uint8,
     3: dtypes.int8,
@@ -33,10 +33,10 @@ _DTYPES = {
 
 
 def element_type(number: int, subject: str) -> DType:
-    if number not in _DTYPES:
+    if number not in DTYPES:
         names = {code: name for name, code in require("onnx", "onnx").TensorProto.DataType.items()}
         raise ValueError(f"{subject} has the unsupported element type {names.get(number, number)}")
-    return _DTYPES[number]
+    return DTYPES[number]
 
 
 def read_tensor(tensor: Any, model: Path) -> NDArray[Any]:

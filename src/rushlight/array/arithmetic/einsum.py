@@ -63,7 +63,7 @@ def einsum(
         for x, labels in zip(nodes, inputs, strict=True)
     ]
     while len(terms) > 1:
-        first, second = _cheapest_pair(terms, output, extents) if optimize else (0, 1)
+        first, second = cheapest_pair(terms, output, extents) if optimize else (0, 1)
         needed = _needed_beyond(terms, (first, second), output)
         terms[first] = _contracted(terms[first], terms[second], needed)
         del terms[second]
@@ -133,7 +133,7 @@ def _needed_beyond(terms: Sequence[_Term], pair: tuple[int, int], output: Labels
     return set(output).union(*(term.labels for i, term in enumerate(terms) if i not in pair))
 
 
-def _cheapest_pair(
+def cheapest_pair(
     terms: Sequence[_Term], output: Labels, extents: Mapping[Label, int]
 ) -> tuple[int, int]:
     """The pair that shrinks the data most. Outer products come last."""

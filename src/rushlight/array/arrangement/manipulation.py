@@ -52,7 +52,7 @@ def narrowed(x: Tensor, axis: int, start: int | Node, length: int) -> Tensor:
 def _reshaping(old: Shape, new: Shape) -> Reshaping:
     known, size = prod([length for length in new if length != -1]), prod(old)
     unknown = new.count(-1)
-    if min(new, default=0) < -1 or unknown > 1 or (unknown and not known):
+    if any(n < -1 for n in new) or unknown > 1 or (unknown and not known):
         raise ShapeError(
             "reshape takes lengths that are not negative, and one -1 if the rest decide it",
             got={"shape": old, "new shape": new},
@@ -156,14 +156,17 @@ def expand_dims(x: Operand, /, axis: ShapeLike = 0) -> Tensor:
     return selected(x, _of_axes(x.shape, tuple(axes)))
 
 
+def unit_axes(shape: Shape) -> tuple[int, ...]:
+    return tuple([axis for axis, length in enumerate(shape) if length == 1])
+
+
 @spelled
 def squeeze(x: Operand, /, axis: AxisLike = None) -> Tensor:
     """The view without `axis`, which must have length 1; by default, without all such axes."""
     x = as_tensor("squeeze", x)
     shape = x.shape
-    ones = [each for each, length in enumerate(shape) if length == 1]
-    dropped = ones if axis is None else normalize_axes("squeeze", axis, len(shape))
-    if not set(dropped) <= set(ones):
+    dropped = unit_axes(shape) if axis is None else normalize_axes("squeeze", axis, len(shape))
+    if any(shape[each] != 1 for each in dropped):
         raise ShapeError("squeeze drops only axes of length 1", got={"shape": shape, "axis": axis})
     return selected(x, _of_axes(shape, tuple([a for a in range(len(shape)) if a not in dropped])))
 

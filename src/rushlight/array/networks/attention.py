@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import SupportsIndex
 
 from rushlight.array.chance import random
@@ -17,7 +16,7 @@ from rushlight.ir.ops.contractions import matmul
 from rushlight.ir.ops.movement import broadcast, reshape, transpose
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import scalar
-from rushlight.ir.shapes import Shape, broadcast_shapes
+from rushlight.ir.shapes import Shape, as_integer, broadcast_shapes
 from rushlight.tensors.operands import common_device, node_of, promoted, wrap
 from rushlight.tensors.tensor import Tensor
 
@@ -108,7 +107,7 @@ def _as_mask(mask: Node, scores: Shape, like: Node) -> Node:
 
 def _as_offset(offset: SupportsIndex | Tensor, device: str) -> Node:
     if not isinstance(offset, Tensor):
-        return scalar(operator.index(offset), int64, device)
+        return scalar(as_integer("attention", "offset", offset), int64, device)
     if offset.shape or not offset.dtype.is_integer:
         raise ShapeError(
             "attention needs one integer as its offset",

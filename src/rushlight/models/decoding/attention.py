@@ -41,12 +41,12 @@ class Span:
 
         self._real, self.positions = None, self._queries[None]
         if attention_mask is not None:
-            real = real_tokens(attention_mask, batch, range(length, len(self._keys) + 1))
+            real = real_tokens(attention_mask, batch, length, self._keys.shape[0])
             if cache:
                 subject = "the cached tokens that an attention_mask covers, which is", real.shape[1]
                 before = real.shape[1] - length
                 check_indices(cache.position, before, before + 1, subject)
-            self._real = rl.pad(real, [(0, 0), (0, len(self._keys) - real.shape[1])])
+            self._real = rl.pad(real, [(0, 0), (0, self._keys.shape[0] - real.shape[1])])
             self.positions = rl.maximum(rl.cumulative_sum(real, axis=1)[:, -length:] - 1, 0)
         if position_ids is not None:
             require_integers("the model", "position_ids", position_ids)
@@ -92,7 +92,8 @@ class Span:
     def _mask(self, window: int | None) -> Tensor | None:
         """What hides keys that `is_causal` does not."""
         rules = [] if self._real is None else [self._real[:, None, None, :]]
-        if window is not None and window < len(self._keys):
+        (keys,) = self._keys.shape  # In an export it is no `int`, and stands for any length.
+        if window is not None and not (isinstance(keys, int) and keys <= window):
             rules.append(self._keys > self._queries[:, None] - window)
         if self._length == 1:  # Its rows are one token, but `is_causal` takes them for several.
             rules.append(self._keys <= self._queries[:, None])

@@ -62,7 +62,7 @@ def key_mask(attention_mask: Tensor | None, input_ids: Tensor) -> Tensor | None:
     if attention_mask is None:
         return None
     batch, length = input_ids.shape
-    return real_tokens(attention_mask, batch, range(length, length + 1))[:, None, None, :]
+    return real_tokens(attention_mask, batch, length, length)[:, None, None, :]
 
 
 def self_attention(

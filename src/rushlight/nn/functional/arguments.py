@@ -89,7 +89,7 @@ def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -
     """`value` as one integer, of at least `least`, for each of `rank` axes."""
     given = value if isinstance(value, tuple | list) else (value,)
     numbers = as_integers(operation, name, given) * (rank if len(given) == 1 else 1)
-    if len(numbers) != rank or min(numbers) < least:
+    if len(numbers) != rank or any(n < least for n in numbers):
         raise ValueError(
             f"{operation} needs a {name} of at least {least}, for all {rank} axes or for each; "
             f"got {value}"

@@ -120,7 +120,7 @@ def convolve_transposed(
         )
     shortest = transposed_lengths(x.shape[2:], weight.shape[2:], steps, trims, gaps)
     lengths = tuple(length + extra for length, extra in zip(shortest, extras, strict=True))
-    if min(lengths) < 1:
+    if any(n < 1 for n in lengths):
         raise ShapeError(
             f"the padding of {name} leaves no output", got={"input": x.shape, "padding": trims}
         )
@@ -277,7 +277,7 @@ def fold(
     size, steps, widths, gaps = _patch_geometry("fold", kernel_size, stride, padding, dilation)
     counts = _window_counts(lengths, size, steps, widths, gaps)
     *lead, rows, columns = input.shape
-    if min(counts) < 1 or rows % prod(size) or columns != prod(counts):
+    if any(n < 1 for n in counts) or rows % prod(size) or columns != prod(counts):
         raise ShapeError(
             "fold needs a whole number of patches in each column, and a column for each position",
             got={"input": input.shape, "kernel_size": size, "positions": counts},

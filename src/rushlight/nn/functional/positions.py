@@ -76,7 +76,7 @@ def rotary_positions(
                 "rotary_positions needs one offset, or one for each row of the batch",
                 got={"input": input.shape, "offset": offset.shape},
             )
-        offset = offset.reshape((len(offset), *(1,) * (input.ndim - 2)))
+        offset = offset.reshape((offset.shape[0], *(1,) * (input.ndim - 2)))
     positions = rl.arange(length, device=input.device) + offset
     angles = _angles(positions, width, base, widened(input.dtype))
     return rotate_pairs(input, rl.cos(angles), rl.sin(angles), interleaved)

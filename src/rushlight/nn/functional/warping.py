@@ -139,7 +139,11 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 @formula
 def _affine_grid(theta: Tensor, size: Shape, aligned: bool) -> Tensor:
     rank = len(size) - 2
-    if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1) or min(size[1:]) < 1:
+    if (
+        rank not in (2, 3)
+        or theta.shape != (size[0], rank, rank + 1)
+        or any(n < 1 for n in size[1:])
+    ):
         raise ShapeError(
             "affine_grid needs a theta (n, 2, 3) for a size (n, c, height, width), or (n, 3, 4) "
             "for a volume's",

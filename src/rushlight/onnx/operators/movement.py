@@ -77,7 +77,7 @@ def split_up(
         count = num_outputs or output_count
         each = -(-length // count)
         split = [min(each, max(length - each * index, 0)) for index in range(count)]
-    if sum(split) != length or min(split) < 0:
+    if sum(split) != length or any(n < 0 for n in split):
         raise ShapeError(f"Split cannot divide a length of {length} into {split}")
     starts = accumulate(split, initial=0)
     return tuple(narrowed(x, axis, start, n) for start, n in zip(starts, split, strict=False))

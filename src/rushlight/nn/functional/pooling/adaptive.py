@@ -25,7 +25,7 @@ from rushlight.transforms import custom_gradient
 OutputSize = int | Sequence[int | None] | None
 
 
-def _bin_counts(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Shape:
+def bin_counts(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Shape:
     is_batched(name, input, rank)
     lengths = input.shape[-rank:]
     if 0 in lengths:
@@ -71,7 +71,7 @@ def _bin_sums(x: Tensor, axis: int, count: int) -> Tensor:
     return rl.where(genuine.reshape(shape), taken, 0).sum(axis=axis)
 
 
-def _bin_means(x: Tensor, axis: int, count: int) -> Tensor:
+def bin_means(x: Tensor, axis: int, count: int) -> Tensor:
     length = x.shape[axis]
 
     # Overlapping is mutual, so the gradient is binned the other way round, and needs no scatter.
@@ -88,12 +88,12 @@ def _bin_means(x: Tensor, axis: int, count: int) -> Tensor:
 @formula
 def adaptive_avg_pool(input: Tensor, rank: int, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool1d` for any number of spatial axes."""
-    counts = _bin_counts(f"adaptive_avg_pool{rank}d", rank, input, output_size)
+    counts = bin_counts(f"adaptive_avg_pool{rank}d", rank, input, output_size)
     if _divides(counts, input):
         return _tiles(input, counts).mean(axis=last_axes(rank))
     # The first axis goes first: whole rows are read there, and less is left to gather after it.
     for axis, count in enumerate(counts, input.ndim - rank):
-        input = _bin_means(input, axis, count)
+        input = bin_means(input, axis, count)
     return input
 
 
@@ -131,7 +131,7 @@ def adaptive_max_pool(
     input: Tensor, rank: int, output_size: OutputSize, return_indices: bool
 ) -> Any:
     """`adaptive_max_pool1d` for any number of spatial axes."""
-    counts = _bin_counts(f"adaptive_max_pool{rank}d", rank, input, output_size)
+    counts = bin_counts(f"adaptive_max_pool{rank}d", rank, input, output_size)
     if not _divides(counts, input):
         pairs = zip(input.shape[-rank:], counts, strict=True)
         found = peaks_among(input, [_members(*pair, input.device)[0] for pair in pairs])

@@ -45,7 +45,7 @@ def max_unpool(
     lengths = transposed_lengths(counts, size, steps, margins, (1,) * rank)
     if output_size is not None:
         lengths = _wanted_lengths(name, output_size, lengths, steps)
-    if min(lengths) < 1:
+    if any(n < 1 for n in lengths):
         raise ShapeError(
             f"the padding of {name} leaves no output",
             got={"input": input.shape, "padding": margins},

@@ -21,7 +21,7 @@ from rushlight.nn.functional.arguments import (
 from rushlight.tensors.tensor import Tensor
 
 
-def _geometry(
+def window_geometry(
     name: str,
     rank: int,
     input: Tensor,
@@ -85,7 +85,7 @@ def max_pool(
 ) -> Any:
     """`max_pool1d` for any number of spatial axes."""
     name = f"max_pool{rank}d"
-    geometry = _geometry(name, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+    geometry = window_geometry(name, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
     patches = neural.windows(input, *geometry, fill=-inf)
     peaks = neural.first_max(patches, last_axes(rank))
     if not return_indices:
@@ -109,7 +109,7 @@ def avg_pool(
     name = f"avg_pool{rank}d"
     if divisor_override == 0:
         raise ValueError(f"{name} cannot divide by a divisor_override of 0")
-    size, steps, widths, gaps = _geometry(
+    size, steps, widths, gaps = window_geometry(
         name, rank, input, kernel_size, stride, padding, 1, ceil_mode
     )
     totals = neural.windows(input, size, steps, widths, gaps).sum(axis=last_axes(rank))
@@ -139,7 +139,7 @@ def lp_pool(
     name = f"lp_pool{rank}d"
     if norm_type == 0:
         raise ValueError(f"{name} needs a norm_type other than 0")
-    size, steps, _, _ = _geometry(name, rank, input, kernel_size, stride, 0, 1, ceil_mode)
+    size, steps, _, _ = window_geometry(name, rank, input, kernel_size, stride, 0, 1, ceil_mode)
     if abs(norm_type) == inf:
         sign = 1 if norm_type > 0 else -1
         peaks: Tensor = max_pool(abs(input) * sign, rank, size, steps, 0, 1, ceil_mode, False)
