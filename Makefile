@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test newest parity bench lint docs
+.PHONY: demo test newest webgpu parity bench lint docs
 
 demo: .venv/.base
 	$(BIN)/rushlight demo
@@ -13,6 +13,12 @@ test: .venv/.test
 # compile reads bytecode and watches calls, and each release of Python changes both.
 newest: .venv/.newest
 	.venv/newest/bin/python -m pytest -q -n auto tests/transforms src/rushlight/transforms $(ARGS)
+
+# It needs an adapter, for which Mesa's software Vulkan will do.
+webgpu: .venv/.test .venv/.webgpu
+	$(BIN)/pytest -q -n auto --device webgpu tests/backends/gpu tests/backends/webgpu $(ARGS)
+	$(BIN)/python -m tests.programs --device webgpu --count 25
+	RUSHLIGHT_WEBGPU=core $(BIN)/python -m tests.programs --device webgpu --count 25 --seed 25
 
 parity: .venv/.test .venv/.peers
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)

@@ -18,7 +18,9 @@ from rushlight.extras import require
 from tests.robustness.processes import ROOT, run
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-OPTIONAL = "PIL cupy huggingface_hub jinja2 matplotlib mpi4py onnx pooch tensorboardX tokenizers"
+OPTIONAL = (
+    "PIL cupy huggingface_hub jinja2 matplotlib mpi4py onnx pooch tensorboardX tokenizers wgpu"
+)
 POSIX_MODULES = "fcntl grp pty pwd resource termios tty"
 POSIX_NAMES = {
     os: "fork getuid killpg register_at_fork sched_getaffinity sysconf uname",

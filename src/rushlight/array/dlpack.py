@@ -84,12 +84,13 @@ def _cuda() -> Sharing:
 
 
 def device_of(x: Tensor) -> tuple[int, int]:
-    return HOST if backend(x.device).is_host else _cuda().dlpack_device
+    device = backend(x.device)
+    return _cuda().dlpack_device if device.has_dlpack and not device.is_host else HOST
 
 
 def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     if not backend(x.device).is_host:
-        if dl_device is None or tuple(dl_device) != HOST:
+        if device_of(x) != HOST and (dl_device is None or tuple(dl_device) != HOST):
             return _from_gpu(x, copy, stream=stream, max_version=max_version, dl_device=dl_device)
         if copy is False:
             raise BufferError(f"a tensor on {x.device} reaches main memory only as a copy")

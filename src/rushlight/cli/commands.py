@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--device", metavar="D", help="where to train (default: cpu)")
     summary = "talk with a language model"
     _add_chat_options(commands.add_parser("chat", help=summary, description=summary))
-    commands.add_parser("info", help="print the target, the threads and the kernel cache")
+    commands.add_parser("info", help="print the target, the threads, the kernel cache and the GPU")
     return parser
 
 
@@ -92,8 +92,10 @@ def _count(text: str) -> int:
 
 def _info() -> None:
     from rushlight.backends.cpu import describe
+    from rushlight.backends.webgpu import adapter
 
     facts = {"rushlight": version("rushlight"), "python": platform.python_version(), **describe()}
+    facts["webgpu"] = adapter.description()
     width = max(map(len, facts))
     for name, fact in facts.items():
         print(f"{name:{width}}  {fact}")

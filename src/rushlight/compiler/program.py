@@ -64,6 +64,8 @@ class Backend(ABC):
 
     # Whether `download` shows the buffer's own memory, at no cost.
     is_host: bool
+    # Whether other libraries can be given its memory. If not, they get a copy in main memory.
+    has_dlpack = True
     # What it is planned for. With none, it interprets graphs as they were recorded.
     target: Target | None = None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from rushlight.backends.cuda.system import presence
+from rushlight.backends.webgpu import adapter
 from rushlight.compiler import Backend
 from rushlight.ir.errors import DeviceError
 
@@ -31,7 +32,19 @@ def _cuda() -> Backend:
     return CudaBackend(CupyGpu())
 
 
-_BACKENDS: dict[str, Callable[[], Backend]] = {"cpu": _cpu, "reference": _reference, "cuda": _cuda}
+def _webgpu() -> Backend:
+    adapter.find()
+    from rushlight.backends.webgpu.backend import WebGpuBackend
+
+    return WebGpuBackend()
+
+
+_BACKENDS: dict[str, Callable[[], Backend]] = {
+    "cpu": _cpu,
+    "reference": _reference,
+    "cuda": _cuda,
+    "webgpu": _webgpu,
+}
 _default = "cpu"
 
 
@@ -42,7 +55,8 @@ def backend(device: str) -> Backend:
 
 def devices() -> list[str]:
     """The devices that tensors can be put on."""
-    return [name for name in _BACKENDS if name != "cuda" or presence.obstacle() is None]
+    is_usable = {"cuda": presence.obstacle() is None, "webgpu": adapter.is_present()}
+    return [name for name in _BACKENDS if is_usable.get(name, True)]
 
 
 def resolve(device: str | None) -> str:

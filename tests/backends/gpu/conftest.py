@@ -1,5 +1,15 @@
-"""The templates run on the CUDA back end, or on its simulation."""
+"""The templates run on the GPU under test, or else on CUDA's simulation."""
 
-from tests.backends.cuda.conftest import compiled, simulation
+import pytest
 
-__all__ = ["compiled", "simulation"]
+from tests.backends.cuda.conftest import simulation
+
+__all__ = ["simulation"]
+
+
+@pytest.fixture
+def compiled(request):
+    for device in {"cuda", "webgpu"}.intersection(request.config.getoption("device") or ()):
+        return device
+    request.getfixturevalue("simulation")
+    return "simulated"

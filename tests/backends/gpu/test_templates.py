@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal, assert_array_max_ulp
 
 import rushlight as rl
-from rushlight.backends.cuda import commands
+from rushlight.backends.cuda.linking import CudaLinked
 from rushlight.backends.gpu import dispatch
+from rushlight.backends.gpu.templates import contraction
 from rushlight.codegen.machine import host
 from rushlight.nn import functional as F
 from rushlight.runtime import cache
@@ -74,14 +75,35 @@ def test_products_take_any_layout(compiled, rng):
     assert_agrees(compiled, joined, *arrays, atol=1e-30)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_tiled_products_at_ragged_sizes_and_in_pieces(compiled, dtype, monkeypatch, rng):
+    def function(a, b, x, w):
+        return a @ b + 1, F.conv2d(x, w, stride=2)
+
+    monkeypatch.delattr(CudaLinked, "product")
+    monkeypatch.setattr(contraction, "_SHALLOWEST_PIECE", 16)
+    cache.clear()
+    shapes = (2, 67, 37), (2, 37, 19), (2, 3, 7, 6), (5, 3, 3, 2)
+    assert_agrees(compiled, function, *(whole(rng, *x, dtype=dtype) for x in shapes), atol=1e-30)
+    cache.clear()
+
+
+def test_attention_and_its_gradients(compiled, rng):
+    function = with_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True))
+    arrays = (rng.normal(size=(2, n, size)) for n, size in ((35, 3), (35, 3), (35, 17)))
+    assert_agrees(compiled, function, *arrays, atol=1e-12)
+
+
 @pytest.mark.skipif(not host().has_fma, reason="the promise is for a CPU with multiply-add")
 def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, rng):
     def function(x):
         rl.random.seed(1)
-        smooth = rl.tanh(x * x + x) / rl.exp(x) + rl.sqrt(abs(x)) * x - rl.log(x * x)
+        smooth = (x * x + x) - x + rl.sqrt(abs(x)) / x
+        if rounds_once:  # WGSL has no multiply-add that is sure to.
+            smooth += rl.tanh(x * x + x) / rl.exp(x) - rl.log(x * x)
         return smooth, x * 1e-41, rl.random.uniform(size=1000, device=x.device)
 
-    x = rng.normal(size=1000).astype(np.float32)
+    x, rounds_once = rng.normal(size=1000).astype(np.float32), compiled != "webgpu"
     for ours, theirs in zip(
         *(results_on(d, function, [x]) for d in (compiled, "cpu")), strict=True
     ):
@@ -91,14 +113,16 @@ def test_pointwise_results_and_random_draws_have_the_bits_of_the_cpu(compiled, r
 def test_erf_has_the_bits_of_the_cpu_unless_that_has_its_own_formula(compiled, rng):
     x = rng.normal(size=1000).astype(np.float32)
     (ours,), (theirs,) = (results_on(d, rl.special.erf, [x]) for d in (compiled, "cpu"))
-    is_same_formula = host().has_fma and not host().has_masks
+    is_same_formula = host().has_fma and not host().has_masks and compiled != "webgpu"
     assert_array_max_ulp(ours, theirs, 0 if is_same_formula else 8)
 
 
-def test_new_sizes_seldom_need_new_kernels(compiled, rng):
+def test_new_sizes_seldom_need_new_kernels(compiled, monkeypatch, rng):
     def run(sizes):
         for size in sizes:
             F.softmax(rl.tensor(whole(rng, size, 24), device=compiled) * 2, axis=1).materialize()
-        return commands._loaded.cache_info().misses
+        return len(written)
 
+    written, text = [], dispatch.Form.text
+    monkeypatch.setattr(dispatch.Form, "text", lambda *given: written.append(1) or text(*given))
     assert run(range(2, 6)) == run(range(6, 30))

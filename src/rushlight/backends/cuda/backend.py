@@ -18,6 +18,7 @@ from rushlight.backends.gpu.backend import GpuBackend, GpuCode, GpuFrame
 from rushlight.backends.gpu.places import Array
 from rushlight.compiler import Plan, Target
 from rushlight.compiler.passes.link import FIRST_GIVEN, bases_format
+from rushlight.ir.ops.composites.attention import FlashAttention
 from rushlight.ir.primitive import Primitive
 
 
@@ -30,6 +31,7 @@ class CudaBackend(GpuBackend[Gpu]):
             has_ballots=True,
             contracts_halves=True,
             has_epilogues=False,
+            native=(FlashAttention,),
         )
         super().__init__("cuda", gpu, target)
         self.arenas = Arenas(self.allocate)
@@ -46,7 +48,7 @@ class CudaBackend(GpuBackend[Gpu]):
     def llvm_ir(self, plan: Plan) -> Iterator[tuple[int, str]]:
         dispatches = CudaLinked(plan, self.target).dispatches()
         for number, form in dict.fromkeys((number, x.form) for number, x in dispatches):
-            yield number, form.text(PtxBuilder)
+            yield number, form.text(PtxBuilder(form.threads))
 
 
 class _CudaCode(GpuCode):

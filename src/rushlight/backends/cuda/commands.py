@@ -42,7 +42,7 @@ Piece = Command | Gemm | HostCallStep
 
 @lru_cache(MAX_LOADED)
 def _loaded(gpu: Gpu, form: Form) -> Any:
-    return gpu.load(form.text(PtxBuilder))
+    return gpu.load(form.text(PtxBuilder(form.threads)))
 
 
 class _Kernels:

@@ -52,6 +52,10 @@ class GpuBackend(Backend, Generic[D]):
     def spare_memory(self) -> None:
         """Let go of what is kept only for later runs."""
 
+    def fill(self, address: int, memory: NDArray[np.uint8]) -> None:
+        """Write all of a new buffer."""
+        self.gpu.write(address, memory)
+
     def could_hold(self, nbytes: int) -> bool:
         return nbytes <= self.gpu.capacity
 
@@ -74,7 +78,7 @@ class GpuBackend(Backend, Generic[D]):
         dtype = as_dtype(array.dtype)
         buffer = self.empty(Layout(array.shape, dtype, dense_strides(array.shape)))
         memory = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
-        self.gpu.write(buffer.address, memory)
+        self.fill(buffer.address, memory)
         if is_worth_remembering(dtype, memory.nbytes):
             buffer.copies = {"host": memory.copy()}
         return buffer

@@ -57,8 +57,7 @@ class Form(NamedTuple):
     outline: Any
     is_narrow: bool
 
-    def text(self, builder: Callable[[int], GpuBuilder]) -> str:
-        k = builder(self.threads)
+    def text(self, k: GpuBuilder) -> str:
         self.emit(Scope(k, self), self.options)
         return k.text()
 

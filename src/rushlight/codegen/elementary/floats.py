@@ -99,7 +99,8 @@ def libm(name: str, *operands: Value) -> Value:
     """A function of the C library, in double precision, one lane at a time."""
     k = operands[0].k
     wide = [x.to(F64) for x in k.alike(*operands)]
-    lanes = wide[0].type.lanes
+    if (lanes := wide[0].type.lanes) == 1:
+        return k.call(name, F64, *wide).to(operands[0].type)
     slots = [Pointer.on_stack(k, F64, lanes) for _ in wide]
     for slot, x in zip(slots, wide, strict=True):
         slot.store(x)

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from rushlight.backends.gpu.dispatch import Dispatch, Scope, Walk, dispatch_of
 from rushlight.backends.gpu.loops import Loops, Placer
@@ -32,6 +32,7 @@ from rushlight.compiler.ir.kernels import AttentionKernel
 from rushlight.ir.ops.composites.attention import Attention, FlashAttention, Settings, extras_of
 
 Result = Literal["output", "of queries", "of keys", "of values"]
+_RESULTS: tuple[Result, ...] = get_args(Result)
 _exp, _scale = pointwise.FUNCTIONS["exp"], pointwise.FUNCTIONS["scale"]
 
 
@@ -53,8 +54,7 @@ def schedule(kernel: AttentionKernel, place: Placer) -> Iterator[Dispatch]:
     op, (q, _, v) = kernel.node.op, kernel.node.inputs[:3]
     assert isinstance(op, FlashAttention)
     (queries, d), (keys, e), batch = q.shape[-2:], v.shape[-2:], (1, *q.shape[:-2])
-    results: list[Result] = ["of queries", "of keys", "of values"]
-    for at, result in enumerate(["output"] if isinstance(op, Attention) else results):
+    for at, result in enumerate(_RESULTS[:1] if isinstance(op, Attention) else _RESULTS[1:]):
         own, others = (keys, queries) if _owns_keys(result) else (queries, keys)
         width = e if result in ("output", "of values") else d
         # Half as many of its own rows leave room in shared memory for the weights.
@@ -136,8 +136,8 @@ class _Block:
         self.one = k.constant(scope.index_type, 1)
 
         mask, *numbers = extras_of(self.settings, self.inputs)
-        self._mask = mask and self.matrix(mask, self.queries, self.keys)
-        self._offset, self._key, self._counter = (x and x.at(0) for x in numbers)
+        self._mask = self.matrix(mask, self.queries, self.keys) if mask else None
+        self._offset, self._key, self._counter = (x.at(0) if x else None for x in numbers)
         self.start, self.end = self.one - 1, self.queries if self._owns_keys else self.keys
         if self._offset is not None:
             limits = -self.queries.to(I64), self.keys.to(I64)
