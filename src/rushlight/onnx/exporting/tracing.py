@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ from rushlight.onnx.exporting.builtins import symbolic_builtins
 from rushlight.onnx.exporting.errors import refusal
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
-from rushlight.transforms.inspection.lines import spread
 from rushlight.transforms.trees import flatten, unflatten
 
 # How a model says that it does not take some inputs.
@@ -109,9 +109,10 @@ class Subject:
         with trace.running(note), symbolic_builtins(self._functions):
             outputs = self.outputs([*map(wrap, stand_ins)])
             part = cut([y._node for y in outputs.values()], stand_ins, is_inside)
-        origins = spread(lines, trace.start)
+        # A node that no tensor held is a part of the next one that some tensor did.
+        origins = accumulate((lines.get(x, "") for x in part.nodes[::-1]), lambda a, b: b or a)
         weights = part.arguments[len(stand_ins) :]
-        return Traced(part.freeze(), weights, [origins.get(x, "") for x in part.nodes], [*outputs])
+        return Traced(part.freeze(), weights, [*origins][::-1], [*outputs])
 
     def takes(self, shapes: Sequence[Shape]) -> bool:
         try:
