@@ -29,6 +29,7 @@ def value_and_gradients(function, arrays, dtype, **options):
 SIZES = [
     (1, 1, 1, 1),
     (1, 40, 8, 8),
+    (3, 1101, 32, 48),
     (17, 5, 3, 20),
     (33, 129, 32, 7),
     (70, 1100, 5, 66),

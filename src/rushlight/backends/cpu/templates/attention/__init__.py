@@ -11,6 +11,7 @@ from __future__ import annotations
 from math import prod
 
 from rushlight.backends.cpu.launch import Launch, Operand, task_count
+from rushlight.backends.cpu.templates.attention.decoding import emit_decoding
 from rushlight.backends.cpu.templates.attention.forward import emit_forward
 from rushlight.backends.cpu.templates.attention.gradient import KEY_BLOCK, emit_gradient
 from rushlight.backends.cpu.templates.attention.head import AttentionParameters
@@ -38,37 +39,43 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
     *batch, queries, d = q.shape
     keys, e = v.shape[-2:]
     lanes = machine.vector_bytes // q.dtype.itemsize
-    tile = Tile(
+    is_forward = isinstance(op, Attention)
+    has_rows = all(x.strides[-1] == 1 for x in kernel.inputs[1:3])
+    micro, tallest = (
         MicroKernel.plain(q.dtype),
         8 if machine.registers > 16 else 6 if machine.has_fma else 4,
-        1 + (queries > lanes),
-        lanes,
     )
+    tile = Tile(micro, tallest, 1 + (queries > lanes), lanes)
     width, blocks = tile.columns, ceil_div(queries, tile.columns)
-    # Room for whole panels, and for the one row too many that a tile may write.
-    d_room, e_room, key_room = round_up(d, width), round_up(e, width), keys + 1
-    is_forward = isinstance(op, Attention)
-    if is_forward:
-        sizes = [d_room * width, key_room * width, e_room * width, e_room * width]
-    else:
-        per_block = [d_room * width] * 3 + [e_room * width] * 2 + [KEY_BLOCK * width] * 2
-        sizes = [*per_block, key_room * d_room, key_room * e_room]
     vectors = prod(batch) * blocks * tile.vectors * keys
     cycles = vectors * ((d + e) / 2 + _SOFTMAX_CYCLES) * (1 if is_forward else 2.5)
     # A causal head's later blocks are longer, so tasks take every so many rather than a range.
     wanted = ceil_div(task_count(cycles, threads), prod(batch))
     shares = smaller(wanted, blocks) if is_forward else 1
-    has_rows = all(x.strides[-1] == 1 for x in kernel.inputs[1:3])
     copies = blocks >= _COPIED_FROM * shares and has_rows
-    is_narrow = op.settings.is_bfloat16 and BFLOAT16 in machine.micro_kernels
-    if is_narrow and is_forward and blocks >= _PAIRED_FROM and has_rows:
-        tile, copies = tile._replace(micro=BFLOAT16), True
+
+    # Room for whole panels, and for the one row too many that a tile may write.
+    d_room, e_room, key_room = round_up(d, width), round_up(e, width), keys + 1
+    is_few = 2 * queries <= lanes and has_rows and d % lanes == e % lanes == 0
+    if not is_forward:
+        per_block = [d_room * width] * 3 + [e_room * width] * 2 + [KEY_BLOCK * width] * 2
+        emit, sizes = emit_gradient, [*per_block, key_room * d_room, key_room * e_room]
+    elif is_few and not op.settings.dropout:
+        fits = (n for n in (4, 2, 1) if e % (n * lanes) == 0 and 8 * n <= machine.registers)
+        tile = Tile(micro, 4, next(fits), lanes)
+        emit, sizes = emit_decoding, [queries * round_up(keys, lanes), (queries + 1) * e]
+    else:
+        emit, sizes = emit_forward, [d_room * width, key_room * width, *[e_room * width] * 2]
+        is_narrow = op.settings.is_bfloat16 and BFLOAT16 in machine.micro_kernels
+        if is_narrow and blocks >= _PAIRED_FROM and has_rows:
+            tile, copies = tile._replace(micro=BFLOAT16), True
     sizes += [copies * keys * round_up(size, lanes) for size in (d, e)]
     starts = [round_up(sum(sizes[:n]), lanes) for n in range(len(sizes) + 1)]
+    along = len(batch) + (emit is emit_decoding)
     parameters = AttentionParameters(
         settings=fixed(op.settings),
         tile=fixed(tile),
-        inputs=tuple(Operand.of(x, len(batch) if x.strides else None) for x in kernel.inputs),
+        inputs=tuple(Operand.of(x, along if x.strides else None) for x in kernel.inputs),
         outputs=tuple(map(Operand.of, kernel.outputs)),
         batch=tuple(batch),
         queries=queries,
@@ -81,5 +88,4 @@ def schedule(kernel: AttentionKernel, machine: Machine, threads: int) -> Launch:
         transpose=tile.packer(transposes=True),
         arrays=tuple(starts[:-1]),
     )
-    emit = emit_forward if is_forward else emit_gradient
     return Launch(emit, parameters, prod(batch) * shares, cycles, starts[-1] * q.dtype.itemsize)

@@ -113,11 +113,15 @@ class Head:
         result: Pointer,
         step: Int,
         adds: Int,
+        pitch: Int | None = None,
     ) -> None:
-        """`result (+)= left @ panel`. An odd number of rows is written as one more."""
+        """`result (+)= left @ panel`. An odd number of rows is written as one more.
+
+        The panel's rows are `pitch` apart, or else side by side.
+        """
         k, height = self.k, self.tile.rows
         depth, left_step, width, step, adds, one = k.alike(
-            depth, left.column_step, self.width, step, adds, 1
+            depth, left.column_step, self.width if pitch is None else pitch, step, adds, 1
         )
         with k.loop(0, rows, height) as first:
             routine = self.p.multiply[0]
@@ -185,19 +189,28 @@ class Head:
         return self.k.lanes_below(self.p.queries - query, self.lanes)
 
     def score(self, raw: Value, query: Value, key: Value) -> Value:
-        k, score = self.k, raw * self.settings.scale
-        if self._mask is not None:
-            place, step = (
-                self._mask.from_row(query).start + key * self._mask.column_step,
-                self._mask.row_step,
-            )
-            is_shared = isinstance(step, int) and step == 0
-            given = place.load() if is_shared else place.load(self.lanes, self.present(query), step)
-            score = k.select(given, score, -math.inf) if place.element is BOOL else score + given
-        if self._offset is not None:
-            ahead = k.smaller(k.larger(key - query - self._offset, 0), self.lanes).to(I32)
-            score = k.select(k.vector(I32, range(self.lanes)) >= ahead, score, -math.inf)
-        return score
+        """The scores of one key, for the queries from `query` on."""
+        k, step = self.k, self._mask.row_step if self._mask else 0
+        score = self._masked(raw, query, key, step, self.present(query))
+        if self._offset is None:
+            return score
+        ahead = k.smaller(k.larger(key - query - self._offset, 0), self.lanes).to(I32)
+        return k.select(k.vector(I32, range(self.lanes)) >= ahead, score, -math.inf)
+
+    def scores_of_query(self, raw: Value, query: Value, key: Value) -> Value:
+        """The scores of one query, for the keys from `key` on."""
+        k, step = self.k, self._mask.column_step if self._mask else 0
+        is_seen = k.lanes_below(k.larger(self.visible(query + 1) - key, 0), self.lanes)
+        return k.select(is_seen, self._masked(raw, query, key, step, is_seen), -math.inf)
+
+    def _masked(self, raw: Value, query: Value, key: Value, step: Int, present: Value) -> Value:
+        score = raw * self.settings.scale
+        if self._mask is None:
+            return score
+        place = self._mask.from_row(query).start + key * self._mask.column_step
+        is_shared = isinstance(step, int) and step == 0
+        given = place.load() if is_shared else place.load(self.lanes, present, step)
+        return self.k.select(given, score, -math.inf) if place.element is BOOL else score + given
 
     def dropper(self, query: Value, key: Value) -> Callable[[Value], Value]:
         """What dropout does to a vector at this place in the scores."""
