@@ -11,8 +11,8 @@ import sys
 
 from safetensors.numpy import save_file
 
-from rushlight.train import checkpoints
 from rushlight.train.fitting import Fit
+from rushlight.train.state import checkpoints
 from tests.train import problem
 
 PLACES = {

@@ -18,7 +18,28 @@ def flattened(output, target):
     return F.cross_entropy(output.mT.reshape(-1, 3), target.reshape(-1), label_smoothing=0.1)
 
 
+def by_hand(output, target):
+    """Masked means with each usual guard against an empty mask, beside a mean over items."""
+    mask = target != -100
+    losses = F.cross_entropy(output, target, reduction="none")
+    shares = rl.tensor(WEIGHT)[target.clip(0)] * mask
+    first = (losses * shares).sum() / shares.sum().clip(min=1e-9)
+    second = (output[:, 0, 1:] ** 2 * mask[:, 1:]).sum() / (mask[:, 1:].sum(axis=1).sum() + 1e-9)
+    third = F.cross_entropy(output, target, reduction="sum") / mask.T.reshape(-1).sum()
+    return (first + second / 4) * 0.5 + third - 0.1 * output.mean()
+
+
+def scanned(output, target):
+    def step(carries, slices, _):
+        return [carries[0] + F.cross_entropy(*slices)], []
+
+    steps = [rl.permute_dims(output, (2, 0, 1))[:2], target.T[:2]]
+    return rl.scan(step, [rl.zeros(())], steps)[0][0]
+
+
 LOSSES = {
+    "by hand": lambda: by_hand,
+    "scanned": lambda: scanned,
     "layer": nn.CrossEntropyLoss,
     "weights": lambda: nn.CrossEntropyLoss(rl.tensor(WEIGHT)),
     "flattened": lambda: flattened,
@@ -76,6 +97,7 @@ def test_logged_values_are_those_of_all_the_data(name, batch_size, tmp_path):
         return (output.argmax(axis=1) == target).sum() / (target != -100).sum()
 
     metrics = [train.Accuracy(), flattened, train.Mean(hits, ignore_index=-100)]
+    metrics.append(train.Mean(hits, "bare"))
     still = learner(tmp_path, LOSSES[name](), lr=0, metrics=metrics)
     (record,) = still.fit(loader(batch_size), loader(batch_size), epochs=1)
     output, target = still.predict(loader(9)), rl.tensor(Y)
@@ -84,6 +106,7 @@ def test_logged_values_are_those_of_all_the_data(name, batch_size, tmp_path):
         assert record[f"{part}_loss"] == pytest.approx(still.loss(output, target).item(), rel=1e-5)
         assert record[f"{part}_flattened"] == pytest.approx(flattened(output, target).item())
         assert record[f"{part}_accuracy"] == accuracy == pytest.approx(record[f"{part}_hits"])
+        assert record[f"{part}_bare"] == pytest.approx(accuracy)
 
 
 def test_a_weighted_loss_over_batches_is_its_formula(device):
@@ -100,12 +123,27 @@ def test_a_mean_for_each_item_stays_one(batch_size, tmp_path):
     def loss(output, target):
         weight = rl.tensor(WEIGHT)
         losses = [F.cross_entropy(o.T, t, weight) for o, t in zip(output, target, strict=True)]
-        return sum(losses) / len(losses)
+        shares = weight[target]
+        own = [(o[0] * s).sum() / s.sum() for o, s in zip(output, shares, strict=True)]
+        by_class = (output.mean(axis=(0, 2)) * weight).sum() / weight.sum()
+        return sum(losses + own) / len(losses) + by_class
 
     y = np.maximum(Y, 0)
     cut = learner(tmp_path, loss, accumulate=6 // batch_size)
     cut.fit(loader(batch_size, y), epochs=2)
     assert_same_state(cut.model, plain_loop(loss, 6, y))
+
+
+def test_a_mean_by_hand_is_heard_in_slices_of_the_data_and_after_its_count_is_read():
+    def loss(output, target):
+        count = (target >= 0).sum()
+        mean = (output[:, 0] * (target >= 0)).sum() / count if count > 0 else output.sum() * 0
+        mean.item()
+        return mean
+
+    still, x, y = learner(None, loss), rl.tensor(X), rl.tensor(Y)
+    cut = still.evaluate([(x[:2], y[:2]), (x[2:4], y[2:4]), (x[4:], y[4:])])
+    assert cut["loss"] == pytest.approx(loss(still.model(x), y).item(), rel=1e-5)
 
 
 def test_a_mean_that_the_model_keeps_to_itself_changes_nothing(tmp_path):
@@ -125,12 +163,13 @@ class Stateful(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout(0.3), nn.Conv1d(2, 3, 1))
         self.calls, self.sizes, self.carried = 0, [], rl.zeros(())
+        self.rng = np.random.default_rng(0)
 
     def forward(self, x):
         self.calls += 1
         self.sizes.append(len(x))
         self.carried[...] = self.carried / 2 + x.mean()
-        return self.layers(x + self.carried + np.random.normal())
+        return self.layers(x + self.carried + np.random.normal() + self.rng.normal())
 
 
 def test_counting_the_labels_leaves_no_trace(tmp_path):

@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import rushlight as rl
 from rushlight import data, nn, optim, train
-from rushlight.train import progress
+from rushlight.train.reporting import progress
 from tests.train import problem
 
 X, Y = problem.columns()

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight import data, train
-from rushlight.train import checkpoints
+from rushlight import data, nn, train
+from rushlight.runtime import cache
+from rushlight.train.state import checkpoints
 from tests.train import problem
 
 
@@ -134,6 +135,100 @@ def test_other_generators_and_a_plateau_schedule_resume(tmp_path):
     assert run("whole", 0, 4)[-1]["lr"] == pytest.approx(0.003)
     run("broken", 0, 2)
     run("broken", 1, 4)
+    assert problem.outcome(tmp_path / "broken") == problem.outcome(tmp_path / "whole")
+
+
+NOISE = np.random.default_rng()
+
+
+class Jittered:
+    """A data set and a sampler, each with a generator of its own."""
+
+    def __init__(self, seed):
+        self.rngs = {"items": np.random.default_rng(seed), "order": random.Random(seed)}
+        self.columns = problem.columns(24)
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        x, y = self.columns
+        return x[index] + np.float32(self.rngs["items"].normal()), y[index]
+
+    def __iter__(self):
+        return iter(self.rngs["order"].sample(range(24), 24))
+
+
+class Stream:
+    def __iter__(self):
+        x, y = problem.columns(24)
+        for rows in np.random.permutation(24).reshape(-1, 4):
+            yield x[rows], y[rows]
+
+
+class Shaking(train.Callback):
+    def on_fit_start(self, learner):
+        self.rng = np.random.RandomState(0)
+
+    def on_step_end(self, learner, loss):
+        learner.optimizer.param_groups[0]["lr"] = self.rng.uniform(0.01, 0.02)
+
+
+@pytest.mark.parametrize("step", [6, 9])
+@pytest.mark.parametrize("source", ["no workers", "a worker", "a stream"])
+def test_generators_of_the_user_resume_wherever_they_are_kept(source, step, tmp_path):
+    def run(name, seed, stop=0):
+        def loss(output, target):
+            noise = own.normal(size=output.shape) + float(NOISE.normal())
+            return nn.functional.cross_entropy(output * noise, target)
+
+        np.random.seed(seed)
+        NOISE.bit_generator.state = np.random.PCG64(seed).state
+        own, items = rl.random.Generator(seed), Jittered(seed)
+        loader = data.DataLoader(items, 4, sampler=items, num_workers=int(source == "a worker"))
+        callbacks = [Shaking(), At(stop, train.Learner.stop)]
+        learner = problem.learner(tmp_path / name, seed, callbacks=callbacks, step_scheduler=None)
+        learner.loss = loss
+        learner.fit(Stream() if source == "a stream" else loader, epochs=3, resume=True)
+        return problem.comparable(learner.model.state_dict())
+
+    run("broken", 0, stop=step)
+    assert run("broken", 1) == run("whole", 0)
+
+
+def test_a_generator_that_the_resumed_run_lacks_is_named(tmp_path):
+    learner = problem.learner(tmp_path)
+    learner.model.crowd = [{"rng": random.Random(n)} for n in range(300)]
+    learner.fit(problem.loaders()[0], epochs=1)
+    with pytest.warns(UserWarning, match=r"model.crowd\[299\]\['rng'\]"):
+        problem.learner(tmp_path).fit(problem.loaders()[0], epochs=2, resume=True)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_batches_of_many_lengths_make_few_plans_and_resume(compile, counting, tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = [(rng.integers(2, 9), length) for length in rng.permutation(range(5, 35))]
+    batches = [(rng.integers(11, size=shape), rng.integers(11, size=shape)) for shape in shapes]
+
+    def loss(output, target):
+        return nn.functional.cross_entropy(output.reshape(-1, 11), target.reshape(-1))
+
+    def run(name, stop=0):
+        rl.random.seed(0)
+        model = nn.Sequential(nn.Embedding(11, 8), nn.Dropout(0.1), nn.Linear(8, 11))
+        options = {"callbacks": [At(stop, train.Learner.stop)], "compile": compile}
+        optimizer = rl.optim.Adam(model.parameters())
+        rl.materialize(*model.parameters())
+        train.Learner(
+            model, loss, optimizer, folder=tmp_path / name, progress=False, **options
+        ).fit(batches, epochs=1, resume=True)
+
+    with counting() as work:
+        run("whole")
+    assert work.plans_made <= 10
+    run("broken", stop=13)
+    cache.clear()  # As in a new process, which meets the shapes in another order.
+    run("broken")
     assert problem.outcome(tmp_path / "broken") == problem.outcome(tmp_path / "whole")
 
 

@@ -10,7 +10,7 @@ from rushlight.array.chance import random
 from rushlight.data import MNIST, DataError, DataLoader, Digits
 from rushlight.data.classics import ImagesInMemory
 from rushlight.data.transforms import Resize
-from rushlight.train.progress import Display
+from rushlight.train.reporting.progress import Display
 
 BATCH_SIZE = 64
 # An epoch of the bundled digits has only 23 steps, where one of MNIST has 938.

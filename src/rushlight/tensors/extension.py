@@ -13,10 +13,12 @@ from rushlight.ir.modes import Sealed, active_trace, grad_enabled, setting, spar
 from rushlight.ir.tracer import Trace, substitutable
 from rushlight.runtime.garbage import uncollected
 from rushlight.tensors.operands import common_device
+from rushlight.tensors.quotients import Quotients
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.views import Selection
 
 __all__ = [
+    "Quotients",
     "Sealed",
     "Trace",
     "active_trace",

@@ -119,6 +119,10 @@ def _graph_of(name: str, function: Callable[..., Any], signature: Signature) -> 
     return graph.freeze(), (is_single,)
 
 
+class NeedsEachStep(Exception):  # noqa: N818
+    """One recording cannot stand for all the steps of this `scan`, so they run one by one."""
+
+
 class Pure(Trace):
     """Refuses what a recording that is used again could not repeat."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -13,16 +15,16 @@ import numpy as np
 
 from rushlight.array.chance import random
 from rushlight.data.collate import map_columns
-from rushlight.data.loader import length_of
+from rushlight.data.loader import Portion, length_of
 from rushlight.data.seeding import draw_seed, stream_of
 from rushlight.distributed.collectives import all_gather, barrier, broadcast, rank, world_size
 from rushlight.distributed.parallel import broadcast_tensors
 from rushlight.ir.errors import RushlightError
 from rushlight.optim.lr_scheduler import ReduceLROnPlateau
-from rushlight.train import checkpoints
 from rushlight.train.batches import portions, set_epoch
-from rushlight.train.folder import BEST, LAST, Log, claim, locked, open_log
-from rushlight.train.interrupts import Interrupts, act_on
+from rushlight.train.state import checkpoints, generators
+from rushlight.train.state.folder import BEST, LAST, Log, claim, locked, open_log
+from rushlight.train.state.interrupts import Interrupts, act_on
 from rushlight.train.stepping import make_step
 from rushlight.train.tally import Meter, Tally
 
@@ -67,7 +69,7 @@ class Fit:
             raise ValueError(
                 f"ReduceLROnPlateau has the wrong mode for {self.monitor}: {plateau.mode}"
             )
-        self.generator: random.Generator | None = getattr(train, "generator", None)
+        self._resumed: generators.States | None = None  # Until the first epoch takes them up.
         self.step = make_step(learner)
         self.interrupts = Interrupts()
         self.log: Log | None = None  # Only rank 0 writes files.
@@ -127,12 +129,8 @@ class Fit:
 
     def _epoch(self) -> None:
         learner, position = self.learner, self.learner.position
-        if position.seed is None:
-            position.seed = broadcast(draw_seed(self.generator))
-            position.batches = length_of(self.train)
-        set_epoch(self.train, position.epoch)
         title, meter = f"epoch {position.epoch + 1}/{self.epochs}", Meter()
-        batches = portions(self.train, learner.device, position.seed, position.batch)
+        batches = self._batches()
         with learner.display.bar(title, position.batches, position.batch) as bar:
             while group := list(islice(batches, learner.accumulate)):
                 self._update(group)
@@ -146,6 +144,40 @@ class Fit:
         if not self._pause(save_every=None):  # A signal may have cut validation short.
             place = {"epoch": position.epoch + 1, "step": position.step}
             self._end_epoch(title, {**place, **results, **effort, **meter.costs()})
+
+    def _batches(self) -> Iterator[Portion]:
+        """What is left of this epoch's batches, with every generator where it should be by now."""
+        learner, position = self.learner, self.learner.position
+        found = self._generators()
+        now, self._resumed = self._resumed or generators.states_of(found), None
+        if position.batch:
+            # A sampler or a stream has to make the same draws on its way to this batch.
+            generators.restore(found, learner.epoch_random)
+        else:
+            generators.restore(found, now)  # A callback may have made some anew.
+            if position.seed is None:
+                position.seed = broadcast(draw_seed(getattr(self.train, "generator", None)))
+                position.batches = length_of(self.train)
+            learner.epoch_random = generators.states_of(found)
+        set_epoch(self.train, position.epoch)
+        assert position.seed is not None
+        # Workers draw ahead of the saved states, so only loading every batch again leads there.
+        has_workers = bool(getattr(self.train, "num_workers", 0))
+        reloads = has_workers and bool(generators.moved(learner.epoch_random, now))
+        first = 0 if reloads else max(position.batch - 1, 0)
+        batches = portions(self.train, learner.device, position.seed, first)
+        deque(islice(batches, position.batch - first), maxlen=0)
+        found = self._generators()
+        if position.batch:
+            drawn = generators.moved(learner.epoch_random, generators.states_of(found))
+            generators.restore(found, {k: now[k] for k in now if not (reloads and k in drawn)})
+        if missing := sorted(now.keys() - found.keys()):
+            warnings.warn(
+                f"the checkpoint has the generators {missing}, which this run has not made yet, "
+                "so their draws will differ from an unbroken run's. Make them before fit.",
+                stacklevel=2,
+            )
+        return batches
 
     def _update(self, group: list[Any]) -> None:
         learner, position = self.learner, self.learner.position
@@ -185,12 +217,15 @@ class Fit:
         broadcast_tensors(list(learner.model.buffers()))  # Batch norm's differ by rank.
         if self.valid is not None:
             # Whether and how a run is validated does not change how it trains.
-            state = checkpoints.random_state()
+            found = self._generators()
+            states = generators.states_of(found)
             valid = learner.evaluate(
                 self.valid, until=lambda: any(all_gather(self.interrupts.received))
             )
             results |= {f"valid_{name}": value for name, value in valid.items()}
-            checkpoints.set_random_state(state)
+            # The user's own generators go on, unless the validation is to be done again.
+            is_cut_short = any(all_gather(self.interrupts.received))
+            generators.restore(found if is_cut_short else generators.find({}), states)
         return results
 
     def _end_epoch(self, title: str, record: dict[str, Any]) -> None:
@@ -232,6 +267,11 @@ class Fit:
         keys = [f"{name}.{names[:i].count(name)}" for i, name in enumerate(names)]
         return dict(zip(keys, self.learner.callbacks, strict=True))
 
+    def _generators(self) -> generators.Found:
+        learner = self.learner
+        parts = {"train": self.train, "valid": self.valid, "model": learner.model}
+        return generators.find({**parts, **self._callbacks(), "learner": learner})
+
     def _save(self, name: str) -> None:
         learner = self.learner
         # The last loss was computed before the last update, so it does not vouch for these.
@@ -239,10 +279,8 @@ class Fit:
             if not np.isfinite(tensor.detach().numpy()).all():
                 raise self._diverged(f"{key} is not finite after step {learner.position.step}")
         own = {
-            "random": checkpoints.random_state(),
-            "loader": self.generator.get_state()
-            if isinstance(self.generator, random.Generator)
-            else None,
+            "random": generators.states_of(self._generators()),
+            "epoch_random": learner.epoch_random if learner.position.batch else {},
             "tally": learner.tally.state_dict(),
             "callbacks": {key: x.state_dict() for key, x in self._callbacks().items()},
         }
@@ -268,9 +306,10 @@ class Fit:
             if part is not None:
                 part.load_state_dict(state[name])
         own = state["ranks"][rank()]
-        checkpoints.set_random_state(own["random"])
-        if self.generator is not None and own["loader"] is not None:
-            self.generator.set_state(own["loader"])
+        generators.restore(self._generators(), own["random"])
+        learner.epoch_random = own["epoch_random"]
+        # The first checkpoint is older than the callbacks' `on_fit_start`.
+        self._resumed = own["random"] if state["position"]["step"] else None
         for key, callback in self._callbacks().items():
             if key in own["callbacks"]:
                 callback.load_state_dict(own["callbacks"][key])

@@ -21,16 +21,16 @@ from rushlight.optim import Optimizer
 from rushlight.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from rushlight.tensors.autograd import is_grad_enabled
 from rushlight.tensors.tensor import Tensor
-from rushlight.train import checkpoints
 from rushlight.train.batches import portions, require_batches, require_same_split
 from rushlight.train.callbacks import Callback
 from rushlight.train.classes import classes_of, require_classes
 from rushlight.train.fitting import Fit
-from rushlight.train.folder import BEST
 from rushlight.train.metrics import Mean, Metric
 from rushlight.train.outcomes import Outcome, reading_of, tensors_in
-from rushlight.train.plot import plot_history
-from rushlight.train.progress import Display
+from rushlight.train.reporting.plot import plot_history
+from rushlight.train.reporting.progress import Display
+from rushlight.train.state import checkpoints
+from rushlight.train.state.folder import BEST
 from rushlight.train.tally import Tally
 
 
@@ -104,6 +104,7 @@ class Learner:
         self.display = Display(progress and rank() == 0, plain=world_size() > 1)
         self.position = checkpoints.Position()
         self.tally = Tally(self.metrics)  # Of the epoch under way.
+        self.epoch_random: dict[str, Any] = {}  # The generators' states when it began.
         self._classes: list[Any] = []  # Of the training data, if it names them.
         self.owns_folder = self.stopping = False
 
@@ -136,8 +137,9 @@ class Learner:
         `factors` multiply the loss's means over labels.
         """
         ledger = Ledger(tensors_in(batch), factors, probing=not is_grad_enabled())
-        with ledger.open():
+        with ledger.open(by_hand=not self._is_loss_one_layer()):
             loss, output, target = self.compute(batch)
+            loss = ledger.with_quotients(loss)
         if not isinstance(loss, Tensor) or loss.shape:
             raise ShapeError(
                 "the loss must be a tensor with no axes",

@@ -95,8 +95,8 @@ class _Ratio(Metric):
 class Mean(Metric):
     """The mean of `function(output, target)` over batches, each weighed by its length.
 
-    A result of `cross_entropy` or `nll_loss` weighs by its labels instead. So does that of any
-    function, if you say which `ignore_index` it leaves out of its own mean.
+    A mean over labels, such as `cross_entropy` or `hits.sum() / mask.sum()`, weighs by those
+    instead. So does any result, if you say which `ignore_index` it leaves out of its own mean.
     """
 
     def __init__(
@@ -113,8 +113,8 @@ class Mean(Metric):
 
     def measure(self, output: Any, target: Any) -> Array:
         ledger = Ledger(tensors_in(target))
-        with ledger.open():
-            result = self.function(output, target)
+        with ledger.open(by_hand=self.ignore_index is None):
+            result = ledger.with_quotients(self.function(output, target))
         if self.ignore_index is not None:
             count = int((_array(target) != np.int64(self.ignore_index)).sum())
             return sums_of(float(_array(result).mean(dtype=np.float64)) if count else 0, count, ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from rushlight.nn import Module
 from rushlight.optim import clip_grad_norm_
 from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import Outcome
-from rushlight.train.snapshots import Snapshot
+from rushlight.train.state import generators
+from rushlight.train.state.snapshots import Snapshot
 from rushlight.transforms import compile
 
 if TYPE_CHECKING:
@@ -41,6 +43,10 @@ def make_step(learner: Learner) -> Callable[[Sequence[Portion]], Result]:
     is_cut = shared or learner.accumulate > 1
     was_uneven = False
 
+    @lru_cache(1)
+    def generators_in(epoch: int) -> generators.Found:
+        return generators.find({"learner": learner})
+
     def differentiate(
         batches: list[Any], shares: list[float], factors: Tensor | None = None
     ) -> Result:
@@ -65,7 +71,7 @@ def make_step(learner: Learner) -> Callable[[Sequence[Portion]], Result]:
         nonlocal was_uneven
         counts: Counts | None = learner.label_counts(batches)
         if counts is None:
-            before = Snapshot(_owners(learner))
+            before = Snapshot(_owners(learner), generators_in(learner.position.epoch))
             if was_uneven:
                 # Only the counts are read, so little or none of the model is computed.
                 try:

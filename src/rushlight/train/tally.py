@@ -13,7 +13,7 @@ from rushlight.array import api as rl
 from rushlight.distributed.collectives import all_gather, world_size
 from rushlight.train.metrics import Metric
 from rushlight.train.outcomes import BY_ITEMS, Outcome, mean_of, padded_sum, sums_of
-from rushlight.train.system import peak_memory_bytes
+from rushlight.train.reporting.system import peak_memory_bytes
 
 
 class Tally:

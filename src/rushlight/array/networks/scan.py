@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from rushlight.array.arrangement.manipulation import stack
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.modes import grad_enabled
@@ -11,7 +12,7 @@ from rushlight.ir.ops.control.recurrence import Recurrence
 from rushlight.ir.passes.retention import with_residuals
 from rushlight.ir.shapes import Shape
 from rushlight.tensors.operands import common_device, node_of, wrap
-from rushlight.tensors.recording import record
+from rushlight.tensors.recording import NeedsEachStep, record
 from rushlight.tensors.tensor import Tensor
 
 Tensors = tuple[Tensor, ...]
@@ -40,12 +41,26 @@ def scan(
     types = [(x.shape, x.dtype, x.device) for x in inputs]
     types[looped] = [(shape[1:], dtype, device) for shape, dtype, device in types[looped]]
     is_tracked = grad_enabled.get() and any(x.tracked for x in inputs)
-    op, places = _loop(step, tuple(types), len(carries), len(sequences), bool(reverse), is_tracked)
+    try:
+        op, places = _loop(step, (*types,), len(carries), len(sequences), bool(reverse), is_tracked)
+    except NeedsEachStep:
+        return _unrolled(step, (*carries,), sequences, (*constants,), reverse)
     results = op.results(*inputs)
     return (
         tuple(wrap(op.final(states)) for states in results[: op.carries]),
         tuple(wrap(op.after(results[at]) if at < op.carries else results[at]) for at in places),
     )
+
+
+def _unrolled(
+    step: Step, carries: Tensors, sequences: Sequence[Tensor], constants: Tensors, reverse: bool
+) -> tuple[Tensors, Tensors]:
+    order, rows = -1 if reverse else 1, []
+    for t in range(len(sequences[0]))[::order]:
+        new, outputs = step(carries, tuple([x[t, ...] for x in sequences]), constants)
+        carries = tuple(new)
+        rows.append(outputs)
+    return carries, tuple([stack(column[::order]) for column in zip(*rows, strict=True)])
 
 
 def _loop(

@@ -7,19 +7,21 @@ differs from batch to batch, so a loop that joins batches must know which part o
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rushlight.array import api as rl
 from rushlight.tensors import autograd
 from rushlight.tensors.extension import (
+    Quotients,
     active_trace,
     grad_enabled,
     selected_axes,
     setting,
     share_base,
 )
+from rushlight.tensors.recording import NeedsEachStep
 from rushlight.tensors.tensor import Tensor
 
 
@@ -44,6 +46,7 @@ class Ledger:
     ) -> None:
         self._columns, self._factors, self._probing = list(columns), factors, probing
         self._trace = active_trace.get()
+        self._quotients = Quotients(self._columns)
         self._means: list[tuple[LabelMean, Tensor, Tensor | None]] = []
         # The labels and the `ignore_index` of each loss over classes.
         self.labels: list[tuple[Tensor, int]] = []
@@ -51,9 +54,15 @@ class Ledger:
         self.scores: list[tuple[Tensor, float]] = []
 
     @contextmanager
-    def open(self) -> Iterator[None]:
-        with setting(_ledger, self), setting(grad_enabled, grad_enabled.get()):
+    def open(self, *, by_hand: bool) -> Iterator[None]:
+        """Hear the losses, and with `by_hand` also watch for divisions by a count."""
+        watching = self._quotients.watching() if by_hand else nullcontext()
+        with setting(_ledger, self), setting(grad_enabled, grad_enabled.get()), watching:
             yield
+
+    def with_quotients(self, loss: Any) -> Any:
+        """`loss`, with those of its terms entered that are means written by hand."""
+        return self._quotients.replaced(loss, self.add_mean) if isinstance(loss, Tensor) else loss
 
     def spans_batch(self, labels: Tensor) -> bool:
         """False for one item's labels, as in `target[i]`, whose mean is that item's own loss."""
@@ -120,4 +129,6 @@ def open_ledger(*, for_mean: bool = False) -> Ledger | None:
                 "(leave it plain, and pass compile=True to the Learner)"
             )
             return ledger
-    return None  # Under `vmap` or `scan` the tensors are stand-ins, for one example or step.
+    if for_mean and ledger is not None and trace is not None and trace.transform == "scan":
+        raise NeedsEachStep  # Each step has a count of its own.
+    return None  # Under `vmap` the tensors are stand-ins for one example.

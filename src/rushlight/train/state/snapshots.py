@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rushlight.array import api as rl
-from rushlight.array.chance.random import Generator
 from rushlight.nn import Parameter
 from rushlight.tensors.extension import version
 from rushlight.tensors.tensor import Tensor
-from rushlight.train import checkpoints
+from rushlight.train.state import generators
 
 
 class Snapshot:
-    """The global generators and the attributes of `owners`, with the contents of those attributes
-    that are lists, dicts, generators or tensors other than parameters."""
+    """The states of the generators `found`, and the attributes of `owners` with the contents of
+    those that are lists, dicts or tensors other than parameters."""
 
-    def __init__(self, owners: Iterable[object]) -> None:
+    def __init__(self, owners: Iterable[object], found: generators.Found) -> None:
         scopes = [vars(x) for x in owners if isinstance(getattr(x, "__dict__", None), dict)]
         held = [x for scope in scopes for x in scope.values()]
-        self._random = checkpoints.random_state()
+        self._generators, self._states = found, generators.states_of(found)
         self._dicts = [(x, x.copy()) for x in (*scopes, *held) if type(x) is dict]
         self._lists = [(x, x.copy()) for x in held if type(x) is list]
-        self._generators = [(x, x.get_state()) for x in held if isinstance(x, Generator)]
         self._tensors = [
             (x, version(x), x.detach().copy())
             for x in held
@@ -30,15 +28,13 @@ class Snapshot:
         ]
 
     def restore(self) -> None:
-        checkpoints.set_random_state(self._random)
+        generators.restore(self._generators, self._states)
         for mapping, entries in self._dicts:
             for key in mapping.keys() - entries.keys():
                 del mapping[key]
             mapping.update(entries)
         for sequence, items in self._lists:
             sequence[:] = items
-        for generator, state in self._generators:
-            generator.set_state(state)
         with rl.no_grad():
             for x, before, value in self._tensors:
                 if version(x) is not before:

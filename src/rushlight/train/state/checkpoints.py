@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import math
-import random as python_random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rushlight.array.chance import random
-from rushlight.data.collate import map_columns
 from rushlight.io import FileFormatError, load, save
-from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import BY_ITEMS
 
 FORMAT = "rushlight.checkpoint"
@@ -64,25 +58,7 @@ def _upgrade_version_1(state: dict[str, Any]) -> None:
         tally = own["tally"]
         begun = ["loss", *tally["metrics"]] if tally["items"] else []
         tally |= {"label_sums": [], "clues": {name: [BY_ITEMS] for name in begun}}
+        if (loader := own.pop("loader")) not in (None, own["random"]["rushlight"]):
+            own["random"]["train.generator"] = loader
+        own["epoch_random"] = {}
     state["version"] = 2
-
-
-def random_state() -> dict[str, Any]:
-    """Our default generator, and the global ones of Python and NumPy, which data sets often use."""
-    version, words, spare = python_random.getstate()
-    return {
-        "rushlight": random.default_generator.get_state(),
-        "python": (version, np.array(words, np.uint32), spare),
-        "numpy": np.random.get_state(legacy=False),
-    }
-
-
-def set_random_state(state: Mapping[str, Any]) -> None:
-    random.default_generator.set_state(state["rushlight"])
-    version, words, spare = state["python"]
-    python_random.setstate((version, tuple(words.tolist()), spare))
-    np.random.set_state(map_columns(_on_host, state["numpy"]))
-
-
-def _on_host(value: Any) -> Any:
-    return value.numpy() if isinstance(value, Tensor) else value
