@@ -25,6 +25,12 @@ OPTIMIZERS = [
     ("Adagrad", {"lr": 0.3, "eps": 0.1, "maximize": True}),
     ("Adadelta", {}),
     ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
+    ("RAdam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+    ("RAdam", {"weight_decay": 0.5, "decoupled_weight_decay": True, "maximize": True}),
+    ("NAdam", {"lr": 0.1, "betas": (0.5, 0.6), "momentum_decay": 0.5, "weight_decay": 0.1}),
+    ("Adamax", {"lr": 0.1, "betas": (0.5, 0.6), "eps": 0.01, "weight_decay": 0.1}),
+    ("ASGD", {"lr": 0.1, "lambd": 0.3, "alpha": 0.5, "t0": 1, "weight_decay": 0.1}),
+    ("Rprop", {"lr": 0.1, "etas": (0.3, 2.0), "step_sizes": (0.02, 0.3)}),
 ]
 SHAPES = [(3, 4), (5,), ()]
 
@@ -42,7 +48,9 @@ def draw(rng, dtype):
 
 
 def step_together(ours, theirs, rng, dtype, steps):
-    tolerance = 100 * np.finfo(dtype).eps
+    # PyTorch keeps some of their rates in float32.
+    is_rounded = type(ours[1]).__name__ in ("NAdam", "ASGD")
+    tolerance = 100 * np.finfo("float32" if is_rounded else dtype).eps
     for t in range(steps):
         grads = draw(rng, dtype)
         for library, (params, optimizer) in ((rl, ours), (torch, theirs)):
@@ -157,6 +165,15 @@ SCHEDULES = {
     "sequential-absolute": lambda s, o: s.SequentialLR(
         o, [s.ExponentialLR(o, 0.5), s.CosineAnnealingWarmRestarts(o, 3)], [5]
     ),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 12, 2.5),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, lambda t: 1 - 0.5 / t),
+    "cyclic": lambda s, o: s.CyclicLR(o, 0.01, [0.1, 0.2], 3),
+    "cyclic-halving": lambda s, o: s.CyclicLR(o, [0.01, 0.02], 0.1, 2, 3, "triangular2"),
+    "cyclic-decaying": lambda s, o: s.CyclicLR(o, 0.01, 0.1, 4, 1, "exp_range", 0.9),
+    "cyclic-own": lambda s, o: s.CyclicLR(
+        o, 0, 1, 2, scale_fn=lambda x: 1 / x, cycle_momentum=False
+    ),
+    "chained": lambda s, o: s.ChainedScheduler([s.LinearLR(o, 0.1, 1, 9), s.StepLR(o, 3, 0.5)]),
     "plateau": lambda s, o: s.ReduceLROnPlateau(o, patience=1),
     "plateau-other": lambda s, o: s.ReduceLROnPlateau(
         o, "max", 0.5, 0, 0.1, "abs", 2, [0.0002, 0.01], 1e-4
@@ -177,7 +194,12 @@ def test_every_optimizer_and_schedule_that_pytorch_has_is_compared():
         return {name for name in names if base in getattr(getattr(ours, name), "__mro__", ())[1:]}
 
     optimizers = shared(rl.optim, torch.optim, rl.optim.Optimizer)
-    assert optimizers == {name for name, _ in OPTIMIZERS} | {"LBFGS"}
+    assert optimizers == {name for name, _ in OPTIMIZERS} | {
+        "LBFGS",
+        "Adafactor",
+        "Muon",
+        "SparseAdam",
+    }
     ours, theirs = rl.optim.lr_scheduler, torch.optim.lr_scheduler
     compared = {type(scheduled(rl, name, "SGD")).__name__ for name in SCHEDULES}
     assert shared(ours, theirs, ours.LRScheduler) == compared

@@ -5,20 +5,27 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.distributed.collectives import Operation, broadcast_in_place, reduce_in_place
+from rushlight.distributed.collectives import (
+    Operation,
+    all_gather,
+    broadcast_in_place,
+    reduce_in_place,
+)
 from rushlight.distributed.world import World, world
 from rushlight.ir.dtypes import widened
 from rushlight.nn import Module
-from rushlight.tensors import autograd
+from rushlight.tensors import autograd, sparse
 from rushlight.tensors.tensor import Tensor
 
 # Large enough to hide the latency of a call, and small beside a model that needs several.
 BUCKET_BYTES = 1 << 24
+_NONE, _SPARSE, _DENSE = range(3)
 
 
 def _meet(job: World, doing: str, tensors: Sequence[Tensor]) -> None:
@@ -49,11 +56,14 @@ def reduce_gradients(parameters: Iterable[Tensor], op: Operation = "mean") -> No
     if (job := world()) is None:
         return
     parameters = list(parameters)
-    rl.materialize(*(x.grad for x in parameters if x.grad is not None))
+    rl.materialize(*(part for x in parameters for part in autograd.grad_parts(x)))
     _meet(job, "combining the gradients of", parameters)
-    present = np.array([x.grad is not None for x in parameters], np.int32)
-    reduce_in_place(job, present, "max")
-    for bucket in _buckets([x for x, flag in zip(parameters, present, strict=True) if flag]):
+    # The sum is dense if any rank's gradient is.
+    kinds = np.array([_kind_of_gradient(x) for x in parameters], np.int32)
+    reduce_in_place(job, kinds, "max")
+    for x in compress(parameters, kinds == _SPARSE):
+        _gather_rows(x, job.size if op == "mean" else 1)
+    for bucket in _buckets(list(compress(parameters, kinds == _DENSE))):
         flat = np.zeros(sum(x.size for x in bucket), widened(bucket[0].dtype).numpy)
         pieces = np.split(flat, np.cumsum([x.size for x in bucket])[:-1])
         slots = [(x, piece.reshape(x.shape)) for x, piece in zip(bucket, pieces, strict=True)]
@@ -63,6 +73,19 @@ def reduce_gradients(parameters: Iterable[Tensor], op: Operation = "mean") -> No
         reduce_in_place(job, flat, op)
         for x, slot in slots:
             x.grad = rl.asarray(slot, dtype=x.dtype, device=x.device)
+
+
+def _kind_of_gradient(x: Tensor) -> int:
+    return _SPARSE if sparse.is_sparse(x) else _NONE if x.grad is None else _DENSE
+
+
+def _gather_rows(x: Tensor, divisor: int) -> None:
+    """Give `x` the rows of every rank's sparse gradient."""
+    rows = sparse.rows_of(x)
+    own = None if rows is None else [part.detach().numpy() for part in rows]
+    columns = zip(*filter(None, all_gather(own)), strict=True)
+    indices, values = (rl.asarray(np.concatenate(parts), device=x.device) for parts in columns)
+    sparse.set_rows(x, indices, values / divisor)
 
 
 def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:

@@ -14,6 +14,7 @@ from rushlight.ir.errors import DTypeError
 from rushlight.nn.parameter import Parameter, settle
 from rushlight.nn.spellings import METHODS, MissingMethod
 from rushlight.nn.state import IncompatibleKeys, load_state
+from rushlight.tensors import autograd
 from rushlight.tensors.autograd import HookHandle
 from rushlight.tensors.extension import active_trace, become
 from rushlight.tensors.tensor import Tensor
@@ -297,8 +298,7 @@ class Module:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradient of every parameter."""
         for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else rl.zeros_like(parameter)
+            autograd.zero_grad(parameter, set_to_none)
 
     def to(self, device: str | DType | None = None, dtype: DType | None = None) -> Self:
         """Move to a device, convert the floating tensors to a dtype, or both, in place.

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from rushlight.array import api as rl
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import GradientError
+from rushlight.tensors import sparse
+from rushlight.tensors.autograd import grad_parts
 from rushlight.tensors.extension import sparing_modes
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
@@ -63,8 +65,20 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    params = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
-    return [grad for param in params if (grad := param.grad) is not None]
+    """The tensors to limit. Of a sparse gradient that is its rows, once repeats are added up."""
+    grads = []
+    for param in [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters):
+        if (rows := sparse.rows_of(param)) is not None:
+            with rl.no_grad():
+                sparse.set_rows(param, *_coalesced(*rows))
+        grads += grad_parts(param)[-1:]
+    return grads
+
+
+@recorded_once
+def _coalesced(indices: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    rows, is_first = sparse.summed(sparse.Rows(indices, values))
+    return rows.indices, rl.where(is_first, rows.values, 0)
 
 
 @recorded_once

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from rushlight.array import api as rl
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError, GradientError
+from rushlight.tensors import autograd
 from rushlight.tensors.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
@@ -53,13 +54,8 @@ class Optimizer(ABC):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or without `set_to_none` fill them with zeros."""
-        for group in self.param_groups:
-            for param in group["params"]:
-                if set_to_none:
-                    param.grad = None
-                elif param.grad is not None:
-                    param.grad = param.grad.detach()
-                    param.grad[...] = 0
+        for param in self._parameters():
+            autograd.zero_grad(param, set_to_none)
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimize `param_group["params"]` too, with the defaults for the settings it lacks."""
@@ -153,6 +149,10 @@ class Optimizer(ABC):
 
     def _check_settings(self, group: Group) -> None:  # noqa: B027
         """Raise if the settings of `group` make no sense."""
+
+    def _require(self, condition: bool, rule: str, value: object) -> None:
+        if not condition:
+            raise ValueError(f"{self._name} needs {rule}, not {value!r}")
 
     def _require_range(self, name: str, value: Any, *, below: float = float("inf")) -> None:
         if not 0 <= value < below:

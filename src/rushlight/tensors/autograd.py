@@ -9,7 +9,6 @@ from weakref import ref
 
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import missing_function
-from rushlight.ir.buffer import Buffer
 from rushlight.ir.errors import DTypeError, GradientError, ShapeError
 from rushlight.ir.modes import active_trace, grad_enabled, setting, sparing_modes
 from rushlight.ir.node import Node
@@ -17,13 +16,15 @@ from rushlight.ir.ops.control.calls import require_whole_gradient
 from rushlight.ir.ops.identities import detached
 from rushlight.ir.ops.movement import broadcast
 from rushlight.ir.ops.pointwise import cast
-from rushlight.ir.ops.sources import constant, stored
+from rushlight.ir.ops.sources import constant
 from rushlight.ir.passes.autodiff import gradients, history_of, run_hooks
 from rushlight.lazy.evaluation import deferred, evaluate
 from rushlight.lazy.histories import note_backward
 from rushlight.lazy.holders import holder_of
 from rushlight.runtime.garbage import uncollected
+from rushlight.tensors import sparse
 from rushlight.tensors.cell import Cell
+from rushlight.tensors.grads import cell_grad, set_cell_grad
 from rushlight.tensors.operands import common_device, wrap
 from rushlight.tensors.switch import Decorated, Switch
 from rushlight.tensors.tensor import Tensor
@@ -96,7 +97,10 @@ def set_requires_grad(x: Tensor, flag: bool) -> None:
 
 
 def get_grad(x: Tensor) -> Tensor | None:
-    return None if (cell := _grad_cell(x)) is None else cell_grad(cell)
+    if (cell := _grad_cell(x)) is None:
+        return None
+    grad = cell_grad(cell)
+    return sparse.shown(cell) if grad is None and cell.sparse else grad
 
 
 def set_grad(x: Tensor, value: Tensor | None) -> None:
@@ -107,30 +111,27 @@ def set_grad(x: Tensor, value: Tensor | None) -> None:
                 "grad needs its tensor's dtype", got={"grad": value.dtype, "tensor": x.dtype}
             )
     if (cell := _grad_cell(x)) is not None:
-        set_cell_grad(cell, value)
+        sparse.assign(cell, value)
     elif value is not None:
         raise GradientError("a view has no .grad of its own", hint="Set that of its base.")
 
 
-def cell_grad(cell: Cell) -> Tensor | None:
-    if (trace := active_trace.get()) is not None:
-        trace.before_grad(cell, writing=False)
-    return grad_tensor(cell)
+def zero_grad(x: Tensor, set_to_none: bool) -> None:
+    """Drop the gradient of `x`, or make it zero if it has one."""
+    if set_to_none:
+        set_grad(x, None)
+    elif sparse.is_sparse(x):
+        sparse.clear_rows(x._cell)
+    elif (grad := x.grad) is not None:
+        x.grad = grad = grad.detach()
+        grad[...] = 0
 
 
-def grad_tensor(cell: Cell) -> Tensor | None:
-    """The gradient that `cell` has, without telling the trace."""
-    grad = cell.grad
-    if isinstance(grad, Buffer):
-        grad = cell.grad = wrap(node := stored(grad, cell.node.device))
-        node.serial = 0  # The value is older than any trace that is running.
-    return grad
-
-
-def set_cell_grad(cell: Cell, value: Tensor | None) -> None:
-    if (trace := active_trace.get()) is not None:
-        trace.before_grad(cell, writing=True)
-    cell.grad = value
+def grad_parts(x: Tensor) -> list[Tensor]:
+    """The tensors that the gradient of `x` is kept in: none, one, or if it is sparse two."""
+    cell = _grad_cell(x)
+    cells = () if cell is None else (cell, *(cell.sparse or ()))
+    return [part for part in map(cell_grad, cells) if part is not None]
 
 
 @sparing_modes
@@ -174,6 +175,7 @@ def _reverse(
 def _compute_earlier_gradients(history: list[Node]) -> None:
     """Compute each `.grad` that is about to be added to, since it keeps its activations alive."""
     cells = [holder_of(node) for node in history if node.op.starts_history]
+    cells += [part for x in cells if x is not None and x.sparse for part in x.sparse]
     evaluate([x.grad._cell.node for x in cells if x is not None and isinstance(x.grad, Tensor)])
 
 
@@ -187,6 +189,8 @@ def _by_variable(found: dict[Node, Node]) -> dict[Cell, Node]:
 
 
 def _add_to_grad(cell: Cell, grad: Node) -> None:
+    if cell.sparse and sparse.add_rows(cell, grad):
+        return
     if not grad_enabled.get():
         grad = detached(grad)
     total = cell_grad(cell)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from rushlight.ir.buffer import Buffer
@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from rushlight.tensors.tensor import Tensor
 
 
+class RowCells(NamedTuple):
+    """The cells whose gradients make up a sparse one. See `sparse.py`."""
+
+    indices: Cell
+    values: Cell
+
+
 class Cell(Holder):
     """Holds one immutable node; a write puts another in its place.
 
@@ -27,13 +34,14 @@ class Cell(Holder):
     same values with another history, so it gets an *alias*: a cell that follows the same writes.
     """
 
-    __slots__ = ("aliases", "grad", "grad_hooks", "is_variable", "retain", "thawed")
+    __slots__ = ("aliases", "grad", "grad_hooks", "is_variable", "retain", "sparse", "thawed")
 
     def __init__(self, node: Node) -> None:
         self.aliases: Aliases | None = None
         self.is_variable = False  # A leaf that requires gradients.
         # A replay leaves a bare buffer here, which becomes a tensor only if someone asks for it.
         self.grad: Tensor | Buffer | None = None
+        self.sparse: RowCells | None = None
         self.grad_hooks: list[Callable[[Node], Node]] | None = None
         # The hook that fills `grad` if this is no leaf, which follows the cell from write to write.
         self.retain: Callable[[Node], Node] | None = None

@@ -1,6 +1,6 @@
 """What layers, optimizers and training loops may know of traces and of a tensor's insides.
 
-With `updates.py` and `recorded_once`, it is all that they use below the array functions.
+With `updates.py`, `sparse.py` and `recorded_once`, it is all that they use below the arrays.
 `active_trace.get()` is the `Trace` in progress, if any: see its `watch`, `guard` and
 `forbid_replay`.
 """

@@ -72,6 +72,8 @@ class Learner:
         compile: bool = False,
     ) -> None:
         self.model = _instance("model", model, Module)
+        if isinstance(optimizer, list | tuple):
+            raise TypeError("a Learner takes one optimizer. Pass rl.optim.Combined(*optimizers).")
         self.optimizer = _instance("optimizer", optimizer, Optimizer)
         if isinstance(loss, type) or not callable(loss):
             raise TypeError(

@@ -14,6 +14,7 @@ from rushlight.distributed.collectives import all_gather, all_reduce, rank, worl
 from rushlight.distributed.parallel import reduce_gradients
 from rushlight.nn import Module
 from rushlight.optim import clip_grad_norm_
+from rushlight.tensors.autograd import grad_parts
 from rushlight.tensors.tensor import Tensor
 from rushlight.train.outcomes import Outcome
 from rushlight.train.state import generators
@@ -155,4 +156,4 @@ def _owners(learner: Learner) -> list[object]:
 
 
 def _gradients(parameters: list[Tensor]) -> list[Tensor]:
-    return [x.grad for x in parameters if x.grad is not None]
+    return [part for x in parameters for part in grad_parts(x)]

@@ -48,6 +48,17 @@ def plain_loop(folder):
     rl.save({"model": module.state_dict()}, folder / f"rank{rank()}")
 
 
+def sparse_table(folder):
+    rl.random.seed(rank())
+    table = nn.Embedding(12, 3, sparse=True)
+    model, optimizer = distributed.DataParallel(table), optim.SparseAdam(table.parameters(), 0.1)
+    for ids in rl.arange(24).reshape(3, 8) * 5 % 11 // 2:
+        optimizer.zero_grad()
+        rl.sin(model(ids[rank() :: world_size()])).mean().backward()
+        optimizer.step()
+    rl.save({"model": table.state_dict()}, folder / f"rank{rank()}")
+
+
 def learner(folder, variant):
     model, optimizer = model_and_optimizer()
     # The last batch has one item, so one rank has none.

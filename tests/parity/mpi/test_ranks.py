@@ -33,6 +33,7 @@ def launch(pytestconfig, monkeypatch):
     "program",
     [
         "plain_loop",
+        "sparse_table",
         *(f"learner {x}" for x in ("loader", "list", "sampler", "compile")),
         *(f"padded {x}" for x in ("layer", "function", "sampler", "compile")),
     ],
@@ -46,7 +47,7 @@ def test_two_ranks_match_one_process(program, launch, tmp_path):
     assert problem.comparable(first) == problem.comparable(second)
     for key, expected in alone["model"].items():
         assert_allclose(first["model"][key].numpy(), expected.numpy(), atol=1e-5, err_msg=key)
-    if name != "plain_loop":
+    if "history" in alone:
         for ours, expected in zip(first["history"], alone["history"], strict=True):
             assert problem.comparable(ours) == pytest.approx(problem.comparable(expected), rel=1e-4)
         assert job.stdout.count("epoch 3/3") == 1 and "\x1b" not in job.stdout

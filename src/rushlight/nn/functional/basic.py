@@ -22,7 +22,9 @@ from rushlight.nn.functional.arguments import (
     require_shape,
     require_tensor,
 )
+from rushlight.tensors.extension import common_device
 from rushlight.tensors.recording import recorded_once
+from rushlight.tensors.sparse import look_up
 from rushlight.tensors.tensor import Tensor
 
 # PyTorch's name for each way of padding, and NumPy's.
@@ -81,14 +83,21 @@ def checked_rows(input: Tensor, count: int) -> Tensor:
     return check_indices(input, 0, count, (count, "embeddings"))
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Rows by index: `(...), (count, width) -> (..., width)`. Row `padding_idx` never learns."""
+@checked
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, *, sparse: bool = False
+) -> Tensor:
+    """Rows by index: `(...), (count, width) -> (..., width)`. Row `padding_idx` never learns.
+
+    With `sparse`, the gradient of `weight` holds only the rows that were looked up.
+    """
     require_tensor("embedding", "weight", weight)
     if weight.ndim != 2:
         raise ShapeError("embedding needs a weight of 2 axes", got={"weight": weight.shape})
     count = weight.shape[0]
     indices = checked_rows(input, count)
-    rows = rl.take(weight, indices, axis=0)
+    common_device("embedding", input, weight)
+    rows = look_up(weight, indices) if sparse else rl.take(weight, indices, axis=0)
     if (padding := padding_row(padding_idx, count)) is None:
         return rows
     return _frozen_where(rows, indices, padding)

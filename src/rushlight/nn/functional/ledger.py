@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from rushlight.array import api as rl
@@ -62,7 +63,8 @@ class Ledger:
 
     def with_quotients(self, loss: Any) -> Any:
         """`loss`, with those of its terms entered that are means written by hand."""
-        return self._quotients.replaced(loss, self.add_mean) if isinstance(loss, Tensor) else loss
+        enter = partial(self.add_mean, probing=True)
+        return self._quotients.replaced(loss, enter) if isinstance(loss, Tensor) else loss
 
     def spans_batch(self, labels: Tensor) -> bool:
         """False for one item's labels, as in `target[i]`, whose mean is that item's own loss."""
@@ -75,14 +77,14 @@ class Ledger:
                     return False
         return True
 
-    def add_mean(self, value: Tensor, total_weight: Tensor) -> Tensor:
+    def add_mean(self, value: Tensor, total_weight: Tensor, probing: bool = False) -> Tensor:
         """Enter a mean over labels, and give what the loss goes on with."""
         entry, result = LabelMean(value.detach().copy(), total_weight), value
         if self._factors is not None and len(self._means) < len(self._factors):
             factor = self._factors[len(self._means)]
             entry, result = entry._replace(factor=factor), value * factor.astype(value.dtype)
         probe = None
-        if self._probing or value.requires_grad:
+        if probing or self._probing or value.requires_grad:
             grad_enabled.set(True)  # Until `open` ends, so the model before this has no history.
             # A leaf, unlike the mean itself, can be differentiated for from outside `checkpoint`.
             probe = rl.zeros_like(entry.value).requires_grad_()

@@ -92,8 +92,11 @@ class Bilinear(Module):
 class Embedding(Module):
     """A vector for each index: `(...) -> (..., embedding_dim)`.
 
-    That of `padding_idx` starts at zero and gets no gradient.
+    That of `padding_idx` starts at zero and gets no gradient. With `sparse`, a step of `SGD`,
+    `Adagrad` or `SparseAdam` costs only the rows that were looked up.
     """
+
+    sparse = False
 
     @checked
     def __init__(
@@ -102,26 +105,32 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         device: str | None = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = padding_row(padding_idx, num_embeddings)
+        self.padding_idx, self.sparse = padding_row(padding_idx, num_embeddings), sparse
         self.weight = blank((num_embeddings, embedding_dim), device, dtype)
         self.reset_parameters()
 
     @classmethod
     @checked
     def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
     ) -> Self:
         """The layer whose vectors are the rows of `embeddings`."""
         require_tensor("from_pretrained", "embeddings", embeddings)
         if embeddings.ndim != 2:
             raise ShapeError("embeddings need 2 axes", got={"shape": embeddings.shape})
         with deferred_init():
-            layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx)
+            layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx, sparse=sparse)
         layer.weight = Parameter(embeddings, requires_grad=not freeze)
         return layer
 
@@ -131,7 +140,7 @@ class Embedding(Module):
             init.zeros_(self.weight[self.padding_idx])
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
+        return F.embedding(input, self.weight, self.padding_idx, sparse=self.sparse)
 
 
 class _Dropout(Module):

@@ -61,6 +61,26 @@ class LinearLR(RelativeSchedule):
         return rate * self._factor(t) / (self._factor(t - 1) if t else 1)
 
 
+class PolynomialLR(RelativeSchedule):
+    """`lr * (1 - t / total_iters)**power`, which stays as it is from `total_iters` on."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self._require(total_iters >= 0, "total_iters of at least 0", total_iters)
+        self._require(power >= 0, "a power of at least 0", power)
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _next_rate(self, rate: float, base: float) -> float:
+        left = self.total_iters - self.last_epoch
+        return (
+            rate * math.pow(left / (left + 1), self.power)
+            if self.last_epoch and left >= 0
+            else rate
+        )
+
+
 class ExponentialLR(RelativeSchedule):
     """`lr * gamma**t`."""
 
@@ -223,3 +243,14 @@ class LambdaLR(LRScheduler):
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * float(function(self.last_epoch)) for base, function in pairs]
+
+
+class MultiplicativeLR(LambdaLR):
+    """The rate before, times `lr_lambda(t)`."""
+
+    def _begin(self) -> None:
+        self._set_rates(self._rates())
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate * float(function(self.last_epoch)) for rate, function in pairs]

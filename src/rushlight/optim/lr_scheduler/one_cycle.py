@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from rushlight.optim.lr_scheduler.curves import half_cosine
-from rushlight.optim.lr_scheduler.scheduler import LRScheduler
+from rushlight.optim.lr_scheduler.scheduler import MomentumSchedule
 from rushlight.optim.optimizer import Optimizer
 
 
@@ -30,7 +30,7 @@ def _phase(end_step: float, rates: tuple[str, str], momenta: tuple[str, str]) ->
     )
 
 
-class OneCycleLR(LRScheduler):
+class OneCycleLR(MomentumSchedule):
     """Up from `max_lr / div_factor` to `max_lr`, then down to `final_div_factor` below the start.
 
     Step it after each batch. The rise takes `pct_start` of `total_steps`, which defaults to
@@ -63,11 +63,8 @@ class OneCycleLR(LRScheduler):
         self._require(total_steps > 0, "a positive number of steps", total_steps)
         self._require(0 <= pct_start <= 1, "a pct_start from 0 to 1", pct_start)
         self._require(anneal_strategy in ("cos", "linear"), '"cos" or "linear"', anneal_strategy)
-        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
-            raise ValueError(
-                f"{type(optimizer).__name__} has no momentum to cycle. Pass cycle_momentum=False."
-            )
-        self.total_steps, self.cycle_momentum = total_steps, cycle_momentum
+        self._cycle_momentum(cycle_momentum)
+        self.total_steps = total_steps
         self._anneal_func_type = anneal_strategy
 
         peak, high, low = pct_start * total_steps, "max_momentum", "base_momentum"
@@ -99,16 +96,8 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         return self._values("lr")
 
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        super()._set_rates(rates)
-        if self.cycle_momentum:
-            for group, value in zip(
-                self.optimizer.param_groups, self._values("momentum"), strict=True
-            ):
-                if "betas" in group:
-                    group["betas"] = (value, *group["betas"][1:])
-                else:
-                    group["momentum"] = value
+    def _momenta(self) -> list[float]:
+        return self._values("momentum")
 
     def _values(self, setting: str) -> list[float]:
         """Each group's `"lr"` or `"momentum"` at `last_epoch`."""

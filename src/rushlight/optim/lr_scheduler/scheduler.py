@@ -155,6 +155,29 @@ class LRScheduler(ABC):
         return values
 
 
+class MomentumSchedule(LRScheduler):
+    """A schedule that can also set each group's momentum, which for Adam is the first beta."""
+
+    @abstractmethod
+    def _momenta(self) -> list[float]:
+        """The momentum of each group at `last_epoch`."""
+
+    def _cycle_momentum(self, flag: bool) -> None:
+        if flag and not {"momentum", "betas"} & self.optimizer.defaults.keys():
+            name = type(self.optimizer).__name__
+            raise ValueError(f"{name} has no momentum to cycle. Pass cycle_momentum=False.")
+        self.cycle_momentum = flag
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        super()._set_rates(rates)
+        if self.cycle_momentum:
+            for group, value in zip(self.optimizer.param_groups, self._momenta(), strict=True):
+                if "betas" in group:
+                    group["betas"] = (value, *group["betas"][1:])
+                else:
+                    group["momentum"] = value
+
+
 class RelativeSchedule(LRScheduler):
     """A schedule that changes whatever rate it finds, so that several can act on one optimizer."""
 

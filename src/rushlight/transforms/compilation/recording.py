@@ -28,7 +28,7 @@ from rushlight.transforms.trees import Structure, flatten
 
 # All that a trace can learn about a cell.
 traits = attrgetter(
-    "is_variable", "node.history", "node.shape", "node.dtype", "node.device", "grad_hooks"
+    "is_variable", "node.history", "node.shape", "node.dtype", "node.device", "grad_hooks", "sparse"
 )
 
 
@@ -197,7 +197,7 @@ def _traits_before(trace: Recorder, cell: Cell) -> tuple[Any, ...]:
     node = _node_before(trace, cell)
     is_variable = trace.before[cell].is_variable if cell in trace.before else cell.is_variable
     hooks = None if cell.grad_hooks is None else list(cell.grad_hooks)
-    return is_variable, node.history, node.shape, node.dtype, node.device, hooks
+    return is_variable, node.history, node.shape, node.dtype, node.device, hooks, cell.sparse
 
 
 def _switched(trace: Recorder) -> list[Cell]:

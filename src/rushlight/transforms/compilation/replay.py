@@ -22,8 +22,8 @@ from rushlight.lazy.holders import held_dependents
 from rushlight.runtime import cache
 from rushlight.runtime.execution import execute
 from rushlight.runtime.interrupts import uninterrupted
-from rushlight.tensors.autograd import grad_tensor
 from rushlight.tensors.cell import Cell
+from rushlight.tensors.grads import grad_tensor
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.arguments import Arguments

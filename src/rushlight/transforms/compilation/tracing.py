@@ -17,8 +17,8 @@ from rushlight.ir.ops.sources import scalar
 from rushlight.ir.passes.autodiff import release
 from rushlight.ir.tracer import Trace
 from rushlight.lazy.holders import holder_of
-from rushlight.tensors.autograd import grad_tensor
 from rushlight.tensors.cell import Aliases, Cell
+from rushlight.tensors.grads import grad_tensor
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms.compilation.guards.observer import Observer
 from rushlight.transforms.inspection.origins import Origin

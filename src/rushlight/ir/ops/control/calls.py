@@ -11,6 +11,7 @@ from rushlight.ir.generalize import Note, Recordings
 from rushlight.ir.graph import Graph, cut
 from rushlight.ir.modes import grad_enabled, setting
 from rushlight.ir.node import LIVE, Node, ancestors
+from rushlight.ir.ops.composites.sparse import SparseRows
 from rushlight.ir.ops.pointwise import conjugate
 from rushlight.ir.passes.autodiff import gradients
 from rushlight.ir.passes.batching import PartlyBatched, batch_function
@@ -58,6 +59,11 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         read = {x for node in inner for x in node.inputs if x.history is LIVE}
         return {position for position, y in enumerate(outputs) if y in read}
 
+    @cached_property
+    def has_sparse_rows(self) -> bool:
+        """Whether it holds a sparse gradient, which `backward` would not find inside a call."""
+        return SparseRows in set(map(type, self.graph.ops))
+
     def expand(self, *inputs: Node) -> Sequence[Node]:
         return self.graph(*inputs)
 
@@ -80,7 +86,8 @@ class Call(Composite, MultiPrimitive, PartlyBatched, metaclass=WeaklyInterned):
         shares: list[Node | None] = [None] * len(inputs)
         if receivers:
             reused = results if self.reuses_results else ()
-            found = call.results(*inputs, *reused, *[grad for grad in grads if grad is not None])
+            given = *inputs, *reused, *[grad for grad in grads if grad is not None]
+            found = call.graph(*given) if call.has_sparse_rows else call.results(*given)
             for position, share in zip(receivers, found, strict=True):
                 shares[position] = share
         return shares
