@@ -18,7 +18,8 @@ __array_namespace_info__ = _inspection.__array_namespace_info__
 _MODULES = {
     "autograd": "tensors.autograd",
     "linalg": "array.linalg",
-    **{name: f"array.chance.{name}" for name in ("distributions", "random")},
+    "random": "array.chance.random",
+    "distributions": "distributions",
     **{name: f"array.arithmetic.{name}" for name in ("fft", "special")},
     **{name: name for name in ("data", "distributed", "io", "nn", "onnx", "optim", "train")},
     "models": "models",
@@ -40,6 +41,7 @@ _sys.meta_path.append(_pickles.ModuleFinder())
 if _typing.TYPE_CHECKING:
     from rushlight import data as data
     from rushlight import distributed as distributed
+    from rushlight import distributions as distributions
     from rushlight import io as io
     from rushlight import models as models
     from rushlight import nn as nn
@@ -54,7 +56,6 @@ if _typing.TYPE_CHECKING:
     from rushlight.array.arithmetic.quantization import quantize as quantize
     from rushlight.array.arithmetic.spectra import istft as istft
     from rushlight.array.arithmetic.spectra import stft as stft
-    from rushlight.array.chance import distributions as distributions
     from rushlight.array.chance import random as random
     from rushlight.array.linalg.norms import cdist as cdist
     from rushlight.array.pytorch.functions import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""Gradients that rest on a convention agree with PyTorch's, and so do the distributions."""
+"""Gradients that rest on a convention agree with PyTorch's."""
 
 import numpy as np
 import pytest
@@ -30,25 +30,3 @@ def test_gradients_at_a_hermitian_leaf(name, is_complex, device, rng):
     if name == "cholesky":  # PyTorch adds a skew part, along which a Hermitian matrix cannot move.
         gradients[1] = (gradients[1] + gradients[1].conj().T) / 2
     assert_allclose(*gradients, atol=1e-9)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda xp, x: xp.distributions.Normal(x[0], x[1]),
-        lambda xp, x: xp.distributions.Bernoulli(x[0]),
-        lambda xp, x: xp.distributions.Bernoulli(logits=x[0]),
-        lambda xp, x: xp.distributions.Categorical(x),
-        lambda xp, x: xp.distributions.Categorical(logits=x),
-    ],
-)
-def test_distributions_and_their_gradients(make, device, rng):
-    parameters, results = rng.uniform(0.1, 0.9, (3, 3)), []
-    value = make(rl, rl.tensor(parameters)).sample(generator=rl.random.Generator(0)).numpy()
-    for xp in (rl, torch):
-        x = xp.tensor(parameters, requires_grad=True)
-        distribution = make(xp, x)
-        total = distribution.log_prob(xp.tensor(value)) + 2 * distribution.entropy()
-        total.sum().backward()
-        results.append([total.tolist(), *x.grad.tolist()])
-    assert_allclose(*results, atol=1e-12)

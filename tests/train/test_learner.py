@@ -292,3 +292,24 @@ def test_data_sets_must_number_their_classes_alike(wrap, tmp_path):
     learner.fit(batches, named("elm", "fir"), epochs=1)  # No label has another number.
     with pytest.raises(ValueError, match="label 0 is 'elm'"):
         learner.evaluate(named("fir", "oak"))
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_autocast_rounds_the_products_of_training_and_predicting(compile, tmp_path):
+    def start():
+        rl.random.seed(0)
+        model = nn.Linear(6, 3)
+        return model, rl.optim.SGD(model.parameters(), lr=0.5)
+
+    x, y = map(rl.tensor, problem.columns())
+    (model, optimizer), (plain, by_hand) = start(), start()
+    options = {"folder": tmp_path, "progress": False, "compile": compile, "autocast": rl.bfloat16}
+    learner = train.Learner(model, nn.CrossEntropyLoss(), optimizer, **options)
+    learner.fit([(x, y)], epochs=1)
+    with rl.autocast(rl.bfloat16):
+        nn.functional.cross_entropy(plain(x), y).backward()
+        by_hand.step()
+        expected = plain(x)
+    assert abs(learner.predict([(x, y)]) - expected).max() < 1e-6 < abs(plain(x) - expected).max()
+    with pytest.raises(TypeError, match="autocast takes bfloat16"):
+        train.Learner(model, nn.MSELoss(), optimizer, autocast=rl.float16)

@@ -12,12 +12,13 @@ _CHAPTERS = {
     "analysis": "nans searching sets sorting statistics summaries",
     "arithmetic": "curves einsum elementwise fft products quantization special",
     "arrangement": "indexing manipulation repetition",
-    "chance": "distributions random",
+    "chance": "random",
     "networks": "attention",
 }
 # The modules of version 0.1.0 that a pickle may name, and where their contents are now.
 _RELEASED = {
     **{f"array.{x}": f"array.{part}.{x}" for part, xs in _CHAPTERS.items() for x in xs.split()},
+    "array.distributions": "distributions",
     "array.interop": "compat.pickles",
     "array.recurrence": "array.networks.scan",
     "array.tensor": "tensors.tensor",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from rushlight.data.collate import map_columns, rebuilt
 from rushlight.data.datasets import positive
 from rushlight.data.loader import length_of
 from rushlight.distributed.collectives import rank, world_size
+from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import ShapeError
 from rushlight.nn import CrossEntropyLoss, Module, NLLLoss
 from rushlight.nn.functional.ledger import Ledger, unheard
@@ -49,6 +50,7 @@ class Learner:
     - `checkpoint_every` updates, besides each epoch, a checkpoint is saved.
     - `log_every` updates, the loss and the rate are logged.
     - `compile` replays each step with `rl.compile`.
+    - `autocast=rl.bfloat16` runs the model and the loss under `rl.autocast`.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Learner:
         tensorboard: bool = False,
         progress: bool = True,
         compile: bool = False,
+        autocast: DType | None = None,
     ) -> None:
         self.model = _instance("model", model, Module)
         if isinstance(optimizer, list | tuple):
@@ -101,7 +104,8 @@ class Learner:
             None if checkpoint_every is None else positive("checkpoint_every", checkpoint_every)
         )
         self.log_every, self.tensorboard = positive("log_every", log_every), tensorboard
-        self.compile = compile
+        self.compile, self.autocast = compile, autocast
+        self._precision()  # A dtype that it cannot take raises now.
         # A launcher gives each rank a terminal, even when the job's output goes to a file.
         self.display = Display(progress and rank() == 0, plain=world_size() > 1)
         self.position = checkpoints.Position()
@@ -139,7 +143,7 @@ class Learner:
         `factors` multiply the loss's means over labels.
         """
         ledger = Ledger(tensors_in(batch), factors, probing=not is_grad_enabled())
-        with ledger.open(by_hand=not self._is_loss_one_layer()):
+        with ledger.open(by_hand=not self._is_loss_one_layer()), self._precision():
             loss, output, target = self.compute(batch)
             loss = ledger.with_quotients(loss)
         if not isinstance(loss, Tensor) or loss.shape:
@@ -254,7 +258,9 @@ class Learner:
         with self._evaluating(), self.display.bar("predicting", length_of(data)) as bar:
             for batch, _, _ in portions(data, self.device, split=False):
                 inputs = batch if isinstance(batch, tuple) else (batch,)
-                output = self.model(*(inputs[:-1] if labelled and len(inputs) > 1 else inputs))
+                inputs = inputs[:-1] if labelled and len(inputs) > 1 else inputs
+                with self._precision():
+                    output = self.model(*inputs)
                 rl.materialize(*tensors_in(output))
                 outputs.append(output)
                 bar.advance()
@@ -272,6 +278,9 @@ class Learner:
         """The curves as a Matplotlib figure, saved to `path` or as `curves.png` in the folder."""
         path = path or (self.folder and self.folder / "curves.png")
         return plot_history(self.history, path if rank() == 0 else None)
+
+    def _precision(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.autocast is None else rl.autocast(self.autocast)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

@@ -1,1 +1,1 @@
-"""Random numbers and distributions."""
+"""Random numbers."""

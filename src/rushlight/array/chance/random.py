@@ -43,15 +43,17 @@ from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.modes import active_trace, setting
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.host.draws import Draw
 from rushlight.ir.ops.identities import InRange
 from rushlight.ir.ops.indexing import Gather
-from rushlight.ir.ops.movement import reshape, transpose
+from rushlight.ir.ops.movement import broadcast, reshape, transpose
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Sum
 from rushlight.ir.ops.sources import iota, scalar
 from rushlight.ir.shapes import Shape, with_extent
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, as_number, wrap
+from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
@@ -142,9 +144,7 @@ class Generator:
 
     def _words(self, shape: Shape, device: str) -> Node:
         """Fresh random uint64."""
-        count = prod(shape)
-        key, first = self._reserve(count, device)
-        return pw.random_bits(key, cast(reshape(iota(count, device), shape), uint64) + first)
+        return _words_from(*self._reserve(prod(shape), device), shape)
 
     def uniform(
         self,
@@ -260,12 +260,14 @@ class Generator:
                 "categorical needs classes on the last axis, and a size that ends in the others",
                 got={"logits" if probs is None else "probs": given.shape, "size": size},
             )
-        rows = reshape(given, (prod(batch), given.shape[-1]))
-        weights = sampling.weights_of_logits(rows) if probs is None else rows
-        weights = sampling.valid_weights("categorical", weights)
-        words = self._words((prod(batch), prod(repeats)), given.device)
-        draws = reshape(transpose(sampling.category(weights, words)), shape)
-        return wrap(InRange(given.shape[-1])(draws))
+        key, first = self._reserve(prod(shape), given.device)
+        draws = _classes(wrap(given), wrap(key), wrap(broadcast(first, shape)), probs is None)
+        # One plan checks the weights and draws, so reading the draws runs no other.
+        return wrap(InRange(given.shape[-1])(draws.materialize()._node))
+
+    def _by_rejection(self, law: Any, *parameters: Node) -> Node:
+        """A `Draw` for each element of the parameters."""
+        return Draw(law)(self._words((), parameters[0].device), *parameters)
 
     def permutation(
         self, x: Operand | Sequence[Any], axis: int = 0, *, device: str | None = None
@@ -324,6 +326,23 @@ class Generator:
             weights = required(pw.less_equal(wanted, possible), rule, weights)
             times = sampling.arrival_times(weights, self._words(shape, device))
         return topk(wrap(times), wanted, largest=False).indices._node
+
+
+def _words_from(key: Node, first: Node, shape: Shape) -> Node:
+    counters = reshape(iota(prod(shape), key.device), shape)
+    return pw.random_bits(key, cast(counters, uint64) + first)
+
+
+@recorded_once
+def _classes(given: Tensor, key: Tensor, first: Tensor, are_logits: bool) -> Tensor:
+    """`categorical`. The first counter comes in the shape of the draws."""
+    repeats = first.shape[: first.ndim + 1 - given.ndim]
+    layout = prod(given.shape[:-1]), prod(repeats)
+    rows = reshape(given._node, (layout[0], given.shape[-1]))
+    weights = sampling.weights_of_logits(rows) if are_logits else rows
+    weights = sampling.valid_weights("categorical", weights)
+    words = _words_from(key._node, reshape(first._node, layout), layout)
+    return wrap(reshape(transpose(sampling.category(weights, words)), first.shape))
 
 
 def _word(name: str, value: SupportsIndex) -> int:

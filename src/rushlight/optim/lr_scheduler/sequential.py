@@ -51,7 +51,7 @@ class _Combined(LRScheduler):
 
 
 class ChainedScheduler(_Combined):
-    """Steps all of `schedulers` in order, so that each changes the rate that the one before left."""
+    # Each part has set its own rates and momentum, but only those of the active ones hold.
 
     _not_saved = (*_Combined._not_saved, "last_epoch")
 
