@@ -41,10 +41,8 @@ def facts(library, name, draws, wanted=None):
         with suppress(*[NotImplementedError] * (wanted is None)):
             if (name, key) not in LACKING:
                 found[key] = questions[key]()
-    total = sum(
-        library.where(x.isfinite(), x, 0).sum() * n for n, x in enumerate(found.values(), 1)
-    )
-    total.backward()
+    terms = [library.where(x.isfinite(), x, 0).sum() for x in found.values() if x.isfinite().any()]
+    sum(x * n for n, x in enumerate(terms, 1)).backward()
     grads = {n: x.grad for n, x in enumerate(given + others) if x.grad is not None}
     return {key: x.detach().numpy() for key, x in (found | grads).items()}
 

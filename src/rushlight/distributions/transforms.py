@@ -117,6 +117,9 @@ class _Inverse(Transform):
     def forward_shape(self, shape: Shape) -> Shape:
         return self._forward.forward_shape(shape)
 
+    def _equals(self, other: Transform) -> bool:
+        return isinstance(other, _Inverse) and self._forward._equals(other._forward)
+
 
 class AffineTransform(Transform):
     """`y = loc + scale * x`, on events of `event_dim` axes."""

@@ -51,7 +51,7 @@ class _Combined(LRScheduler):
 
 
 class ChainedScheduler(_Combined):
-    # Each part has set its own rates and momentum, but only those of the active ones hold.
+    """Steps all of `schedulers` in order, each changing the rate that the one before left."""
 
     _not_saved = (*_Combined._not_saved, "last_epoch")
 
