@@ -18,7 +18,7 @@ set_threads = torch.set_num_threads
 # The names that the loops in `benchmarks.shapes` use.
 tensor, zeros_like, stack, minimum = torch.tensor, torch.zeros_like, torch.stack, torch.minimum
 adam, no_grad = partial(torch.optim.Adam, fused=True), torch.no_grad
-autograd, float64 = torch.autograd, torch.float64
+autograd, float64, sparse_adam = torch.autograd, torch.float64, torch.optim.SparseAdam
 xp = namespace(
     torch,
     argsort=lambda x: torch.argsort(x, stable=True),

@@ -16,7 +16,7 @@ set_threads = rl.set_num_threads
 # The names that the loops in `benchmarks.shapes` use.
 tensor, zeros_like, stack, minimum = rl.tensor, rl.zeros_like, rl.stack, rl.minimum
 adam, no_grad, compile = rl.optim.Adam, rl.no_grad, rl.compile
-autograd, float64 = rl.autograd, rl.float64
+autograd, float64, sparse_adam = rl.autograd, rl.float64, rl.optim.SparseAdam
 xp = namespace(
     rl,
     cumsum=lambda x, axis: rl.cumulative_sum(x, axis=axis),

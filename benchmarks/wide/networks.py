@@ -179,6 +179,12 @@ def embedding_table(lib):
     return _classifier(lib, nn.Sequential(*layers, nn.Linear(128, CLASSES)))
 
 
+def sparse_table(lib):
+    """A million rows, which learn by `SparseAdam`."""
+    table = lib.nn.Embedding(1_000_000, 32, sparse=True)
+    return table, lambda targets, ids: lib.nn.functional.mse_loss(table(ids).sum(axis=1), targets)
+
+
 def large_head(lib):
     nn = lib.nn
     return _classifier(lib, nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 50_000)))
@@ -213,7 +219,8 @@ def double_precision(lib):
 
 def training_step(lib, model, loss_of):
     """A step of Adam from the weights that every library starts with. It gives the loss."""
-    optimizer = lib.adam(initialised(lib, model).parameters(), lr=RATE)
+    adam = lib.sparse_adam if getattr(model, "sparse", False) else lib.adam
+    optimizer = adam(initialised(lib, model).parameters(), lr=RATE)
 
     def step(*batch):
         optimizer.zero_grad()

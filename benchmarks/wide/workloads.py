@@ -79,6 +79,7 @@ WIDE = [
     step("graph convolution", networks.graph_convolution, *_graph(10_000, 50_000)),
     step("graph attention", networks.graph_attention, *_graph(10_000, 50_000)),
     step("embedding table", networks.embedding_table, labels(512), integers(200_000, 512, 16)),
+    step("sparse table", networks.sparse_table, normal(512, 32), integers(1_000_000, 512, 16)),
     step("50,000-way head", networks.large_head, integers(50_000, 128), normal(128, 64)),
     step("PINN", networks.pinn, uniform(-1, 1, 4096, 2), differentiates_twice=True),
     step(

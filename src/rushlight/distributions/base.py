@@ -37,7 +37,7 @@ class Distribution:
 
     batch_shape: Shape = ()
     event_shape: Shape = ()
-    has_rsample: ClassVar[bool] | derived[bool] = False
+    has_rsample: ClassVar[bool | derived[bool]] = False
     arg_constraints: ClassVar[Mapping[str, Constraint] | derived[Any]] = {}
     support: Any
     _validate_args = False

@@ -103,7 +103,7 @@ class OneHotCategorical(Classes):
     """`Categorical` whose draws are rows of zeros with a 1 at the class."""
 
     support = constraints.simplex
-    event_shape = derived(lambda self: self._first.shape[-1:])  # type: ignore[assignment]
+    event_shape = derived(lambda self: self._first.shape[-1:])
 
     @property
     def mean(self) -> Tensor:

@@ -44,7 +44,7 @@ class Settings(SimpleNamespace):
 
     if TYPE_CHECKING:
 
-        def __getattribute__(self, name: str) -> Any: ...
+        def __getattribute__(self, name: str) -> Tensor: ...
 
 
 class _Form(NamedTuple):
@@ -148,13 +148,7 @@ class FusedOptimizer(Optimizer, Sealed):
             trace.watch(self, except_for=_GUARDED_BY_HAND)
         update = Update()
         with rl.no_grad(), deferred():
-            # First, since a gradient of the wrong kind must leave all state as it is.
-            found = [self._gradients(group) for group in self.param_groups]
-            for index, by_device in enumerate(found):
-                for device, grads in by_device.items():
-                    self._record(index, device, grads, update)
-            del found
-            by_device = grads = {}  # They would count as results that someone still wants.
+            self._record_all(update)
         update.finish()
         if trace is not None:
             self._guard_step(trace)
@@ -230,6 +224,13 @@ class FusedOptimizer(Optimizer, Sealed):
             )
 
         trace.guard(is_same_setup)
+
+    def _record_all(self, update: Update) -> None:
+        # First, since a gradient of the wrong kind must leave all state as it is.
+        found = [self._gradients(group) for group in self.param_groups]
+        for index, by_device in enumerate(found):
+            for device, grads in by_device.items():
+                self._record(index, device, grads, update)
 
     def _gradients(self, group: Group) -> dict[str, _Gradients]:
         """The gradients of a group, by device."""

@@ -129,10 +129,20 @@ class Generator:
 
     def _advance(self, count: int) -> tuple[int, int]:
         """The key, and the first of `count` counters that nobody else will get."""
-        stream = (_substitute.get() or self) if self is default_generator else self
+        stream = self._stream()
         with _reserving:
             first, stream._counter = stream._counter, (stream._counter + count) % _WORDS
             return stream._key, first
+
+    def _give_back(self, first: int, count: int) -> None:
+        """Undo the `_advance` of a draw that was refused, unless another has followed it."""
+        stream = self._stream()
+        with _reserving:
+            if stream._counter == (first + count) % _WORDS:
+                stream._counter = first
+
+    def _stream(self) -> Generator:
+        return (_substitute.get() or self) if self is default_generator else self
 
     def _reserve(self, count: int, device: str) -> tuple[Node, Node]:
         """`_advance` as 0-d uint64 nodes. A trace may supply them, to vary or to repeat draws."""
@@ -262,8 +272,12 @@ class Generator:
             )
         key, first = self._reserve(prod(shape), given.device)
         draws = _classes(wrap(given), wrap(key), wrap(broadcast(first, shape)), probs is None)
-        # One plan checks the weights and draws, so reading the draws runs no other.
-        return wrap(InRange(given.shape[-1])(draws.materialize()._node))
+        try:
+            draws.materialize()  # One plan checks the weights and draws.
+        except ValueError:
+            self._give_back(first.data, prod(shape))
+            raise
+        return wrap(InRange(given.shape[-1])(draws._node))
 
     def _by_rejection(self, law: Any, *parameters: Node) -> Node:
         """A `Draw` for each element of the parameters."""
