@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rushlight.array import api as rl
+from rushlight.array.arguments import required
 from rushlight.array.chance.draw_arguments import Size, shape_of
 from rushlight.array.chance.random import Generator, default_generator
-from rushlight.array.chance.sampling import required
 from rushlight.distributions.constraints import Constraint
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import Shape, broadcast_shapes

@@ -354,7 +354,7 @@ class Uniform(Family):
 
     @formula
     def icdf(self, value: Any) -> Tensor:
-        return self.low + (self.high - self.low) * value
+        return rl.add(self.low, (self.high - self.low) * value)
 
     @formula
     def entropy(self) -> Tensor:
