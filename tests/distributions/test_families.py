@@ -65,7 +65,7 @@ def test_extreme_parameters_keep_their_digits():
 
 def test_a_parameter_out_of_range_gives_nan_or_on_request_an_error():
     bad = rl.tensor([-1.0, 0.5])
-    for kind in (D.Exponential, D.Poisson, Bernoulli, D.Chi2):
+    for kind in (D.Exponential, D.Poisson, D.Geometric, D.Chi2):
         for result in (kind(bad).sample(), kind(bad).log_prob(1)):
             assert rl.isnan(result).tolist() == [True, False]
     checked = rl.compile(lambda x: D.Exponential(x, validate_args=True).log_prob(1.0))

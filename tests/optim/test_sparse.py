@@ -167,7 +167,7 @@ def test_a_learner_accumulates_and_clips_them(compile, tmp_path):
             layer, nn.MSELoss(), optimizer, folder=tmp_path / str(sparse), **options
         )
         learner.fit([(ids, rl.ones((2, 3, 4))) for ids in IDS], epochs=2)
-        assert getattr(layer.weight.grad, "is_sparse", False) == sparse
+        assert layer.weight.grad.is_sparse == sparse
         return layer.weight.numpy()
 
     assert_allclose(run(True), run(False), atol=1e-5)

@@ -124,7 +124,7 @@ ABSENT_METHODS = """
     hardshrink hash_tensor heaviside_ histc histogram hsplit hypot_ i0_ igamma igamma_ igammac
     igammac_ index indices int_repr ipu is_coalesced is_conj is_distributed is_inference is_ipu
     is_maia is_meta is_mkldnn is_mps is_mtia is_neg is_nested is_nonzero is_pinned is_quantized
-    is_same_size is_set_to is_shared is_signed is_sparse is_sparse_csr is_vulkan is_xla is_xpu
+    is_same_size is_set_to is_shared is_signed is_sparse_csr is_vulkan is_xla is_xpu
     isreal istft layout lcm lcm_ ldexp ldexp_ less less_ less_equal less_equal_ lgamma_ log_normal_
     logaddexp2 lstsq lu lu_solve map2_ map_ mode module_load mtia multiply_ mvlgamma mvlgamma_ name
     narrow_copy negative_ new new_empty_strided nextafter nextafter_ nonzero_static not_equal

@@ -85,9 +85,7 @@ class Bernoulli(Trials):
         return self.probs * (1 - self.probs)
 
     def _draw(self, sample_shape: Shape, generator: Generator) -> Tensor:
-        chance = self._chance()
-        draws = generator.bernoulli(chance, (*sample_shape, *self.batch_shape))
-        return rl.where(rl.isnan(chance), chance, draws)
+        return self._own(generator.bernoulli(self.probs, (*sample_shape, *self.batch_shape)))
 
     def _log_density(self, x: Tensor) -> Tensor:
         return self._log_chance_of(x, 1 - x)

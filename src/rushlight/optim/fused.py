@@ -25,7 +25,7 @@ from rushlight.tensors.autograd import grad_parts
 from rushlight.tensors.extension import Sealed, Trace, active_trace, sparing_modes
 from rushlight.tensors.recording import recorded_once
 from rushlight.tensors.tensor import Tensor
-from rushlight.tensors.updates import Update, deferred, live_number
+from rushlight.tensors.updates import Update, deferred, live_number, uncollected
 
 Moments: TypeAlias = dict[str, Tensor]
 # By position in the group: a gradient, or the indices and values of a sparse one.
@@ -146,10 +146,7 @@ class FusedOptimizer(Optimizer, Sealed):
                 loss = closure()
         if (trace := active_trace.get()) is not None:
             trace.watch(self, except_for=_GUARDED_BY_HAND)
-        update = Update()
-        with rl.no_grad(), deferred():
-            self._record_all(update)
-        update.finish()
+        self._apply()
         if trace is not None:
             self._guard_step(trace)
         return loss
@@ -224,6 +221,13 @@ class FusedOptimizer(Optimizer, Sealed):
             )
 
         trace.guard(is_same_setup)
+
+    @uncollected
+    def _apply(self) -> None:
+        update = Update()
+        with rl.no_grad(), deferred():
+            self._record_all(update)
+        update.finish()
 
     def _record_all(self, update: Update) -> None:
         # First, since a gradient of the wrong kind must leave all state as it is.

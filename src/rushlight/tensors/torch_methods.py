@@ -92,6 +92,7 @@ class TorchMethods:
     mH = property(_views.adjoint, doc="The conjugate of `x.mT`.")  # noqa: N815
     itemsize = property(_properties.element_size, doc="The bytes of one element.")
     is_cuda = property(lambda x: x.device == "cuda", doc="Whether it is on an NVIDIA GPU.")
+    is_sparse = False  # Only a table's `.grad` can be.
     is_cpu = property(lambda x: x.device == "cpu", doc="Whether it is on the CPU.")
 
     # Properties and conversions.

@@ -11,12 +11,13 @@ from rushlight.ir.node import Node
 from rushlight.ir.ops.sources import scalar
 from rushlight.lazy import provisional
 from rushlight.lazy.evaluation import deferred, evaluate
+from rushlight.runtime.garbage import uncollected
 from rushlight.runtime.interrupts import uninterrupted
 from rushlight.tensors.laziness import stored_node
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["Update", "all_at_once", "deferred", "live_number"]
+__all__ = ["Update", "all_at_once", "deferred", "live_number", "uncollected"]
 
 all_at_once = uninterrupted
 

@@ -28,7 +28,7 @@ REFUSALS = {
     **dict.fromkeys(("group_norm", "layer_norm", "rms_norm"), "eps of at least 0"),
     "batch_norm": r"momentum between 0 and 1|got input \(0,\)",
     "cosine_similarity": "for 0 dimensions",
-    "embedding": "max_norm|scale_grad_by_freq|sparse",
+    "embedding": "max_norm|scale_grad_by_freq",
     "instance_norm": "momentum between 0 and 1",
     "normalize": "positive p|for 0 dimensions",
     "pad": "cannot crop in mode 'circular'",
