@@ -27,8 +27,12 @@ NO_PEER = "no peer: pip install llama-cpp-python gguf"
 
 
 def _rows(options, size):
-    every = [(task, bits) for task in TARGETS for bits in TARGETS[task]]
-    every += [(task, bits) for task in LIMITS for bits in WIDTHS]
+    every = [
+        (task, bits)
+        for bits in WIDTHS
+        for task in (*TARGETS, *LIMITS)
+        if bits in TARGETS.get(task, WIDTHS)
+    ]
     named = {f"SmolLM2-{size}, {bits}-bit, {task}": (task, bits) for task, bits in every}
     return {row: what for row, what in named.items() if re.search(options.only, row)}
 

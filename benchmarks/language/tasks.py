@@ -9,8 +9,6 @@ NEW_LENGTHS = range(32, 49)
 # Decoding is timed at each of this many positions in turn, after a short prompt.
 DECODED, BEFORE_DECODING = 128, 32
 WINDOW, WINDOWS = 512, 4
-# By this many calls, any copies of the weights have been packed.
-WARM_UP = 6
 
 
 def tasks(arrays, setup, generate, logits, size):
@@ -26,13 +24,8 @@ def tasks(arrays, setup, generate, logits, size):
         return [1000 + next(starts) % 1000, *text[1:length]]
 
     def decoding():
-        while True:  # The median leaves out the rare call that also reads the prompt.
+        while True:  # The median leaves out the rare call that also reads a prompt.
             yield from islice(generate(prompt(BEFORE_DECODING)), DECODED)
-
-    def timed(run):
-        for _ in range(WARM_UP):
-            run()
-        return run, None
 
     def perplexity():
         losses = []
@@ -45,9 +38,9 @@ def tasks(arrays, setup, generate, logits, size):
 
     lengths = cycle(NEW_LENGTHS)
     every = {
-        "decoding": lambda: timed(decoding().__next__),
-        "prompt": lambda: timed(lambda: next(generate(prompt(PROMPT_TOKENS)))),
-        "first token": lambda: timed(lambda: next(generate(prompt(next(lengths))))),
+        "decoding": lambda: (decoding().__next__, None),
+        "prompt": lambda: (lambda: next(generate(prompt(PROMPT_TOKENS))), None),
+        "first token": lambda: (lambda: next(generate(prompt(next(lengths)))), None),
         "perplexity": perplexity,
         "file": lambda: (None, size()),
     }

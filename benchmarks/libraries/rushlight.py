@@ -1,5 +1,5 @@
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from itertools import cycle
 
 import numpy as np
@@ -189,8 +189,16 @@ def first_token(name, wrap):
     return step
 
 
+@lru_cache(1)
+def _language_model(source, bits):
+    model = rl.models.load(source, rl.bfloat16, None if bits == 16 else bits)
+    for token in range(WARM_UP):
+        list(model.generate([token, token], 2, stop_tokens=()))
+    return model
+
+
 def language(arrays, source, bits, files):
-    model = rl.models.load(source, "auto", None if bits == 16 else bits)
+    model = _language_model(source, bits)
 
     def size():
         # A tied matrix counts once, as it does in the peer's file.

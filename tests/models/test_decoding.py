@@ -173,3 +173,12 @@ def test_tokens_are_drawn_with_the_right_probabilities(options, expected):
 def test_a_bad_call_raises_at_its_own_line(prompt, options, words, model):
     with pytest.raises((ValueError, TypeError, IndexError), match=words):
         model.generate(prompt, **options)
+
+
+def test_a_hook_is_heard_at_every_token(model):
+    gains = [1.0]
+    model.lm_head.register_forward_hook(lambda _, args, logits: logits * gains[0])
+    tokens = model.generate(PROMPT, stop_tokens=())
+    text = PROMPT + [next(tokens) for _ in range(3)]
+    gains[0] = -1.0
+    assert next(tokens) == tiny.logits(text)[-1].argmin()

@@ -35,6 +35,8 @@ def test_16_bit_files_are_widened_or_kept_and_nothing_else_is_rounded(tmp_path):
         assert {x.dtype for x in model.parameters() if x.ndim == 2} == {stored}
         assert model.lm_head.weight is model.model.embed_tokens.weight and not model.training
         assert_allclose(logits(model), tiny.logits(IDS, halves), atol=1e-4)
+    error = abs(logits(rl.models.load(tmp_path, rl.bfloat16)) - logits(model)).max()
+    assert 1e-4 < error < 0.2
 
 
 def test_loading_draws_no_random_numbers(folder):

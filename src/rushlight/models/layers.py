@@ -13,6 +13,8 @@ from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_integers, require_tensor
 from rushlight.tensors.tensor import Tensor
 
+# Up to this many rows, a product waits for its weights, and rounding the rows only adds work.
+_FEW_ROWS = 4
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), partial(nn.GELU, "tanh")),
@@ -30,6 +32,16 @@ class WideningLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight.astype(input.dtype), self.bias)
+
+
+class BFloat16Linear(WideningLinear):
+    """It also rounds an input of many rows, where arithmetic is the limit, as `autocast` does."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.weight.dtype is not rl.bfloat16 or input.size <= _FEW_ROWS * self.in_features:
+            return super().forward(input)
+        with rl.autocast(rl.bfloat16):
+            return super().forward(input)
 
 
 def split_heads(x: Tensor, width: int) -> Tensor:

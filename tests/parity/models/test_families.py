@@ -149,5 +149,5 @@ def test_merged_adapters_load_in_transformers(case, options, targets, tmp_path, 
     ids = rng.integers(96, size=(2, 20))
     logits = rl.models.load(tmp_path / "merged")(rl.tensor(ids))
     assert_close(logits, theirs(torch.tensor(ids)).logits)
-    # Only a quantised head, which rounds its input too, makes the saved model differ.
-    assert abs(ours(rl.tensor(ids)) - logits).max() < (0.1 if "bits" in options else 1e-3)
+    # Narrow layers round their inputs too, which those of the saved model do not.
+    assert abs(ours(rl.tensor(ids)) - logits).max() < (0.1 if options else 1e-3)

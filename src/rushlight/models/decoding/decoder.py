@@ -77,7 +77,8 @@ class Decoder(Pretrained):
         likeliest, narrowed to the fewest whose probability reaches `top_p`. Without a `seed`, the
         draws follow `rl.random.seed`.
 
-        What `prompt` shares with the start of the last call's text is not computed again.
+        What `prompt` shares with the start of the last call's text is not computed again, unless
+        the model has changed. Change its layers or settings between calls, not between tokens.
         """
         tokens = _token_ids("prompt", prompt)
         if not tokens:

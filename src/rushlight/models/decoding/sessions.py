@@ -54,10 +54,11 @@ class Session:
         self.tokens: list[int] = []
         self._device = body.gain.device
         self._state: list[object] = []
+        self._is_hooked = self._is_checked = False
         self._use(body.make_cache(1, min(FIRST_CAPACITY, body.context)))
 
     def _use(self, cache: DecoderCache) -> None:
-        self.step = compile(partial(_step, self.body, self.head, cache))
+        self._step: Any = compile(partial(_step, self.body, self.head, cache))
         self._cache, self._capacity = cache, cache.capacity
 
     def fits(self, body: DecoderBody, head: nn.Module) -> bool:
@@ -71,9 +72,18 @@ class Session:
 
     def start(self, prompt: list[int]) -> NDArray[Any]:
         """The logits after `prompt`, which becomes all that it holds."""
-        state = _state_of(self.body)
-        if len(state) != len(self._state) or not all(map(operator.is_, state, self._state)):
-            self.tokens, self._state = [], state
+        modules = [*self.body.modules(), self.head]
+        # A user's hook may read anything, so with one nothing counts as unchanged.
+        self._is_hooked = any(
+            hook is not lora.adapt
+            for x in modules
+            for hook in x._forward_pre_hooks + x._forward_hooks
+        )
+        state = _state_of(modules)
+        is_same = len(state) == len(self._state) and all(map(operator.is_, state, self._state))
+        if self._is_hooked or not is_same:
+            self.tokens, self._state = [], [] if self._is_hooked else state
+        self._is_checked = False
         del self.tokens[min(self.shared(prompt), len(prompt) - 1) :]
         if len(prompt) == len(self.tokens) + 1:
             return self.append(prompt[-1])
@@ -93,8 +103,11 @@ class Session:
     def _feed(self, tokens: list[int], size: int) -> NDArray[Any]:
         padding = tokens[-1:] * (size - len(tokens))
         request = np.array([len(self.tokens), len(tokens) - 1, *tokens, *padding], np.int64)
-        logits: NDArray[Any] = self.step(rl.tensor(request, device=self._device)).numpy()[0]
+        # The modules' attributes are checked once for each text. Their tensors always are.
+        step = self._step._again if self._is_checked else self._step
+        logits: NDArray[Any] = step(rl.tensor(request, device=self._device)).numpy()[0]
         self.tokens += tokens
+        self._is_checked = not self._is_hooked
         return logits
 
     def _reserve(self, length: int) -> None:
@@ -108,15 +121,10 @@ class Session:
         self._use(cache)
 
 
-def _state_of(body: nn.Module) -> list[object]:
-    """Objects that all stay the same ones only while `body` computes the same function."""
-    state: list[object] = []
-    for module in body.modules():
-        hooks = [*module._forward_pre_hooks, *module._forward_hooks]
-        # A user's hook may read anything, so it never counts as unchanged.
-        state += [type(module), *(hook if hook is lora.adapt else object() for hook in hooks)]
-        state += [version(x) if isinstance(x, Tensor) else x for x in vars(module).values()]
-    return state
+def _state_of(modules: list[nn.Module]) -> list[object]:
+    """Objects that all stay the same ones only while `modules` compute the same function."""
+    parts = (x for module in modules for x in (type(module), *vars(module).values()))
+    return [version(x) if isinstance(x, Tensor) else x for x in parts]
 
 
 class Sessions(Sealed):

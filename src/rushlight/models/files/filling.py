@@ -12,7 +12,7 @@ from rushlight.backends.host import reserves
 from rushlight.io import FileFormatError
 from rushlight.ir.dtypes import DType, widened
 from rushlight.models.families import FAMILIES
-from rushlight.models.layers import WideningLinear
+from rushlight.models.layers import BFloat16Linear, WideningLinear
 from rushlight.models.pretrained import Pretrained
 from rushlight.tensors.tensor import Tensor
 
@@ -108,7 +108,7 @@ class Filler:
         _assign(holders, nn.Parameter(values.astype(dtype, copy=True)))
         for layer in layers:
             if dtype.is_half and isinstance(layer, nn.Linear):
-                layer.__class__ = WideningLinear
+                layer.__class__ = BFloat16Linear if self._dtype is rl.bfloat16 else WideningLinear
 
 
 def _assign(holders: Holders, parameter: nn.Parameter) -> None:

@@ -33,9 +33,10 @@ def load(
 ) -> Any:
     """The model in a folder, or the one of that name on the Hugging Face hub, ready to evaluate.
 
-    `dtype` is that of the matrices: float32 by default, or with `"auto"` the one in the file. With
-    16 bits, everything else stays float32. `bits`, 8 or 4, quantises matrices and their inputs
-    instead. Only one layer's floats are in memory at a time.
+    `dtype` is that of the matrices: float32 by default, or with `"auto"` the one in the file.
+    Vectors, sums and activations stay float32, but naming bfloat16 multiplies a prompt as
+    `autocast` does. `bits`, 8 or 4, quantises the matrices and their inputs instead, with only one
+    layer's floats in memory at a time.
 
     `settings` replace those of `config.json`, and `None` removes one. `num_labels` gives an encoder
     a new head that classifies texts, unless it has one of that size. `progress(done, total)` is

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.array.networks import primitives as neural
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType, as_dtype, float32, widened
 from rushlight.ir.errors import DTypeError, ShapeError
@@ -88,6 +87,7 @@ def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False)
     half, axis = x.shape[-1] // 2, -1 if interleaved else -2
     pairs = x.reshape((*x.shape[:-1], *((half, 2) if interleaved else (2, half))))
     cos, sin = rl.expand_dims(cos, axis=axis), rl.expand_dims(sin, axis=axis)
-    a, b = neural.pieces(pairs, 2, axis)
-    turned = rl.concat([a * cos - b * sin, a * sin + b * cos], axis=axis)
+    # `(a cos - b sin, b cos + a sin)` as one expression, so that it is one kernel.
+    is_first = rl.arange(2, device=x.device).reshape((2,) if interleaved else (2, 1)) == 0
+    turned = pairs * cos + rl.flip(pairs, axis=axis) * rl.where(is_first, -sin, sin)
     return turned.reshape(x.shape).astype(x.dtype)

@@ -111,6 +111,20 @@ class Compiled(Generic[P, R]):
         replay.last_used, replay.uses, self._misses = self._calls, replay.uses + 1, 0
         return replay.run(cells, views, None)  # type: ignore[no-any-return]
 
+    def _again(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """A call that takes the Python state to be as the last call found it.
+
+        It is for a loop of the library's own. A large model's guards can take a tenth of its time.
+        """
+        if active_trace.get() is None and watcher.get() is None:
+            arguments = Arguments(args, kwargs)
+            with self._turn:
+                for replay in self._replays.get(arguments.key, ()):
+                    is_latest = replay.last_used == self._calls
+                    if is_latest and type(cells := replay.match_tensors(arguments)) is list:
+                        return cast(R, replay.run(cells, arguments.views, None))
+        return self(*args, **kwargs)
+
     def _regrouped(self, arguments: Arguments) -> tuple[Replay, list[Cell], list[Tensor]] | None:
         """A replay whose trace had a view where this call has a whole tensor, or the reverse."""
         for key, replays in self._replays.items():

@@ -80,9 +80,12 @@ class Replay:
 
     def match(self, arguments: Arguments) -> list[Cell] | Guard | str:
         """The cells of this call, or else why the recording does not fit it."""
+        broken = self.recording.guards.broken()
+        return self.match_tensors(arguments) if broken is None else broken
+
+    def match_tensors(self, arguments: Arguments) -> list[Cell] | str:
+        """`match`, whatever has become of the Python state."""
         recording = self.recording
-        if (broken := recording.guards.broken()) is not None:
-            return broken
         cells = arguments.cells + self._captured
         first_grad = len(cells)
         for place, was_there in recording.grads_found:
