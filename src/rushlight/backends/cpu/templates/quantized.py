@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
+from math import gcd
 from typing import Generic, NamedTuple
 
 from rushlight.backends.cpu.jit import Routine, routine
@@ -19,7 +20,7 @@ from rushlight.codegen.builder import KernelBuilder, Local
 from rushlight.codegen.loops import ceil_div, round_up
 from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import fixed
-from rushlight.codegen.pointers import LINE_BYTES, Pointer
+from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.values import F32, I32, I64, POINTER, U8, U32, N, Value, type_of
 from rushlight.compiler.ir.kernels import QuantizedKernel
 from rushlight.compiler.target import UINT8_INT8
@@ -37,8 +38,10 @@ from rushlight.ir.symbols import opaque, pinned
 _ENOUGH_ROWS = 48
 # What a cache line of weights costs to bring from main memory, in cycles.
 _LINE_CYCLES = 12
-# Weights are asked for this many bytes before they are needed.
-_BYTES_AHEAD = 2048
+# Weights are asked for this many cache lines before they are needed.
+_LINES_AHEAD = 32
+# A task starts by waiting for memory, so a thread gets several only if each takes this many cycles.
+_SHORTEST_TASK = 100_000
 # A group of up to this many vectors is rounded without a loop.
 _UNROLLED_VECTORS = 8
 # Adding this to a small float32 rounds it, and leaves the integer in its low bits.
@@ -116,8 +119,7 @@ def schedule(kernel: QuantizedKernel, machine: Machine, threads: int) -> Launch:
     per_row = PANEL // machine.lanes * 8 // op.bits * (0.6 if op.rounds_input else 2.2)
     cycles = lines * (_LINE_CYCLES + rows * per_row)
     most_rows = machine.l2_bytes // 2 // strip_bytes
-    tasks = task_count(cycles, threads)
-    height, width = _block(form, threads, tasks, most_rows, rows, columns)
+    height, width = _block(form, threads, cycles, most_rows, rows, columns)
     parameters = QuantizedParameters(
         format=fixed(form),
         dtype=fixed(x.dtype),
@@ -137,13 +139,15 @@ def schedule(kernel: QuantizedKernel, machine: Machine, threads: int) -> Launch:
 
 @opaque
 def _block(
-    form: Format, threads: int, tasks: int, most_rows: int, rows: int, columns: int
+    form: Format, threads: int, cycles: float, most_rows: int, rows: int, columns: int
 ) -> tuple[int, int]:
     """The rows and columns of a task. Tasks that share rows each have to lay those out."""
+    tasks = task_count(cycles, threads)
+    tasks = min(tasks, threads * max(int(cycles / (threads * _SHORTEST_TASK)), 1))
     down = max(min(tasks, rows // _ENOUGH_ROWS), ceil_div(rows, max(most_rows, 1)))
     height = round_up(ceil_div(rows, down), form.strip_rows)
     down = ceil_div(rows, height)
-    across = threads if down % threads and tasks > 1 else 1
+    across = min(threads // gcd(down, threads), tasks)
     across *= max(tasks // (2 * down * across), 1)
     return height, round_up(ceil_div(columns, across), form.columns)
 
@@ -279,8 +283,11 @@ def _emit_tile(k: KernelBuilder, form: Format, height: int) -> None:
         lines = of_columns(Pointer(levels, I32), group, form.steps)
         with k.loop(form.steps) as step:
             weights = {j: _bytes_in(form, (x + step * PANEL).load(lanes)) for j, x in lines.items()}
+            # Past the end of its panel, each stream goes on to its panel of the next tile.
+            is_within = group * form.steps + step + _LINES_AHEAD < groups * form.steps
+            skip = k.select(is_within, 0, groups * (form.steps * (form.panels - 1)))
             for j in range(0, form.columns, PANEL):
-                (lines[j] + (step * PANEL + _BYTES_AHEAD * PANEL // LINE_BYTES)).prefetch()
+                (lines[j] + (step + skip + _LINES_AHEAD) * PANEL).prefetch()
             add = _add_integers if form.rounds_input else partial(_add_floats, zeros)
             add(
                 form,
@@ -289,10 +296,10 @@ def _emit_tile(k: KernelBuilder, form: Format, height: int) -> None:
                 [x + step * (form.step_size * form.element_bytes) for x in cells],
             )
 
-        steps = {
-            j: casts.convert(x.load(lanes), form.scale_dtype, float32)
-            for j, x in of_columns(Pointer(scales, type_of(form.scale_dtype)), group, 1).items()
-        }
+        steps = {}
+        for j, x in of_columns(Pointer(scales, type_of(form.scale_dtype)), group, 1).items():
+            steps[j] = casts.convert(x.load(lanes), form.scale_dtype, float32)
+            (x + groups * form.columns).prefetch()
         for i, j in places:
             scale = steps[j] if excess == 1 else steps[j] * (1 / excess)
             total = sums[i, j].get().to(F32)
