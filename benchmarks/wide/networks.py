@@ -230,3 +230,48 @@ def training_step(lib, model, loss_of):
         return loss
 
     return step
+
+
+def denoiser(lib):
+    """Group norm, SiLU, a strided convolution and bilinear upsampling, as in diffusion models."""
+    nn = lib.nn
+
+    def unit(inputs, outputs, stride=1):
+        return nn.GroupNorm(8, inputs), nn.SiLU(), nn.Conv2d(inputs, outputs, 3, stride, 1)
+
+    rise = nn.Upsample(scale_factor=2, mode="bilinear")
+    middle = _residual(nn, [*unit(32, 32, 2), *unit(32, 32), rise])
+    return _regressor(lib, nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), middle, *unit(32, 3)))
+
+
+def grouped_blocks(lib):
+    """ResNeXt's groups, ConvNeXt's 7 x 7 depthwise filter, and overlapping pooling."""
+    nn = lib.nn
+    stem = nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    groups = _residual(nn, [*_normalised(nn, 64, 64, 3, groups=16), nn.ReLU()])
+    depthwise = _residual(nn, [nn.Conv2d(64, 64, 7, padding=3, groups=64), nn.GELU()])
+    return _classifier(lib, nn.Sequential(*stem, groups, depthwise, *_pooled_head(nn, 64)))
+
+
+def video(lib):
+    nn = lib.nn
+    first = nn.Conv3d(3, 16, 3, padding=1), nn.BatchNorm3d(16), nn.ReLU(), nn.MaxPool3d(2)
+    second = nn.Conv3d(16, 32, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool3d(1), nn.Flatten()
+    return _classifier(lib, nn.Sequential(*first, *second, nn.Linear(32, CLASSES)))
+
+
+def recommender(lib):
+    """Each pair of a click's fields interacts, by a small product for each example."""
+    nn, fields = lib.nn, 12
+
+    class Interactions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(20_000, 16)
+            self.top = _tanh_layers(nn, fields**2, 64, CLASSES)
+
+        def forward(self, ids):
+            x = self.table(ids)
+            return self.top((x @ x.swapaxes(1, 2)).flatten(1))
+
+    return _classifier(lib, Interactions())

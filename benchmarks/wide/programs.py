@@ -127,3 +127,28 @@ def plane(side):
     """The part of the complex plane that holds the Mandelbrot set."""
     real, imaginary = np.linspace(-2, 1, side), np.linspace(-1.5, 1.5, side)
     return (real + 1j * imaginary[:, None]).astype(np.complex64)
+
+
+def sinkhorn(xp, a, b):
+    """Optimal transport between two clouds of points."""
+    closeness, u = xp.exp(-_squared_distances(a, b) / 8), xp.zeros_like(a[:, 0]) + 1
+    for _ in range(10):
+        v = 1 / (closeness.T @ u)
+        u = 1 / (closeness @ v)
+    return u
+
+
+def life(xp, board):
+    for _ in range(8):
+        rows = board + xp.roll(board, 1, 0) + xp.roll(board, -1, 0)
+        near = rows + xp.roll(rows, 1, 1) + xp.roll(rows, -1, 1) - board
+        board = xp.astype((near == 3) | ((near == 2) & (board == 1)), board.dtype)
+    return xp.astype(board, xp.float32)
+
+
+def skeletons(xp, joints, points):
+    """Chains of 4 x 4 transforms, one chain for each point."""
+    placed = joints[0]
+    for joint in joints[1:]:
+        placed = placed @ joint
+    return (placed @ points)[..., 0]

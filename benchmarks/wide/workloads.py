@@ -114,4 +114,11 @@ WIDE = [
     ),
     program("transpose", programs.transpose, normal(2048, 3000)),
     program("x + x.T", programs.symmetrised, normal(2000, 2000)),
+    step("denoiser", networks.denoiser, *[normal(16, 3, 32, 32)] * 2),
+    step("grouped blocks", networks.grouped_blocks, labels(16), normal(16, 3, 96, 96)),
+    step("video", networks.video, labels(4), normal(4, 3, 16, 32, 32)),
+    step("recommender", networks.recommender, labels(2048), integers(20_000, 2048, 12)),
+    program("Sinkhorn", programs.sinkhorn, normal(1500, 3), normal(1500, 3)),
+    program("Game of Life", programs.life, integers(2, 1500, 1500, dtype=np.uint8)),
+    program("skeletons", programs.skeletons, normal(6, 50_000, 4, 4), normal(50_000, 4, 1)),
 ]
