@@ -225,6 +225,15 @@ def test_scattered_rows_keep_their_order(compiled, shape, rng):
     assert_agrees(compiled, program, whole(rng, 50, *shape[1:]), places, whole(rng, *shape))
 
 
+@pytest.mark.parametrize("group", [3, 10])
+def test_short_innermost_axes_share_vectors_with_their_neighbours(compiled, group, rng):
+    def program(x, gain):
+        centred = x - x.sum(axis=(1, 3), keepdims=True)
+        return centred * gain, (x * gain).sum(axis=(2, 3)), rl.max(x + gain, axis=(1, 3))
+
+    assert_agrees(compiled, program, whole(rng, 5, 301, 7, group), whole(rng, group))
+
+
 def test_a_kept_value_that_is_the_same_along_the_vectors(compiled, rng):
     def program(x, column):
         costly = rl.tanh(rl.broadcast_to(column, x.shape))

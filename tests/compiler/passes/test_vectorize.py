@@ -24,3 +24,14 @@ def test_gathered_rows_are_reduced_along_memory():
 
     (kernel,) = planned(products, (50, 16), (1000, 1)).kernels
     assert kernel.along
+
+
+def test_the_channels_of_a_pixel_join_the_next_axis():
+    *_, kernel = planned(lambda x, mean: x - mean, (100, 80, 3), (3,)).kernels
+    assert kernel.shape == (100, 240)
+
+
+def test_a_group_of_channels_is_reduced_after_the_pixels():
+    first, second = planned(Sum((1, 3)), (2, 1024, 8, 4)).kernels
+    assert (first.outer, first.inner, first.along) == ((2, 32), (1024,), False)
+    assert second.flops < 100

@@ -51,6 +51,32 @@ def is_worth_copying(strides: Strides, shape: Shape, axis: int, lanes: int) -> b
     return 1 < lanes <= shape[axis] and _repays_a_copy(strides, shape)
 
 
+def short_runs(x: Expression, shape: Shape, lanes: int) -> tuple[int, int] | None:
+    """The two innermost axes of `x`, if the inner is too short for vectors but both will do.
+
+    They can be one loop once the small operands that go along only one of them are repeated along
+    the other. That is so for a pixel's channels, and for those of a group in group norm.
+    """
+    order = [axis for axis in natural_order(x, shape) if shape[axis] > 1]
+    if len(order) < 3 or (type(shape[order[-1]]) is int and shape[order[-1]] >= 2 * lanes):
+        return None
+    operands = tuple([(a.strides, can_be_copied(a)) for a in x.accesses])
+    return (order[-2], order[-1]) if _can_merge(*order[-2:], lanes, shape, operands) else None
+
+
+@decision
+def _can_merge(
+    outer: int, inner: int, lanes: int, shape: Shape, operands: tuple[tuple[Strides, bool], ...]
+) -> bool:
+    def fits(strides: Strides, can_move: bool) -> bool:
+        repeated = tuple(1 if axis in (outer, inner) else x for axis, x in enumerate(strides))
+        is_merged = strides[outer] == strides[inner] * shape[inner] and strides[inner] in (0, 1)
+        return is_merged or (can_move and _repays_a_copy(repeated, shape))
+
+    is_short = shape[inner] < 2 * lanes and shape[inner] % lanes > 0
+    return is_short and prod(shape) >= _LARGE and all(fits(*x) for x in operands)
+
+
 def vector_axis(x: Expression, shape: Shape, axes: Axes, lanes: int) -> int | None:
     """The axis for the vectors of a reduction of `x` over `axes`, if any is longer than 1."""
     order = tuple([axis for axis in natural_order(x, shape) if shape[axis] > 1])

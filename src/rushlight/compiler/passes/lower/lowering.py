@@ -25,7 +25,7 @@ from rushlight.compiler.ir.plan import Plan, Signature
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
 from rushlight.compiler.passes.complex_parts import only_moves
 from rushlight.compiler.passes.prepack import Packing
-from rushlight.compiler.passes.vectorize import can_be_copied, is_worth_copying
+from rushlight.compiler.passes.vectorize import can_be_copied, is_worth_copying, short_runs
 from rushlight.compiler.target import Target
 from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType, Number
@@ -237,9 +237,29 @@ class Lowering:
             node = copy(argument(shape, x.dtype, ""))
             self.emit(Ready(HostKernel(node, (x.access,), (target,))), after=after)
         else:
-            if 1 in target.strides:
+            if (axes := short_runs(x, shape, self.target.lanes)) and target.strides[axes[1]] == 1:
+                x = self.merging(x, shape, axes)
+            elif 1 in target.strides:
                 x = self.contiguous_along(x, shape, target.strides.index(1))
             self.emit(Map(shape, target, x, alone=alone), after=after)
+
+    def merging(self, x: Expression, shape: Shape, axes: Axes) -> Expression:
+        """`x`, with copies of the operands that would keep two `axes` from being one loop."""
+        outer, inner = axes
+
+        def copy_of(access: Access) -> Access:
+            others = (other for other in memory_order(shape, access.strides) if other not in axes)
+            whole = access.visited(shape, axes)
+            copy = self.allocate(whole, access.block.dtype, (*others, *axes))
+            self.emit(Map(whole, copy, Load(access), alone="it is repeated to fill vectors"))
+            return copy
+
+        copies = {
+            a: copy_of(a)
+            for a in x.accesses
+            if a.strides[outer] != a.strides[inner] * shape[inner] or a.strides[inner] not in (0, 1)
+        }
+        return moved(x, lambda access: copies.get(access, access))
 
     def contiguous_along(self, x: Expression, shape: Shape, axis: int) -> Expression:
         """`x`, with small operands that it reads many times copied so that `axis` is innermost."""

@@ -78,8 +78,13 @@ def _pad(lowering: Lowering, op: Pad, node: Node) -> Expression:
     return converted(Load(result), node.dtype)
 
 
-def _writable_copy(lowering: Lowering, x: Expression, node: Node) -> Access:
-    """A new block that holds `x`. Assigning memory drops the copy if nothing else needs `x`."""
+def _writable_copy(lowering: Lowering, x: Expression, node: Node, like: Node) -> Access:
+    """A new block that holds `x`. Assigning memory drops the copy if nothing else needs `x`.
+
+    Zeros have no layout of their own, and take that of what will be written to them.
+    """
+    if x.is_uniform and node.size > 1:
+        return lowering.store(x, node.shape, _order_of(lowering, like))
     original = plain_access(x)
     if original is None or not original.is_whole(node.shape):
         return lowering.store(x, node.shape)
@@ -101,7 +106,7 @@ def _slice_update(lowering: Lowering, op: SliceUpdate, node: Node) -> Expression
     x, update, *starts = node.inputs
     select = selector(lowering, op.region, x, starts)
     _apart_from(lowering, update, x)
-    result = _writable_copy(lowering, lowering.recipes[x], node)
+    result = _writable_copy(lowering, lowering.recipes[x], node, x)
     earlier = tuple(lowering.writers[result.block])
     lowering.write(lowering.recipes[update], update.shape, select(result), after=earlier)
     return Load(result)
@@ -174,14 +179,14 @@ def _scatter(lowering: Lowering, op: Scatter, node: Node) -> Expression:
     write_at = partial(_write_at, lowering, shape=shape, axis=axis, along=along)
     if wide is node.dtype or not 1 < count < length:
         index = lowering.stretched(indices, shape)
-        result = _writable_copy(lowering, converted(start, wide), node)
+        result = _writable_copy(lowering, converted(start, wide), node, updates)
         write_at(_indexed(result, axis, length), index, value, combine=combine)
         return converted(Load(result), node.dtype)
 
     lowering.repeated(indices)
     index = lowering.stretched(indices, shape)
     slot = _last_update_at(lowering, index, shape, axis, length)
-    result = _writable_copy(lowering, start, node)
+    result = _writable_copy(lowering, start, node, updates)
     table = _indexed(result, axis, length)
     totals = _indexed(lowering.allocate(shape, wide, natural_order(value, shape)), axis, count)
     write_at(totals, slot, start if start.is_uniform else Load(table, index))

@@ -19,19 +19,22 @@ from rushlight.compiler.ir.expressions import (
 )
 from rushlight.compiler.ir.stages import Reduce
 from rushlight.compiler.passes.lower.lowering import MAX_TERMS, Lowering, rule
-from rushlight.compiler.passes.vectorize import vector_axis
+from rushlight.compiler.passes.vectorize import short_runs, vector_axis
 from rushlight.ir.dtypes import DType, float64, widened
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise
 from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.ops.reductions import Reduction, Scan
 from rushlight.ir.shapes import Axes, Shape, collapsed, with_extent
+from rushlight.ir.symbols import decision
 
 # A window of up to 3 x 3 is written out as arithmetic, which needs no inner loop. When the window
 # lies along memory, that takes strided loads and pays only if there are many rows.
 _UNROLLED, _MANY_ROWS = 9, 1024
 # A sum of products of fewer elements than this is too quick to be worth bunching.
 _LARGE = 1 << 14
+# A sum of this many terms dwarfs the work of storing it.
+_LONG = 16
 
 
 def accumulator(combine: Pointwise, dtype: DType) -> DType:
@@ -73,6 +76,15 @@ def reduced(
     length, rows = prod(shape[axis] for axis in axes), prod(collapsed(shape, axes))
     if length == 0:
         return Literal(int(combine is pointwise.multiply), dtype)
+    if pair := short_runs(x, shape, lowering.target.lanes):
+        outer, inner = pair
+        first = tuple(axis for axis in axes if axis != inner)
+        if inner in axes and outer not in axes and length >= _LONG * shape[inner]:
+            # With the short axis left for last, it and its neighbour fill vectors together.
+            parts = reduced(lowering, x, shape, first, combine, accumulator(combine, x.dtype))
+            return reduced(lowering, parts, collapsed(shape, first), (inner,), combine, dtype)
+        if (inner in axes) == (outer in axes):
+            x = lowering.merging(x, shape, pair)
     x, along = _directed(lowering, x, shape, axes)
     is_short = length <= _UNROLLED and length * (x.size + 1) <= MAX_TERMS
     if length == 1 or (is_short and (not along or rows >= _MANY_ROWS)):
@@ -96,8 +108,7 @@ def reduced_in_bunches(
     if not inner or along or prod(shape) < _LARGE:
         return reduced(lowering, x, shape, axes, combine, dtype)
     cut = inner[0]
-    fits = (n for n in (8, 4, 2) if shape[cut] % n == 0 and n * (x.size + 1) <= MAX_TERMS)
-    bunch = next(fits, 1)
+    bunch = _bunch(shape[cut], MAX_TERMS // (x.size + 1))
     shape = with_extent(shape, cut, shape[cut] // bunch)
     spread = moved(
         x, lambda access: access.with_strides((access.strides[cut] * shape[cut], *access.strides))
@@ -106,6 +117,13 @@ def reduced_in_bunches(
         _unrolled(spread, (bunch, *shape), (0,), combine), lambda strides: strides[1:]
     )
     return reduced(lowering, bunched, shape, axes, combine, dtype)
+
+
+@decision
+def _bunch(length: int, most: int) -> int:
+    """How many terms to take at a time: all of a filter's row, or else a power of two."""
+    sizes = (length,) if length <= _UNROLLED else ()
+    return next((n for n in (*sizes, 8, 4, 2) if length % n == 0 and n <= most), 1)
 
 
 def _unrolled(x: Expression, shape: Shape, axes: Axes, combine: Pointwise) -> Expression:
