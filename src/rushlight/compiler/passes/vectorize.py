@@ -17,6 +17,8 @@ _STRIDED_COST, _LOOP_COST = 12, 8
 _CLEARLY_BETTER = 0.6
 # An operand that is read this many times over, in a space of this many points, repays a copy.
 _REPEATS, _LARGE = 4, 1 << 14
+# One that is read this many times over repays a copy that is longer than itself.
+_MANY_REPEATS = 16
 # Stands for the distance between elements that an index chooses.
 _FAR = 1 << 40
 
@@ -69,12 +71,15 @@ def _can_merge(
     outer: int, inner: int, lanes: int, shape: Shape, operands: tuple[tuple[Strides, bool], ...]
 ) -> bool:
     def fits(strides: Strides, can_move: bool) -> bool:
-        repeated = tuple(1 if axis in (outer, inner) else x for axis, x in enumerate(strides))
-        is_merged = strides[outer] == strides[inner] * shape[inner] and strides[inner] in (0, 1)
-        return is_merged or (can_move and _repays_a_copy(repeated, shape))
+        if strides[outer] == strides[inner] * shape[inner] and strides[inner] in (0, 1):
+            return True
+        absent = (
+            n for axis, n in enumerate(shape) if axis not in (outer, inner) and not strides[axis]
+        )
+        return can_move and prod(absent) >= _MANY_REPEATS
 
     is_short = shape[inner] < 2 * lanes and shape[inner] % lanes > 0
-    return is_short and prod(shape) >= _LARGE and all(fits(*x) for x in operands)
+    return is_short and all(fits(*x) for x in operands)
 
 
 def vector_axis(x: Expression, shape: Shape, axes: Axes, lanes: int) -> int | None:
