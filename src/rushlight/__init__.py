@@ -82,7 +82,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.transforms import vmap as vmap
 else:
     del array  # noqa: F821  # NumPy's users call `rl.array`, and must hear of `rl.tensor`.
-    del scan  # noqa: F821  # A user's step gets the one that watches for draws.
+    del scan  # A user's step gets the one that watches for draws.
     __all__ = [*dict.fromkeys([*_api.__all__, *_MODULES, *_FUNCTIONS])]
 
     def __getattr__(name: str) -> object:
