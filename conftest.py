@@ -18,8 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# It imports CuPy, and has no doctests.
-collect_ignore = ["src/rushlight/backends/cuda/system/driver.py"]
+# They import CuPy and PyTorch, and have no doctests.
+collect_ignore = ["src/rushlight/backends/cuda/system/driver.py", "src/rushlight/pytorch"]
 
 
 def pytest_addoption(parser):

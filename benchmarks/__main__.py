@@ -13,6 +13,7 @@ from benchmarks import costs
 from benchmarks.harness import OURS, measure, workers_for
 from benchmarks.language.report import print_language
 from benchmarks.narrow import print_narrow
+from benchmarks.pytorch_models.report import print_pytorch_models
 from benchmarks.scaling import print_model
 from benchmarks.shapes import costs as shape_costs
 from benchmarks.shapes.report import print_streams
@@ -22,7 +23,7 @@ from benchmarks.workloads import SUITES
 from rushlight.backends.cpu import describe
 from rushlight.backends.cpu.cores import usable_cores
 
-ALL_SUITES = [*SUITES, "wide", "narrow", "language", "shapes", "costs"]
+ALL_SUITES = [*SUITES, "wide", "narrow", "language", "pytorch", "shapes", "costs"]
 PEERS = ["pytorch", "jax", "onnxruntime", "numpy"]
 PACKAGES = {"pytorch": "torch"}
 # What holds Rushlight, PyTorch, JAX and NumPy to AVX2. ONNX Runtime has no such switch.
@@ -58,7 +59,7 @@ def main():
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(ALL_SUITES)}; by default all")
     parser.add_argument("--only", default="", help="a pattern that workload names must contain")
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
-    parser.add_argument("--eager", action="store_true", help="`wide` skips the peers that compile")
+    parser.add_argument("--eager", action="store_true", help="skip the peers that compile")
     parser.add_argument(
         "--profile",
         nargs="?",
@@ -111,6 +112,8 @@ def main():
         print_language(options, timings)
     if "narrow" in suites:
         print_narrow(options, timings)
+    if "pytorch" in suites:
+        print_pytorch_models(options, timings)
     if "shapes" in suites:
         print_streams(options, timings)
     if options.json:

@@ -257,3 +257,11 @@ def first_token(name, wrap):
 
 def categorical(logits):
     return torch.distributions.Categorical(logits=logits)
+
+
+def pytorch_model(arrays, name, mode):
+    from benchmarks.pytorch_models.variants import prepare
+
+    if mode != "first call":
+        yield "eager", lambda: prepare(name, mode)
+    yield "compiled", lambda: prepare(name, mode, "inductor")

@@ -220,3 +220,12 @@ def onnx_model(path, wrap):
     model = rl.onnx.load(path)
     run = wrap(rl.no_grad()(lambda inputs: model(**inputs)))
     return lambda inputs: run({name: rl.tensor(x) for name, x in inputs.items()}).numpy()
+
+
+def pytorch_model(arrays, name, mode):
+    import torch
+
+    from benchmarks.pytorch_models.variants import prepare
+
+    torch.set_num_threads(rl.get_num_threads())
+    yield "back end", lambda: prepare(name, mode, "rushlight")

@@ -40,8 +40,10 @@ def import_everything_as_on_windows():
         for name in names.split():
             vars(module).pop(name, None)
     for name in modules:
-        # The CUDA back end is imported only once CuPy has been found.
-        if not name.startswith(("rushlight.__main__", "rushlight.backends.cuda.")):
+        # The CUDA back end is imported only once CuPy has been found, and the other by PyTorch.
+        if not name.startswith(
+            ("rushlight.__main__", "rushlight.backends.cuda.", "rushlight.pytorch.")
+        ):
             importlib.import_module(name)
 
 

@@ -1,0 +1,1 @@
+"""Unmodified PyTorch models under `torch.compile`."""

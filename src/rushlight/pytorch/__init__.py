@@ -1,0 +1,1 @@
+"""`torch.compile(model, backend="rushlight")`. PyTorch imports `backend` by an entry point."""

@@ -1,0 +1,57 @@
+"""Scaled dot-product attention. PyTorch itself spells it out when there is dropout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.array import api as rl
+from rushlight.ir.dtypes import int64
+from rushlight.ir.node import Node
+from rushlight.ir.ops.composites.attention import Attention, AttentionGradient, Settings
+from rushlight.pytorch.operators.registry import Operands, filled, rule
+from rushlight.tensors.operands import wrap
+from rushlight.tensors.tensor import Tensor
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    """`(batch, groups, members, ...)`, where a group of query heads shares its keys and values."""
+    batch, heads, *rest = x.shape
+    groups = 1 if heads == 1 else groups
+    return x.reshape((batch, groups, heads // groups, *rest))
+
+
+def _operands(
+    q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Any, scale: float | None
+) -> tuple[Settings, list[Node], list[Node]]:
+    """The settings of the primitive, and its first and last inputs."""
+    if dropout or not (q.size and k.size):
+        raise NotImplementedError("dropout, or nothing to attend to")
+    groups = k.shape[1]
+    lead = _grouped(q, groups).shape[:3]
+    arrays = [rl.broadcast_to(_grouped(x, groups), (*lead, *x.shape[2:])) for x in (q, k, v)]
+    extras = [] if mask is None else [_grouped(mask[(None,) * (4 - mask.ndim)], groups)]
+    extras += [filled((), 0, int64)] if causal else []
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else float(scale)
+    settings = Settings(scale, mask is not None, causal, 0.0)
+    return settings, [x._node for x in arrays], [x._node for x in extras]
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu", Operands.WIDENED)
+def _attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    """The result, and the logarithm of each row's sum of exponentials."""
+    settings, arrays, extras = _operands(q, k, v, *options)
+    y, peak, reciprocal = map(wrap, Attention(settings).results(*arrays, *extras))
+    total = rl.where(reciprocal == 0, 0, peak - rl.log(reciprocal))
+    return y.reshape((*q.shape[:3], v.shape[-1])), total.reshape(q.shape[:3])
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward", Operands.WIDENED)
+def _attention_backward(
+    grad: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, total: Tensor, *options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    settings, arrays, extras = _operands(q, k, v, *options)
+    expected, peak = rl.sum(grad * y, axis=-1, keepdims=True), total[..., None]
+    rows = [_grouped(x, k.shape[1])._node for x in (grad, expected, peak, rl.ones_like(peak))]
+    of_q, of_k, of_v = map(wrap, AttentionGradient(settings).results(*arrays, *rows, *extras))
+    return of_q.reshape(q.shape), rl.sum(of_k, axis=2), rl.sum(of_v, axis=2)
