@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -86,6 +87,40 @@ def test_a_speech_model_whose_length_depends_on_its_input():
         "scales": np.float32([0, 1, 0]),  # No noise, and the usual pace.
     }
     assert_matches_runtime(hf_hub_download("rhasspy/piper-voices", voice), inputs)
+
+
+def test_kokoro_on_both_sides_of_its_phases(path):
+    """It takes the angles of near-empty bins of a spectrum, which rounding turns by up to pi. So
+    even ONNX Runtime differs from itself when its optimisations are off, unless those are given."""
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    prefix = "/decoder/decoder/generator/"
+    spectrum, phases = f"{prefix}STFT_output_0", f"{prefix}Where_1_output_0"
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, [spectrum, phases]))
+    inputs = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": np.zeros((1, 256), np.float32),
+        "speed": np.float32([1]),
+    }
+    expected = onnxruntime.InferenceSession(saved(model, path)).run(None, inputs)
+    (reader,) = [node for node in model.graph.node if phases in node.input]
+    reader.input[list(reader.input).index(phases)] = "phases"
+    model.graph.input.append(helper.make_tensor_value_info("phases", onnx.TensorProto.FLOAT, None))
+    found = rl.onnx.load(saved(model, path))(**inputs, phases=expected[2])
+    for name, ours, theirs in zip(["sound", "spectrum"], found, expected, strict=False):
+        error = np.linalg.norm(ours.numpy() - theirs) / np.linalg.norm(theirs)
+        print(f"Kokoro's {name} differs by {error:.1e} of its norm")
+        assert error < 1e-2
+    path.unlink()
+
+
+def test_quantised_minilm(rng):
+    """A level that rounds the other way changes later ones, so only directions are compared."""
+    file = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    ids = rng.integers(2000, 20000, (2, 19))
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    ours = rl.onnx.load(file)(**inputs).numpy().ravel()
+    theirs = onnxruntime.InferenceSession(file).run(None, inputs)[0].ravel()
+    assert ours @ theirs > 0.99 * np.linalg.norm(ours) * np.linalg.norm(theirs)
 
 
 class Vision(torch.nn.Module):
@@ -372,3 +407,39 @@ def test_a_model_converted_to_float16_whose_casts_come_last(path, normal):
     model = convert_float_to_float16(model, keep_io_types=True)
     assert model.graph.node[0].op_type == "Mul"
     assert_matches_runtime(saved(model, path), {"x": normal(2, 3)}, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("opset", [10, 16])
+def test_regions_of_all_sizes_inside_and_outside(mode, ratio, opset, path, normal, rng):
+    corners = normal(12, 2) * 8 + 6
+    regions = np.concatenate([corners, corners + abs(normal(12, 2)) * 12], axis=1)
+    options = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    weights = [regions, rng.integers(2, size=12)]
+    x = normal(2, 3, 9, 7)
+    single(path, "RoiAlign", x, weights, 1, opset, mode=mode, sampling_ratio=ratio, **options)
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_suppressing_many_boxes(centred, path, normal):
+    for limits in ([[20], np.float32([0.3]), np.float32([0.5])], [[500]], []):
+        weights = [normal(2, 3, 300), *limits]
+        single(path, "NonMaxSuppression", abs(normal(2, 300, 4)), weights, center_point_box=centred)
+
+
+@pytest.mark.parametrize("weight_type", [np.uint8, np.int8])
+def test_quantised_convolutions_and_products(weight_type, path, normal, rng):
+    def levels(kind, *shape):
+        # ONNX Runtime's AVX2 kernels saturate unless signed weights have 7 bits.
+        return rng.integers(*((0, 256) if kind is np.uint8 else (-64, 64)), shape).astype(kind)
+
+    x, scale, zero = levels(np.uint8, 2, 4, 7, 6), np.float32(1 / 64), np.uint8(120)
+    options = {"pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 2], "group": 2}
+    weight, bias = levels(weight_type, 6, 2, 3, 2), np.int32(rng.integers(-999, 999, 6))
+    scales = np.float32(2.0 ** -rng.integers(5, 8, 6))
+    given = [scale, zero, weight, scales, np.full(6, 3, weight_type), scale * 8, zero, bias]
+    single(path, "QLinearConv", x, given, **options)
+    matrix = levels(weight_type, 6, 6)
+    given = [scale, zero, matrix, scales, levels(weight_type, 6), scale * 8, zero]
+    single(path, "QLinearMatMul", x, given)
