@@ -154,3 +154,12 @@ def test_each_matrix_of_a_batch_has_its_own_exponential():
     angles = np.array([1e-9, 1.0, 300.0, np.inf])
     found = rl.linalg.expm(np.array([[[0, -t], [t, 0]] for t in angles])).numpy()
     assert np.allclose(found[:3, 1, 0], np.sin(angles[:3]), 1e-12, 0) and np.isnan(found[3]).all()
+
+
+@pytest.mark.parametrize("p", [2, 1.5])
+def test_the_gradient_of_distances_stores_no_differences(p, counting, rng):
+    a, b = (rl.tensor(rng.normal(size=(n, 64)), requires_grad=True) for n in (96, 80))
+    with counting() as work:
+        rl.cdist(a, b, p).square().sum().backward()
+        rl.materialize(a.grad, b.grad)
+    assert 0 < work.bytes_moved < 96 * 80 * 64 * 8 / 2

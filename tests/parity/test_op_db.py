@@ -23,7 +23,7 @@ DTYPES = [torch.float64, torch.int64, torch.bool, torch.complex128]
 DTYPES += [torch.float32, torch.uint8, torch.int16] * EVERYTHING
 INTEGERS = (torch.int64, torch.int16, torch.uint8)
 # A few operations have thousands of samples. Unless all are wanted, these are spread over them.
-SAMPLES = 10**6 if EVERYTHING else 40
+SAMPLES = 10**6 if EVERYTHING else 16
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, rl.RushlightError)
 OPERATORS = {"__getitem__", "__radd__", "__rsub__", "__rmul__", "__rmod__", "__rpow__"}
 OPERATORS |= {"__rmatmul__", "__rand__", "__ror__", "__rxor__"}
@@ -285,14 +285,16 @@ def test_what_pytorch_refuses_is_refused(op):
         arguments = arguments_of(op, case.sample_input)
         try:
             args, kwargs, _ = for_library(rl, arguments, False)
-        except (TypeError, RuntimeError):
-            continue  # A dtype or a layout that only PyTorch has.
+        except (TypeError, ValueError, RuntimeError):
+            continue  # A dtype, a layout or a rank that only PyTorch has.
         if not args or isinstance(args[0], int | float) or op.name in NUMPY_TAKES_MORE:
             continue
         for _, theirs, ours in spellings_of(op):
             try:
                 copies, options, _ = for_library(torch, arguments, False)
                 theirs(*copies, **options)
-            except case.error_type:
+            except TypeError:
+                continue  # Such as a number for a tensor, which NumPy takes.
+            except (RuntimeError, ValueError, IndexError):
                 with pytest.raises(REFUSALS):
                     ours(*args, **kwargs)

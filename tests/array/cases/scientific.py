@@ -95,7 +95,7 @@ CASES = [
         window_shape=(2, 3, 2),
         axis=(1, -1, 1),
     ),
-    *(case("cdist", distances, (3, 4, 5), (6, 5), layouts=STRIDED, p=p) for p in (1, 2)),
+    *(case("cdist", distances, (3, 4, 5), (6, 5), layouts=STRIDED, p=p) for p in (1, 2, 3.5)),
     case(
         "stft",
         spectrogram,

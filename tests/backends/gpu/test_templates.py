@@ -37,6 +37,14 @@ def test_rows(compiled, shape, axis, rng):
     assert_agrees(compiled, function, whole(rng, *shape), atol=1e-30)
 
 
+def test_scatters_and_scans_that_keep_an_extreme(compiled, rng):
+    def function(x, places):
+        top = rl.scatter_reduce(x[:9], 0, places, x * 2, "amax", include_self=False)
+        return top, *x.cummin(0)
+
+    assert_agrees(compiled, function, whole(rng, 70), rng.integers(0, 9, 70))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 @pytest.mark.parametrize("shape", [(3000,), (300, 2), (100, 40)], ids=str)
 def test_updates_that_meet_are_applied_in_order(compiled, shape, dtype, rng):

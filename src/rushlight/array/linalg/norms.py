@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from math import inf
 from typing import Literal
 
+from rushlight.array.arguments import require_real
 from rushlight.array.linalg.factors import svdvals
 from rushlight.array.linalg.stacks import stack_of
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType, real_of, widened
 from rushlight.ir.errors import AxisError, ShapeError
 from rushlight.ir.node import Node
-from rushlight.ir.ops import pointwise as pw
+from rushlight.ir.ops.composites.norms import Distances, extreme, p_norm
 from rushlight.ir.ops.host.matrices import as_row
 from rushlight.ir.ops.movement import permute, reshape
 from rushlight.ir.ops.pointwise import cast
-from rushlight.ir.ops.reductions import Max, Min, Sum
-from rushlight.ir.ops.sources import scalar
-from rushlight.ir.shapes import Axes, broadcast_shapes, collapsed, normalize_axes
+from rushlight.ir.ops.reductions import Sum
+from rushlight.ir.shapes import Axes, collapsed, normalize_axes
 from rushlight.tensors.operands import node_of, promoted, wrap
 from rushlight.tensors.tensor import Tensor
 
@@ -38,7 +38,7 @@ def vector_norm(
         raise ValueError(f"vector_norm needs a number for ord; got {ord!r}")
     (node,) = promoted("vector_norm", x, inexact=True)
     axes = tuple(sorted(normalize_axes("vector_norm", axis, node.ndim)))
-    norms = _p_norm(cast(node, widened(node.dtype)), axes, float(ord))
+    norms = p_norm(cast(node, widened(node.dtype)), axes, float(ord))
     return _finished(norms, axes, keepdims, node.dtype)
 
 
@@ -52,15 +52,15 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder | None
     a, dtype = stack_of("matrix_norm", x)
     rows, columns = a.ndim - 2, a.ndim - 1
     if ord in ("fro", None):
-        norms = _p_norm(a, (rows, columns), 2)
+        norms = p_norm(a, (rows, columns), 2)
     elif ord == "nuc":
         norms = Sum((columns,))(as_row(svdvals(wrap(a))._node))
     elif ord in (2, -2):
-        norms = _extreme(as_row(svdvals(wrap(a))._node), (columns,), ord == 2)
+        norms = extreme(as_row(svdvals(wrap(a))._node), (columns,), ord == 2)
     elif ord in (1, -1):
-        norms = _extreme(_p_norm(a, (rows,), 1), (columns,), ord == 1)
+        norms = extreme(p_norm(a, (rows,), 1), (columns,), ord == 1)
     elif ord in (inf, -inf):
-        norms = _extreme(_p_norm(a, (columns,), 1), (rows,), ord == inf)
+        norms = extreme(p_norm(a, (columns,), 1), (rows,), ord == inf)
     else:
         raise ValueError(f"matrix_norm needs ord 'fro', 'nuc', ±1, ±2 or ±inf; got {ord!r}")
     return _finished(norms, (rows, columns), keepdims, dtype)
@@ -101,36 +101,10 @@ def cdist(x1: Tensor, x2: Tensor, /, p: float = 2.0) -> Tensor:
         )
     if not p >= 0:
         raise ValueError(f"cdist needs p of at least 0; got {p}")
-    broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
-    rows, others = (cast(x, widened(x.dtype)) for x in (a, b))
-    gaps = as_row(rows) - reshape(others, (*b.shape[:-2], 1, *b.shape[-2:]))
-    last = (gaps.ndim - 1,)
-    return _finished(_p_norm(gaps, last, float(p)), last, False, a.dtype)
-
-
-def _p_norm(x: Node, axes: Axes, p: float) -> Node:
-    if p == 0:
-        return Sum(axes)(pw.sign(pw.where(pw.not_equal(x, x), 1, pw.absolute(x))))
-    if p == 2:
-        parts = (pw.real(x), pw.imag(x)) if x.dtype.is_complex else (x,)
-        total = Sum(axes)(sum((part * part for part in parts[1:]), parts[0] * parts[0]))
-        return pw.where(pw.equal(total, 0), 0, pw.sqrt(total))
-    sizes = pw.absolute(x)
-    if p == 1:
-        return Sum(axes)(sizes)
-    if abs(p) == inf:
-        return _extreme(sizes, axes, p > 0)
-    powers = pw.power(sizes, scalar(p, sizes.dtype, x.device))
-    total = Sum(axes)(pw.where(pw.equal(sizes, 0), 0 if p > 0 else inf, powers))
-    root = pw.power(total, scalar(1 / p, sizes.dtype, x.device))
-    return pw.where(pw.equal(total, 0 if p > 0 else inf), 0, root)
-
-
-def _extreme(sizes: Node, axes: Axes, largest: bool) -> Node:
-    """Sizes are not negative, so the largest of none is 0."""
-    if largest and any(sizes.shape[axis] == 0 for axis in axes):
-        return Sum(axes)(sizes)
-    return Max(axes)(sizes) if largest else Min(axes)(sizes)
+    require_real("cdist", a)
+    rank = max(a.ndim, b.ndim)
+    stacks = (reshape(cast(x, widened(x.dtype)), (1,) * (rank - x.ndim) + x.shape) for x in (a, b))
+    return wrap(cast(Distances(float(p))(*stacks), a.dtype))
 
 
 def _finished(norms: Node, axes: Axes, keepdims: bool, dtype: DType) -> Tensor:

@@ -200,6 +200,7 @@ def angle(x: Operand, /) -> Tensor:
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     """`real + 1j * imag`."""
+    real, imag = as_tensor("complex", real), as_tensor("complex", imag)
     if real.dtype is not imag.dtype or real.dtype not in (rl.float32, rl.float64):
         raise DTypeError(
             "complex needs two tensors of float32, or of float64",

@@ -68,8 +68,10 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element of each vector."""
     for x in tensors:
         require_ranks("cartesian_prod", vectors=(x, 1))
+    if len(tensors) == 1:
+        return tensors[0]
     columns = [grid.flatten() for grid in rl.meshgrid(*tensors, indexing="ij")]
-    return columns[0] if len(columns) == 1 else rl.stack(columns, 1)
+    return rl.stack(columns, 1)
 
 
 @spelled
