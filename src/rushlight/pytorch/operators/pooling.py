@@ -30,7 +30,7 @@ def _windows(
 ) -> tuple[tuple[Shape, Shape, neural.Padding, Shape], Tensor]:
     """The geometry, and each window's positions in the flattened image. Padding is at -1."""
     size, stride, padding, gaps = (per_axis(n, rank) for n in (size, stride or size, padding, gaps))
-    geometry = windows._geometry("max_pool", rank, x, size, stride, padding, gaps, ceil)
+    geometry = windows.window_geometry("max_pool", rank, x, size, stride, padding, gaps, ceil)
     places = windows.plane_positions(x, rank).astype(rl.int32)
     return geometry, neural.windows(places, *geometry, fill=-1)
 
