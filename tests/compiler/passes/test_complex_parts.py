@@ -86,6 +86,12 @@ def test_moving_and_summing_need_no_host_call_at_any_shape(dtype, rng):
             assert_allclose(got, expected, atol=400 * np.finfo(dtype).eps, strict=True)
 
 
+def test_a_transposed_operand_meets_one_that_is_not(dtype, rng):
+    z = normal(rng, dtype, 70, 70)
+    x = rl.tensor(z)
+    assert_array_equal((x + x.T.conj()).numpy(), z + z.T.conj())
+
+
 def test_memory_need_only_be_aligned_as_the_parts_are(dtype):
     floats = np.arange(201, dtype=np.finfo(dtype).dtype)
     for z in floats[:-1].view(dtype), floats[1:].view(dtype):

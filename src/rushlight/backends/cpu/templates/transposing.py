@@ -24,7 +24,9 @@ from rushlight.compiler.passes.settle import over
 
 # The side of a square, so that both directions use several cache lines at a stretch.
 _SIDE = 64
-_SQUARE_BYTES = 8 * _SIDE**2
+# No instruction turns elements of more bytes than this, so complex128 is read where it lies.
+_WIDEST = 8
+_SQUARE_BYTES = _WIDEST * _SIDE**2
 # A loop that is shorter than this leaves too much of each vector unused.
 _SHORTEST = 8
 # What turning one vector costs, in cycles.
@@ -54,6 +56,7 @@ def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch | Non
         at: x.strides.index(1)
         for at, x in loads.items()
         if not x.indexed and x.strides[along] not in (0, 1) and 1 in x.strides
+        if x.block.dtype.itemsize <= _WIDEST
     }
     across = next((axis for axis in strided.values() if shape[axis] >= _SHORTEST), None)
     if across is None or shape[along] < _SHORTEST:
