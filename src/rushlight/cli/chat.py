@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
+import statistics
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from rushlight import models
@@ -19,34 +19,10 @@ from rushlight.models.files.folders import GENERATION_CONFIG, read_json
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-@dataclass
-class _Speed:
-    """Each reply is timed from its second token, since the first two wait for their plans."""
-
-    tokens: int = 0
-    timed: int = 0
-    seconds: float = 0.0
-
-    def measured(self, pieces: Iterator[str]) -> Iterator[str]:
-        start = 0.0
-        for number, piece in enumerate(pieces):
-            self.tokens += 1
-            if number >= 2:
-                self.timed, self.seconds = (
-                    self.timed + 1,
-                    self.seconds + time.perf_counter() - start,
-                )
-            yield piece
-            start = time.perf_counter()
-
-    def __str__(self) -> str:
-        rate = f", {self.timed / self.seconds:.1f} tokens a second" if self.timed else ""
-        return f"{self.tokens} tokens{rate}"
-
-
 def chat(options: argparse.Namespace) -> int:
     """Answer `--prompt`, or else each line of input. Gives the exit status."""
-    speed, status = _Speed(), 0
+    seconds: list[float] = []
+    status = 0
     try:
         model = models.load(options.model, "auto", options.bits, progress=_show_progress)
         conversation, sampling = models.Chat(model, options.system), _sampling(model, options)
@@ -54,15 +30,25 @@ def chat(options: argparse.Namespace) -> int:
         return _report(error)
     for text in _messages() if options.prompt is None else [options.prompt]:
         try:
-            _show(speed.measured(conversation.reply(text, options.max_tokens, **sampling)))
+            _show(_timed(conversation.reply(text, options.max_tokens, **sampling), seconds))
         except (ValueError, TypeError, IndexError, FloatingPointError) as error:
             status = _report(error)
         except KeyboardInterrupt:  # At a terminal, it only breaks off the reply.
             if options.prompt is not None or not sys.stdin.isatty():
                 raise
-    if speed.tokens:
-        print(speed, file=sys.stderr)
+    if seconds:
+        # The median leaves out the few tokens that wait for a prompt or a plan.
+        rate = 1 / statistics.median_low(seconds)
+        print(f"{len(seconds)} tokens, {rate:.1f} tokens a second", file=sys.stderr)
     return status
+
+
+def _timed(pieces: Iterator[str], seconds: list[float]) -> Iterator[str]:
+    start = time.perf_counter()
+    for piece in pieces:
+        seconds.append(time.perf_counter() - start)
+        yield piece
+        start = time.perf_counter()
 
 
 def _sampling(model: models.Decoder, options: argparse.Namespace) -> dict[str, Any]:

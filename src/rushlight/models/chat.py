@@ -9,6 +9,7 @@ from typing import Any
 from rushlight.extras import require
 from rushlight.ir.errors import DTypeError
 from rushlight.models.decoding.decoder import Decoder
+from rushlight.models.files.folders import TOKENIZER, TOKENIZER_CONFIG, locate
 from rushlight.models.files.tokenizers import load_tokenizer
 from rushlight.models.template import ChatTemplate
 
@@ -26,9 +27,12 @@ class Chat:
     def __init__(self, model: Decoder, system: str | None = None) -> None:
         if not isinstance(model, Decoder):
             raise DTypeError(f"a chat needs a model that writes text, not a {type(model).__name__}")
-        self.model, self.tokenizer = model, load_tokenizer(model.folder)
+        # An earlier download of the weights may have come without these.
+        needed = TOKENIZER, TOKENIZER_CONFIG
+        folder = locate(model.source, lambda x: all((x / name).exists() for name in needed))
+        self.model, self.tokenizer = model, load_tokenizer(folder)
         self.messages = [] if system is None else [{"role": "system", "content": system}]
-        self._template = ChatTemplate(model.folder, self.tokenizer)
+        self._template = ChatTemplate(folder, self.tokenizer)
         end = self.tokenizer.token_to_id(self._template.special_tokens.get("eos_token") or "")
         self._stop_tokens = {*model.stop_tokens, end} - {None}
 

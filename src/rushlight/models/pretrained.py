@@ -29,6 +29,8 @@ class Pretrained(nn.Module):
     context: int
     vocabulary: int
     folder: Path
+    # Its name on the hub, or else its folder.
+    source: str | Path
 
     def __init__(self, config: Config) -> None:
         super().__init__()

@@ -115,6 +115,14 @@ def test_an_encoder_matches_and_is_saved_whole(family, head, tmp_path, rng):
             assert_close(x, y)
 
 
+def test_a_new_head_loads_in_transformers(tmp_path, rng):
+    published("Bert", "ForMaskedLM", ENCODERS["Bert"], tmp_path)
+    ours, ids = rl.models.load(tmp_path, num_labels=3), rng.integers(96, size=(2, 9))
+    rl.models.save(ours, tmp_path)
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    assert_close(ours(rl.tensor(ids)).detach(), theirs(torch.tensor(ids)).logits)
+
+
 def test_gradients_match(tmp_path, rng):
     theirs = decoder("qwen3", tmp_path).requires_grad_(True)
     ours, ids = rl.models.load(tmp_path), rng.integers(96, size=(2, 20))

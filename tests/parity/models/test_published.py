@@ -90,7 +90,7 @@ def test_chat_needs_no_pytorch_and_little_more_memory_than_the_file():
 
 
 def test_the_lora_example_learns_and_its_merged_weights_load_in_transformers(run, tmp_path):
-    printed = run(lora, tmp_path, "--steps", 6, "--batch-size", 2)
+    printed = run(lora, tmp_path, "--steps", 8, "--batch-size", 2)
     lengths, losses = zip(*re.findall(r"length (\d+)  loss (\S+)", printed), strict=True)
     assert len(set(lengths)) > 1 and float(losses[-1]) < float(losses[0]) / 2
     theirs, report = transformers.AutoModelForCausalLM.from_pretrained(

@@ -53,7 +53,8 @@ def load(
     published = read_json(folder, CONFIG)
     config = Config(published | settings, os.fspath(name))
     model, has_new_head = _built(config, published, settings)
-    model.folder = folder
+    model.folder = folder.absolute()
+    model.source = model.folder if Path(name).expanduser() == folder else os.fspath(name)
     if isinstance(model, Decoder):
         model.stop_tokens = _stop_tokens(config, folder, settings)
     with ExitStack() as files, rl.no_grad():
