@@ -1,6 +1,7 @@
 """Each function and method with a PyTorch namesake, on PyTorch's own samples.
 
 A call may be refused. One that is taken must give PyTorch's shapes, dtypes, values and gradients.
+Set `RUSHLIGHT_TEST_EVERYTHING=1` for all the samples, in more dtypes.
 """
 
 import os

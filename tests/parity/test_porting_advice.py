@@ -48,6 +48,8 @@ TAKEN_FROM_PYTORCH = """
     torch.hann_window(8); torch.hamming_window(7, False); torch.blackman_window(1)
     torch.linalg.vector_norm(x, p, axis); torch.fft.rfft(x, dim=axis).abs()
     torch.unique(x.round(), dim=0, return_counts=True)[1]; torch.vmap(torch.sum, in_dims=axis)(x)
+    torch.full(size=shape, fill_value=2); torch.meshgrid([vector, other_vector])[1].clone()
+    x.type(torch.LongTensor).dtype; x.dtype.is_floating_point; torch.einsum("i,j", [vector, vector])
     torch.rand(2, 3); torch.randn(shape); torch.randn_like(x); torch.randperm(count)
     torch.randint(high, shape); torch.randint(low, high, size=shape); torch.normal(x, std)
     weights.multinomial(1); weights.multinomial(2); weights.multinomial(5, replacement=True)

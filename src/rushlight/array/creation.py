@@ -215,7 +215,7 @@ def empty(
     return _filled("empty", 0, shape, dtype, device, requires_grad)
 
 
-@checked
+@spelled
 def full(
     shape: ShapeLike,
     fill_value: Operand,
@@ -420,8 +420,11 @@ def triu(x: Operand, /, k: int = 0) -> Tensor:
     return wrap(pw.where(pw.less_equal(limit, diagonal), node, 0))
 
 
+@spelled
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Each vector repeated along the axes of the others. `"xy"` swaps the first two axes."""
+    if len(arrays) == 1 and isinstance(arrays[0], list | tuple):
+        raise MisfitError("meshgrid takes its vectors one by one")
     require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     vectors = [node_of("meshgrid", x) for x in arrays]
     axes = list(range(len(vectors)))

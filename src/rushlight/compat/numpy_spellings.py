@@ -93,6 +93,9 @@ METHODS = {
 
 # Calls of methods that PyTorch takes too, with another meaning. They raise.
 NAMESAKES = {
+    **{f"a.{name}(axis)": f"a.{name}(axis=axis)" for name in ("max", "min")},
+    **{f"a.{name}(axis)": f"a.{name}(axis, correction=0)" for name in ("std", "var")},
+    "a.sort()": "a[...] = a.sort(axis=-1)",
     "a.nonzero()": "rl.nonzero(a)",
     "a.repeat(n)": "rl.repeat(a, n)",
     "a.repeat(n, axis)": "a.repeat(n, axis=axis)",

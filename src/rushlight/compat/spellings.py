@@ -42,6 +42,7 @@ SYNONYMS = (
     ("max", "a_max"),
     ("min", "a_min"),
     ("num", "steps"),
+    ("shape", "size"),
     ("shift", "shifts"),
     ("src", "value"),
     ("split_size", "split_size_or_sections"),
@@ -99,6 +100,12 @@ def _for_method(name: str) -> list[str]:
     return _for_pytorch(torch_spellings.METHODS, name) + _for_numpy(numpy_spellings.METHODS, name)
 
 
+def _for_namesakes(name: str) -> list[str]:
+    return _for_pytorch(torch_spellings.NAMESAKES, name) + _for_numpy(
+        numpy_spellings.NAMESAKES, name
+    )
+
+
 def _for_absent(name: str) -> list[str]:
     """The advice for the first kind of name that this one is of."""
     kinds = torch_spellings.ABSENT.items()
@@ -127,10 +134,8 @@ def missing_function(name: str, module: str | None = None) -> AttributeError:
 
 def ambiguous(name: str) -> TypeError:
     """The error for a call that PyTorch and NumPy both take, with different meanings."""
-    lines = _for_pytorch(torch_spellings.NAMESAKES, name) + _for_numpy(
-        numpy_spellings.NAMESAKES, name
-    )
-    return TypeError(_with_advice(f"this call of {name} differs between PyTorch and NumPy", lines))
+    message = f"this call of {name} differs between PyTorch and NumPy"
+    return TypeError(_with_advice(message, _for_namesakes(name)))
 
 
 class MissingMethod:
@@ -256,5 +261,5 @@ def _translated(
     if not is_pytorchs and (renamed := respelled(function, kwargs)).keys() != kwargs.keys():
         return function(*args, **renamed)
     repairs = [f"Use {KEYWORDS[word]} instead of {word}=." for word in kwargs if word in KEYWORDS]
-    repairs += _for_pytorch(torch_spellings.NAMESAKES, function.__name__)
+    repairs += _for_namesakes(function.__name__)
     raise TypeError(_with_advice(problem, repairs) if repairs else problem)

@@ -61,7 +61,7 @@ COUNTERPARTS = {
     "cuda.manual_seed_all": "rl.manual_seed, which seeds every device",
     "cuda.synchronize": "rl.materialize(*tensors), and then read one",
     "func": "rl.grad, rl.vmap, rl.jacobian and nn.functional_call",
-    "jit": "rl.compile",
+    "jit": "rl.compile, or rl.onnx.export to deploy a model",
     "utils": "rl.data for torch.utils.data, and rl.checkpoint",
 }
 

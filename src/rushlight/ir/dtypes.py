@@ -58,6 +58,11 @@ class DType:
         return 8 * self.itemsize
 
     @property
+    def is_floating_point(self) -> bool:
+        """PyTorch's name for `is_float`."""
+        return self.is_float
+
+    @property
     def is_inexact(self) -> bool:
         """Whether this is a real or a complex floating type."""
         return self.is_float or self.is_complex

@@ -38,7 +38,10 @@ class _Term(NamedTuple):
 
 
 def einsum(
-    subscripts: str, /, *operands: Operand, optimize: bool | Literal["greedy"] = True
+    subscripts: str,
+    /,
+    *operands: Operand | Sequence[Tensor],
+    optimize: bool | Literal["greedy"] = True,
 ) -> Tensor:
     """Multiply `operands`, whose axes `subscripts` labels, and sum the labels not in the output.
 
@@ -50,6 +53,8 @@ def einsum(
     >>> rl.einsum("ij,jk->ki", a, a).tolist(), rl.einsum("ii", a).item()
     ([[7, 15], [10, 22]], 5)
     """
+    if len(operands) == 1 and isinstance(listed := operands[0], list | tuple):  # As in PyTorch.
+        operands = tuple(listed) if all(isinstance(x, Tensor) for x in listed) else operands
     if not isinstance(subscripts, str) or not operands:
         raise TypeError("einsum takes a string of subscripts and then at least one operand")
     if optimize not in (True, False, "greedy"):

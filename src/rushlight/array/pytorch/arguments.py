@@ -37,6 +37,12 @@ def reduced_axes(operation: str, x: Tensor, dim: Dims) -> Axes:
     return some_axes(operation, x, dim) or tuple(range(x.ndim))
 
 
+def like(x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """`options`, with the dtype and device of `x` unless they give others."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return {"dtype": x.dtype, "device": x.device} | given
+
+
 def lifted(x: Tensor) -> Tensor:
     """`x` with at least one axis."""
     return x if x.ndim else x.reshape(1)

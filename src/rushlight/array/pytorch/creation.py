@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import ShapeLike, as_integer
-from rushlight.array.pytorch.arguments import integers
+from rushlight.array.pytorch.arguments import integers, like
 from rushlight.compat.spellings import instead_of, spelled
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import DTypeError, ShapeError
@@ -50,34 +50,29 @@ def _with_sizes(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 zeros, ones, empty = _with_sizes(rl.zeros), _with_sizes(rl.ones), _with_sizes(rl.empty)
 
 
-def _like(x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
-    return {"dtype": x.dtype, "device": x.device} | given
-
-
 def new_zeros(x: Tensor, /, *size: Any, **options: Any) -> Tensor:
     """`rl.zeros`, by default with the dtype and device of `x`."""
-    return zeros(*size, **_like(x, options))
+    return zeros(*size, **like(x, options))
 
 
 def new_ones(x: Tensor, /, *size: Any, **options: Any) -> Tensor:
     """`rl.ones`, by default with the dtype and device of `x`."""
-    return ones(*size, **_like(x, options))
+    return ones(*size, **like(x, options))
 
 
 def new_empty(x: Tensor, /, *size: Any, **options: Any) -> Tensor:
     """`rl.empty`, by default with the dtype and device of `x`."""
-    return empty(*size, **_like(x, options))
+    return empty(*size, **like(x, options))
 
 
 def new_full(x: Tensor, /, size: ShapeLike, fill_value: Any, **options: Any) -> Tensor:
     """`rl.full`, by default with the dtype and device of `x`."""
-    return rl.full(size, fill_value, **_like(x, options))
+    return rl.full(size, fill_value, **like(x, options))
 
 
 def new_tensor(x: Tensor, /, data: Any, **options: Any) -> Tensor:
     """`rl.tensor`, by default with the dtype and device of `x`."""
-    return rl.tensor(data, **_like(x, options))
+    return rl.tensor(data, **like(x, options))
 
 
 def _constructor(name: str, dtype: DType) -> Callable[..., Tensor]:
@@ -96,6 +91,7 @@ def _constructor(name: str, dtype: DType) -> Callable[..., Tensor]:
         return rl.asarray(data[0], dtype)
 
     make.__name__ = make.__qualname__ = name
+    vars(make)["dtype"] = dtype
     return make
 
 

@@ -8,7 +8,7 @@ from rushlight.array import api as rl
 from rushlight.array.arguments import ShapeLike, as_integer
 from rushlight.array.chance import random
 from rushlight.array.chance.random import Generator as Generator
-from rushlight.array.pytorch.arguments import integers, require_floating
+from rushlight.array.pytorch.arguments import integers, like, require_floating
 from rushlight.compat.spellings import spelled
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.tensors.operands import Operand, wrap
@@ -89,24 +89,19 @@ def randint(
     return (draws if is_integer else draws.to(dtype)).requires_grad_(requires_grad)
 
 
-def _like(x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
-    return {"size": x.shape, "dtype": x.dtype, "device": x.device} | given
-
-
 def rand_like(x: Tensor, /, **options: Any) -> Tensor:
     """`rand` with the shape, dtype and device of `x`."""
-    return rand(**_like(x, options))
+    return rand(**like(x, options), size=x.shape)
 
 
 def randn_like(x: Tensor, /, **options: Any) -> Tensor:
     """`randn` with the shape, dtype and device of `x`."""
-    return randn(**_like(x, options))
+    return randn(**like(x, options), size=x.shape)
 
 
 def randint_like(x: Tensor, /, *bounds: int, **options: Any) -> Tensor:
     """`randint` with the shape, dtype and device of `x`."""
-    return randint(*bounds, **_like(x, options))
+    return randint(*bounds, **like(x, options), size=x.shape)
 
 
 def randperm(

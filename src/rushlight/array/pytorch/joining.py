@@ -10,7 +10,7 @@ from rushlight.array.arguments import as_integer, as_tensor
 from rushlight.array.pytorch.arguments import integers, lifted, require_ranks, some_axes
 from rushlight.array.pytorch.views import atleast_2d, diagonal
 from rushlight.compat.spellings import ambiguous, instead_of, spelled
-from rushlight.ir.errors import ShapeError
+from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.ir.shapes import normalize_axes
 from rushlight.tensors.operands import Operand
 from rushlight.tensors.tensor import Tensor
@@ -62,6 +62,13 @@ def block_diag(*tensors: Tensor) -> Tensor:
         rows.append(rl.pad(block, [(0, 0), (before, width - before - block.shape[1])]))
         before += block.shape[1]
     return rl.concat(rows)
+
+
+@instead_of(rl.meshgrid)
+def meshgrid(tensors: Sequence[Tensor], /, *, indexing: str = "ij") -> tuple[Tensor, ...]:
+    if not all(isinstance(x, Tensor) for x in tensors):
+        raise DTypeError("meshgrid takes tensors", hint="Convert a list with rl.asarray.")
+    return rl.meshgrid(*tensors, indexing=indexing)
 
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:

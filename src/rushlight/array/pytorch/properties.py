@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from inspect import isfunction
 from typing import Any, TypeAlias
 
 from rushlight.array import api as rl
@@ -74,8 +75,8 @@ to_cdouble: Conversion = _conversion("cdouble", rl.complex128)
 
 
 def to_type(x: Tensor, /, dtype: Any) -> Tensor:
-    """`x.to(dtype)`."""
-    return x.to(as_dtype(dtype))
+    """`x.to(dtype)`, which may also be a constructor such as `rl.FloatTensor`."""
+    return x.to(as_dtype(getattr(dtype, "dtype", dtype) if isfunction(dtype) else dtype))
 
 
 def type_as(x: Tensor, /, other: Tensor) -> Tensor:

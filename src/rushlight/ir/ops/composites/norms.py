@@ -75,7 +75,7 @@ class Distances(Composite):
         if self.p == 2:
             # A product is far quicker. Centring keeps its two terms as small as the points' spread.
             weights = pw.where(pw.equal(distances, 0), 0, grad / distances)
-            centre = Sum((other.ndim - 2,))(detached(other)) / larger(other.shape[-2], 1)
+            centre: Node = Sum((other.ndim - 2,))(detached(other)) / larger(other.shape[-2], 1)
             return (mine - centre) * Sum((mine.ndim - 1,))(weights) - matmul(
                 weights, other - centre
             )
