@@ -237,7 +237,9 @@ class Lowering:
             node = copy(argument(shape, x.dtype, ""))
             self.emit(Ready(HostKernel(node, (x.access,), (target,))), after=after)
         else:
-            if (axes := short_runs(x, shape, self.target.lanes)) and target.strides[axes[1]] == 1:
+            has_repeats = any(can_be_copied(a) and any(a.strides) for a in x.accesses)
+            axes = short_runs(x, shape, self.target.lanes) if has_repeats else None
+            if axes and target.strides[axes[1]] == 1:
                 x = self.merging(x, shape, axes)
             elif 1 in target.strides:
                 x = self.contiguous_along(x, shape, target.strides.index(1))
