@@ -63,7 +63,8 @@ def short_runs(x: Expression, shape: Shape, lanes: int) -> tuple[int, int] | Non
     if len(order) < 3 or (type(shape[order[-1]]) is int and shape[order[-1]] >= 2 * lanes):
         return None
     operands = tuple([(a.strides, can_be_copied(a)) for a in x.accesses])
-    return (order[-2], order[-1]) if _can_merge(*order[-2:], lanes, shape, operands) else None
+    outer, inner = order[-2:]
+    return (outer, inner) if _can_merge(outer, inner, lanes, shape, operands) else None
 
 
 @decision

@@ -49,7 +49,8 @@ _ROUNDER = 1.5 * 2**23
 _EACH_BYTE = 0x0101_0101
 
 # A tile's sums by row and first column, and its vectors of weights by first column.
-_Sums, _Weights = dict[tuple[int, int], Local], dict[int, list[Value]]
+_Sums = dict[tuple[int, int], Local]
+_Weights = dict[int, list[Value]]
 
 
 class Format(NamedTuple):

@@ -19,7 +19,7 @@ from rushlight.codegen.machine import Machine
 from rushlight.codegen.parameters import Fixed, fixed
 from rushlight.codegen.pointers import Pointer
 from rushlight.codegen.row_passes import kept_values, ready_steps, row_passes
-from rushlight.codegen.values import Int, N, Value, type_of
+from rushlight.codegen.values import I64, Int, N, Value, type_of
 from rushlight.compiler.ir.kernels import (
     FOR_TOTAL,
     WRITES,
@@ -68,8 +68,8 @@ _InKernel = RowParameters[Value]
 
 
 def schedule(kernel: LoopKernel, machine: Machine, threads: int) -> Launch:
-    for template in (transposing, scatter):
-        if (launch := template.schedule(kernel, machine, threads)) is not None:
+    for special in (transposing.schedule, scatter.schedule):
+        if (launch := special(kernel, machine, threads)) is not None:
             return launch
     body, along = kernel.body, kernel.along
     axis = len(kernel.shape if along else kernel.outer) - 1
@@ -208,8 +208,11 @@ def _emit_across(k: KernelBuilder, p: _InKernel, task: Value, scratch: Pointer) 
                 visit(row, inner, 1)
             else:
                 rest = extents[-1] & -p.bunch
-                for bunch, ends in ((p.bunch, (0, rest)), (1, (rest, extents[-1]))):
-                    with k.loop(*ends, bunch) as last:
+                for bunch, start, stop in (
+                    (p.bunch, k.constant(I64, 0), rest),
+                    (1, rest, extents[-1]),
+                ):
+                    with k.loop(start, stop, bunch) as last:
                         visit(row, [*inner, last], bunch)
         if row_writes:
             sweeper.sweep(row_writes, [*row, 0, *[0] * len(p.inner)], span, provided=fetch)

@@ -9,9 +9,10 @@ from rushlight.compiler.ir.blocks import Access, coalesce, memory_order
 from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted
 from rushlight.compiler.ir.kernels import SumOfProducts
 from rushlight.compiler.ir.stages import Contraction
-from rushlight.compiler.passes.lower.lowering import Lowering, is_tiled, rule
+from rushlight.compiler.passes.lower.lowering import Lowering, rule
 from rushlight.compiler.passes.lower.operands import Source, group_axis, in_words
 from rushlight.compiler.passes.lower.reduction import reduced_in_bunches
+from rushlight.compiler.passes.lower.storage import is_tiled
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.target import MicroKernel, Target
 from rushlight.ir.dtypes import DType, bool_, holds, int32, int64, widened

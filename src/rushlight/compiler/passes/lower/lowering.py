@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from rushlight.compiler.ir.blocks import POSITIONS, Access, Block, memory_order
 from rushlight.compiler.ir.expressions import (
-    Apply,
     Expression,
     Load,
     converted,
@@ -18,12 +17,17 @@ from rushlight.compiler.ir.expressions import (
     natural_order,
     plain_access,
     restrided,
-    unwidened,
 )
 from rushlight.compiler.ir.kernels import HostKernel, NodeKernel
 from rushlight.compiler.ir.plan import Plan, Signature
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
 from rushlight.compiler.passes.complex_parts import only_moves
+from rushlight.compiler.passes.lower.storage import (
+    CHEAP,
+    is_cast_of_memory,
+    is_worth_repeating,
+    wanted_in_memory,
+)
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.vectorize import can_be_copied, is_worth_copying, short_runs
 from rushlight.compiler.target import Target
@@ -31,25 +35,18 @@ from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType, Number
 from rushlight.ir.graph import Graph, Subgraph
 from rushlight.ir.node import Node
-from rushlight.ir.ops.contractions import Contract
 from rushlight.ir.ops.identities import copy
 from rushlight.ir.ops.indexing import Gather
-from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate, View
-from rushlight.ir.ops.pointwise import Cast, Pointwise
+from rushlight.ir.ops.movement import Broadcast, Slice, SliceUpdate
+from rushlight.ir.ops.pointwise import Pointwise
 from rushlight.ir.ops.sources import argument
-from rushlight.ir.ops.windows import Trim, remainders
+from rushlight.ir.ops.windows import remainders
 from rushlight.ir.primitive import Fusion, MultiPrimitive, Primitive, types_of
 from rushlight.ir.shapes import Axes, Shape, are_same, dense_strides
 from rushlight.ir.symbols import decision
 
-# A recipe of no more instructions than this is repeated by each of its readers rather than stored.
-CHEAP = 3
 # A recipe is cut at this many terms, which bounds the time to plan and to compile one kernel.
 MAX_TERMS = 96
-# A recipe that reads at most this fraction of its own size is worth repeating at a higher cost.
-_EXPANSION, _CHEAP_IF_EXPANDING = 4, 12
-# A matrix of no more rows and columns than these is not worth a tile.
-_SHALLOW, _NARROW = 9, 4
 
 Rule = Callable[["Lowering", Any, Node], Expression | list[Expression]]
 RULES: dict[type[Primitive], Rule] = {}
@@ -118,7 +115,7 @@ class Lowering:
     def _lower(self, graph: Subgraph) -> None:
         uses = Counter(source for node in graph.nodes for source in set(node.inputs))
         uses.update(graph.outputs)
-        in_memory = _wanted_in_memory(graph, uses, self.target)
+        in_memory = wanted_in_memory(graph, uses, self.target)
         updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, SliceUpdate)}
         for node in graph.nodes:
             self.begin(node, node.inputs)
@@ -132,10 +129,10 @@ class Lowering:
             if isinstance(node.op, Slice | Gather) and node.inputs[0] in updated:
                 self._save_from_update(node)
             elif (
-                (node in in_memory and not (in_memory[node] and _is_cast_of_memory(result)))
+                (node in in_memory and not (in_memory[node] and is_cast_of_memory(result)))
                 or result.size > MAX_TERMS
                 or self._is_compact_mask(node, in_memory)
-                or (uses[node] > 1 and not _is_worth_repeating(result, node.shape))
+                or (uses[node] > 1 and not is_worth_repeating(result, node.shape))
             ):
                 self.stored(node)
 
@@ -374,73 +371,3 @@ def host_call(lowering: Lowering, op: Primitive, node: Node) -> Expression | lis
 
 def _nothing(lowering: Lowering, op: Primitive, node: Node) -> Expression:
     return Load(lowering.allocate(node.shape, node.dtype))
-
-
-def _is_worth_repeating(x: Expression, shape: Shape) -> bool:
-    """Whether computing `x` for each reader moves no more memory than storing it would."""
-    if x.is_uniform or x.cost > _CHEAP_IF_EXPANDING:
-        return x.is_uniform
-    size = prod(shape)
-    read = [access.footprint(shape) for access in x.accesses if access.block is not POSITIONS]
-    if x.cost <= CHEAP and sum(count == size for count in read) <= 1:
-        return True
-    return size not in read and sum(read) * _EXPANSION <= size
-
-
-def _wanted_in_memory(graph: Subgraph, uses: Counter[Node], target: Target) -> dict[Node, bool]:
-    """The values that will have to be stored, so that their other readers need not compute them.
-
-    Each comes with whether only contractions want it, which can take it in a narrower dtype.
-    """
-    wanted = dict.fromkeys(graph.outputs, False)
-
-    def want(source: Node, may_be_narrow: bool) -> None:
-        wanted[source] = may_be_narrow and wanted.get(source, True)
-
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, Contract):
-            for source in node.inputs if is_tiled(node, target) else ():
-                want(source, True)
-        elif node.op.fusion in (Fusion.OPAQUE, Fusion.HOST):
-            wanted.update(dict.fromkeys(node.inputs, False))
-        elif isinstance(node.op, View) and node in wanted:
-            source = node.inputs[0]
-            # Storing the source serves its view too, unless the view is all that is needed of it.
-            if isinstance(node.op, Trim) or node.size * uses[source] >= source.size > 0:
-                want(source, wanted.pop(node))
-        elif wanted.get(node) and _widens(node):
-            want(node.inputs[0], wanted.pop(node))
-    return {node: flag for node, flag in wanted.items() if node.op.fusion is not Fusion.SOURCE}
-
-
-def _widens(node: Node) -> bool:
-    return isinstance(node.op, Cast) and dtypes.holds(node.dtype, node.inputs[0].dtype)
-
-
-def _is_cast_of_memory(x: Expression) -> bool:
-    """Whether a contraction does better to read the memory that `x` converts."""
-    if not (isinstance(x, Apply) and isinstance(x.op, Cast)):
-        return False
-    access = plain_access(x.args[0])
-    return access is not None and (
-        unwidened(x) is not x or (x.dtype.is_half and access.block.kind == "argument")
-    )
-
-
-def is_tiled(node: Node, target: Target) -> bool:
-    """Whether a contraction reuses both operands enough for a register tile, and there is one."""
-    assert isinstance(node.op, Contract)
-    a, b = node.inputs
-    pairs = enumerate(zip(a.shape, b.shape, strict=True))
-    kept = [(m, n) for axis, (m, n) in pairs if axis not in node.op.axes]
-    has_tile = node.dtype.is_float or (node.dtype.is_integer and bool(target.micro_kernels))
-    if not (has_tile and any(m > 1 for m, _ in kept) and any(n > 1 for _, n in kept)):
-        return False
-    # As in a depthwise convolution's gradient, vectors may do better along many small products.
-    depth = prod(a.shape[axis] for axis in node.op.axes)
-    batch = (m for m, n in kept if n > 1)
-    return not (
-        any(m > 1 and m >= target.lanes for m in batch)
-        and depth <= _SHALLOW
-        and prod(n for m, n in kept if m == 1) <= _NARROW
-    )
