@@ -105,4 +105,7 @@ class Config:
     def refuse_unread(self) -> None:
         for name, value in self.values.items():
             if name not in self._read and value is not None and not _INERT.fullmatch(name):
-                raise self.error(f"its setting {self._prefix + name!r} is not implemented")
+                raise self.error(
+                    f"its setting {self._prefix + name!r} is not implemented. If the model does "
+                    "not depend on it, remove it from config.json, or pass it to load as None."
+                )
