@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight.ir.dtypes import DType
 from rushlight.ir.families import EXTENT, Family, filled
@@ -31,7 +31,7 @@ def type_of(node: Node) -> Type:
     return Type(node.shape, node.dtype, node.device, node.history)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     """A function that keeps no node or value alive, and equals any other of the same structure.
 
@@ -46,14 +46,18 @@ class Graph:
     outputs: tuple[int, ...]
     # A graph that will only be run needs neither its values' histories nor its outputs' types.
     histories: tuple[History | None, ...] = ()
-    results: tuple[Type, ...] = field(default=(), compare=False)
+    results: tuple[Type, ...] = ()
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.arguments, self.ops, self.sources, self.outputs))
+        return hash((self.family, self.extents))
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        is_related = isinstance(other, Graph) and self.family is other.family
+        return is_related and self.extents == other.extents  # type: ignore[attr-defined]
 
     @cached_property
     def family(self) -> Family:
@@ -72,9 +76,7 @@ class Graph:
 
     def at(self, extents: Sequence[Any]) -> Graph:
         """The graph of the same family that has these extents."""
-        graph: Graph = filled(self.family, iter(extents))
-        vars(graph).update(family=self.family, extents=tuple(extents))
-        return graph
+        return _Relative(self.family, tuple(extents))
 
     @cached_property
     def may_raise(self) -> bool:
@@ -114,6 +116,25 @@ class Graph:
         with setting(grad_enabled, True):
             values = self.record(arguments)
         return Subgraph(arguments, values[: len(self.ops)], [values[y] for y in self.outputs])
+
+
+class _Relative(Graph):
+    """A family at some extents. Binding a plan needs no more, so the rest is made on demand."""
+
+    def __init__(self, family: Family, extents: tuple[Any, ...]) -> None:
+        _, _, wiring, results = family.form
+        last = iter(extents[len(extents) - sum([len(form[0]) for form in results]) :])
+        results = tuple(map(Type._make, filled(results, last)))
+        vars(self).update(wiring._asdict(), family=family, extents=extents, results=results)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in ("arguments", "ops"):
+                raise AttributeError(name)
+            arguments, ops = filled(self.family.form[:2], iter(self.extents))
+            vars(self).update(arguments=tuple(map(Type._make, arguments)), ops=ops)
+            return vars(self)[name]
 
 
 _family, _extents, _shape = map(attrgetter, ("family", "extents", "shape"))

@@ -20,6 +20,7 @@ from rushlight.onnx.steps import Step
 from rushlight.onnx.tensors import element_type
 from rushlight.onnx.translation import STANDARD_DOMAINS, Translator
 from rushlight.runtime import devices
+from rushlight.runtime.constants import expect_constant
 from rushlight.tensors.tensor import Tensor
 
 
@@ -97,6 +98,7 @@ def _weights(program: Program, initializers: list[str], device: str) -> dict[str
         # Exporters write the numbers of a formula, such as an epsilon, with no axes.
         if name in settings or not tensor.shape:
             continue
+        expect_constant(tensor._node.data)
         if tensor.dtype.is_float:
             weights[name] = tensor if name in frozen else Parameter(tensor)
         elif known.key is None:

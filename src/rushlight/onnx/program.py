@@ -14,8 +14,8 @@ from rushlight.tensors.extension import Sealed
 # Steps, perhaps as a stretch, each with the names that nothing reads after it.
 _Part = tuple[Stretch | None, list[tuple[Step, set[str]]]]
 
-# A call costs as much as a few steps.
-_SHORTEST_STRETCH = 4
+# A call costs as much as a few steps, and reading its results takes a plan where a view needs none.
+_SHORTEST_STRETCH = 8
 
 
 class Program(Sealed):

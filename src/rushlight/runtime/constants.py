@@ -29,6 +29,12 @@ def count_use(buffer: Buffer) -> None:
             buffer.layout = buffer.layout._replace(is_constant=True)
 
 
+def expect_constant(buffer: Buffer) -> None:
+    """Let the first run that rearranges `buffer` be enough, which spares its model some plans."""
+    if not buffer.is_volatile:
+        buffer.uses = max(buffer.uses, _CONSTANT_AFTER - 1)
+
+
 def keep_copy(source: Buffer, key: Hashable, copy: Buffer) -> None:
     copies = source.copies or {}
     if sum(x.layout.nbytes for x in copies.values()) >= _COVERINGS * source.layout.nbytes:

@@ -9,6 +9,7 @@ from rushlight.array import api as rl
 from rushlight.array.chance.random import Generator, default_generator
 from rushlight.ir.dtypes import DType, widened
 from rushlight.ir.shapes import normalize_axis
+from rushlight.ir.symbols import opaque
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, Value, as_number, lengths_of
 from rushlight.tensors.tensor import Tensor
@@ -41,17 +42,18 @@ def filled(shape: list[int], *, value: Known | None = None, device: str) -> Tens
 def counted(
     start: Known, limit: Known, delta: Known, *, stash_type: int = 1, device: str
 ) -> Tensor:
-    first, end, step = (as_number(x.tolist()) for x in (start, limit, delta))
-    dtype = start.dtype
-    if dtype.is_float:
-        # The count is that of the operands' own precision, where 0.3 / 0.1 may be exactly 3.
-        number = widened(dtype).numpy.type
-        count = math.ceil((number(end) - number(first)) / number(step))
-    else:
-        count = -((first - end) // step)
+    (first,), (end,), (step,), dtype = start.items, limit.items, delta.items, start.dtype
+    count = _float_count(first, end, step, dtype) if dtype.is_float else -((first - end) // step)
     values = rl.arange(max(count, 0), dtype=widened(dtype), device=device)
     # Left as they are, plain positions are known to be in range.
     return (values if (first, step) == (0, 1) else values * step + first).astype(dtype)
+
+
+@opaque
+def _float_count(first: float, end: float, step: float, dtype: DType) -> int:
+    """In the operands' own precision, where 0.3 / 0.1 may be exactly 3."""
+    number = widened(dtype).numpy.type
+    return math.ceil((number(end) - number(first)) / number(step))
 
 
 @operator("EyeLike")

@@ -6,11 +6,15 @@ from math import prod
 from typing import Any, Literal, TypeAlias
 
 from rushlight.array import api as rl
-from rushlight.array.arrangement.bounds import check_indices
+from rushlight.array.arrangement.bounds import checked, from_front
 from rushlight.ir.errors import ShapeError
+from rushlight.ir.modes import active_trace
+from rushlight.ir.ops.identities import InRange
+from rushlight.ir.ops.movement import Concat, reshape, zeros
 from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, as_number, as_tensor
+from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
@@ -38,11 +42,17 @@ def _flat_positions(indices: Tensor, lengths: tuple[int, ...]) -> Tensor:
         raise ShapeError(
             f"indices of shape {indices.shape} have too many coordinates for {lengths}"
         )
-    positions = rl.zeros(indices.shape[:-1], dtype=rl.int64, device=indices.device)
-    for axis, length in enumerate(lengths):
-        index = check_indices(indices[..., axis], -length, length, ("an axis of length", length))
-        positions = positions * length + rl.where(index < 0, index + length, index)
-    return positions
+    node, trace = indices._node, active_trace.get()
+    is_recorded = trace is not None and node.serial > trace.start
+    # Exporters join ranges to index a slice. Apart, those need neither joining nor checking.
+    joined = node.inputs if node.op is Concat(node.ndim - 1) and is_recorded else ()
+    if len(joined) != len(lengths) or any(x.shape[-1] != 1 for x in joined):
+        joined = tuple(indices[..., axis, None]._node for axis in range(len(lengths)))
+    positions = zeros((*node.shape[:-1], 1), node, rl.int64)
+    for coordinate, length in zip(joined, lengths, strict=True):
+        index = checked(coordinate, -length, length, ("an axis of length", length))
+        positions = positions * length + from_front(index, length)
+    return wrap(InRange(prod(lengths))(reshape(positions, node.shape[:-1])))
 
 
 @operator("GatherND")
