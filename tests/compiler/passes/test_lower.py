@@ -5,7 +5,7 @@ from rushlight.ir.ops.host.sorting import Sort
 from rushlight.ir.ops.movement import Concat, narrow, reshape, transpose
 from rushlight.ir.ops.pointwise import exp, tanh
 from rushlight.ir.ops.reductions import Max
-from tests.graphs import lowered, names
+from tests.graphs import lowered, names, planned
 
 
 def stages(function, *types):
@@ -75,3 +75,10 @@ def test_a_host_call_is_a_stage_of_its_own():
 
 def test_an_empty_result_needs_no_stage():
     assert stages(exp, (0, 8)) == []
+
+
+def test_a_stencil_of_a_stencil_is_one_stage():
+    def smooth(x):
+        return narrow(x, 0, 0, x.shape[0] - 1) + narrow(x, 0, 1, x.shape[0] - 1)
+
+    assert len(planned(lambda x: smooth(smooth(x)), (100,)).kernels) == 1

@@ -36,8 +36,10 @@ def is_worth_repeating(x: Expression, shape: Shape) -> bool:
     if x.is_uniform or x.cost > _CHEAP_IF_EXPANDING:
         return x.is_uniform
     size = prod(shape)
-    read = [access.footprint(shape) for access in x.accesses if access.block is not POSITIONS]
-    if x.cost <= CHEAP and sum(count == size for count in read) <= 1:
+    loads = {a: a.footprint(shape) for a in x.accesses if a.block is not POSITIONS}
+    read, streams = [*loads.values()], [a.block for a, count in loads.items() if count == size]
+    # A stencil's shifted reads of one block find each other's elements in the cache.
+    if (x.cost <= CHEAP and len(streams) <= 1) or len(streams) > len(set(streams)) == 1:
         return True
     return size not in read and sum(read) * _EXPANSION <= size
 
