@@ -27,9 +27,8 @@ from rushlight.tensors.tensor import Tensor
 class _Tap(NamedTuple):
     """One of the pixels that a sample blends, along one axis."""
 
-    offset: Tensor  # In the flattened image.
+    at: Tensor
     weight: Tensor
-    is_inside: Tensor
 
 
 @formula
@@ -62,26 +61,21 @@ def grid_sample(
             got={"input": input.shape, "grid": grid.shape},
         )
     points = grid.reshape((grid.shape[0], 1, prod(counts), rank))
-    options = mode, padding_mode, bool(align_corners)
-    axes = [
-        _taps(x[..., 0], lengths[axis], prod(lengths[axis + 1 :]), *options)
-        for axis, x in enumerate(neural.pieces(points, rank, -1)[::-1])
-    ]
+    coordinates = zip(neural.pieces(points, rank, -1)[::-1], lengths, strict=True)
+    axes = [_taps(x[..., 0], n, mode, padding_mode, bool(align_corners)) for x, n in coordinates]
+    corners = list(product(*axes))
+    # All corners go in one gather, so that their gradient is one scatter. The positions are
+    # stored for all channels, and stay narrow until they are used.
+    positions = rl.concat([_position(taps, lengths) for taps in corners], axis=2)
+    positions = rl.broadcast_to(positions, (*input.shape[:2], positions.shape[2]))
     pixels = input.reshape((*input.shape[:2], prod(lengths)))
-    terms = []
-    for taps in product(*axes):
-        offsets, weights, are_inside = zip(*taps, strict=True)
-        values = neural.take_clipped(pixels, reduce(add, offsets), 2)
-        if padding_mode == "zeros":
-            values = rl.where(reduce(and_, are_inside), values, 0)
-        terms.append(values * reduce(mul, weights))
-    total: Tensor = reduce(add, terms)
+    values = rl.where(positions < 0, 0, neural.take_clipped(pixels, positions.astype(rl.int64), 2))
+    weights = [reduce(mul, (tap.weight for tap in taps)) for taps in corners]
+    total: Tensor = reduce(add, map(mul, neural.pieces(values, len(corners), 2), weights))
     return total.reshape((*input.shape[:2], *counts))
 
 
-def _taps(
-    x: Tensor, length: int, stride: int, mode: str, padding: str, aligned: bool
-) -> list[_Tap]:
+def _taps(x: Tensor, length: int, mode: str, padding: str, aligned: bool) -> list[_Tap]:
     x = (x + 1) * ((length - 1) / 2) if aligned else (x + 1) * (length / 2) - 0.5
     if mode != "bicubic":
         x = _brought_in(x, length, padding, aligned)
@@ -99,17 +93,18 @@ def _taps(
             1: near(1 - t, CUBIC),
             2: far(2 - t, CUBIC),
         }
-    taps = []
-    for shift, weight in weights.items():
-        # The wide filter keeps its point, and has each of its pixels brought in instead.
-        at = (
-            _brought_in(whole + shift, length, padding, aligned)
-            if mode == "bicubic"
-            else whole + shift
-        )
-        offset = rl.clip(at, 0, length - 1).astype(rl.int32).astype(rl.int64) * stride
-        taps.append(_Tap(offset, weight, (at >= 0) & (at < length)))
+    taps = [_Tap(whole + shift, weight) for shift, weight in weights.items()]
+    if mode == "bicubic":  # The wide filter keeps its point, and has its pixels brought in.
+        return [_Tap(_brought_in(at, length, padding, aligned), weight) for at, weight in taps]
     return taps
+
+
+def _position(taps: Sequence[_Tap], lengths: Shape) -> Tensor:
+    """Where a corner is in the flattened image, or -1 if it is outside."""
+    dtype = rl.int32 if prod(lengths) <= rl.iinfo(rl.int32).max else rl.int64
+    inside = [(tap.at >= 0) & (tap.at < n) for tap, n in zip(taps, lengths, strict=True)]
+    parts = [tap.at.astype(dtype) * prod(lengths[axis + 1 :]) for axis, tap in enumerate(taps)]
+    return rl.where(reduce(and_, inside), reduce(add, parts), -1)
 
 
 def _brought_in(x: Tensor, length: int, padding: str, aligned: bool) -> Tensor:
