@@ -1,9 +1,9 @@
-"""Neural networks, with PyTorch's names, arguments and weight layouts, and `axis` for `dim`."""
+"""Neural networks, with PyTorch's names, arguments and weight layouts."""
 
 from typing import TYPE_CHECKING
 
-from rushlight.nn import functional, init
-from rushlight.nn.containers import ModuleDict, ModuleList, Sequential
+from rushlight.nn import functional, init, utils
+from rushlight.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from rushlight.nn.layers.activations import (
     CELU,
     ELU,
@@ -35,6 +35,7 @@ from rushlight.nn.layers.activations import (
     Tanhshrink,
     Threshold,
 )
+from rushlight.nn.layers.adaptive_softmax import AdaptiveLogSoftmaxWithLoss
 from rushlight.nn.layers.attention import MultiheadAttention
 from rushlight.nn.layers.basic import (
     AlphaDropout,
@@ -156,13 +157,14 @@ from rushlight.nn.layers.transformer import (
 from rushlight.nn.lora import add_lora, merge_lora
 from rushlight.nn.module import Module
 from rushlight.nn.overview import summary
-from rushlight.nn.parameter import Parameter, deferred_init
+from rushlight.nn.parameter import Buffer, Parameter, deferred_init
 from rushlight.nn.quantized import quantize
+from rushlight.nn.spellings import adviser
 from rushlight.nn.state import StateError
 from rushlight.nn.stateless import functional_call
 
-if not TYPE_CHECKING:  # A type checker would take it to allow any name.
-    from rushlight.nn.spellings import missing_name as __getattr__  # noqa: F401
+if not TYPE_CHECKING:
+    __getattr__ = adviser(__name__)
 
 __all__ = [
     "CELU",
@@ -176,6 +178,7 @@ __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
+    "AdaptiveLogSoftmaxWithLoss",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AdaptiveMaxPool3d",
@@ -189,6 +192,7 @@ __all__ = [
     "BatchNorm2d",
     "BatchNorm3d",
     "Bilinear",
+    "Buffer",
     "CTCLoss",
     "ChannelShuffle",
     "CircularPad1d",
@@ -263,6 +267,8 @@ __all__ = [
     "PReLU",
     "PairwiseDistance",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",
     "PoissonNLLLoss",
@@ -318,4 +324,5 @@ __all__ = [
     "merge_lora",
     "quantize",
     "summary",
+    "utils",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rushlight.array import api as rl
 from rushlight.array import linalg
@@ -12,17 +12,22 @@ from rushlight.array.arithmetic import special
 from rushlight.array.chance.random import Generator, default_generator
 from rushlight.ir.dtypes import float64, widened
 from rushlight.ir.errors import ShapeError
+from rushlight.nn.functional.arguments import require_axes
 from rushlight.nn.parameter import settle
+from rushlight.nn.spellings import adviser
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
+    "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -68,6 +73,27 @@ def ones_(tensor: T) -> T:
     return _fill(tensor, 1)
 
 
+def eye_(tensor: T) -> T:
+    """The identity matrix, with which a linear layer passes its input on."""
+    require_axes("eye_", tensor, 2)
+    return _fill(tensor, rl.eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
+
+
+def dirac_(tensor: T, groups: int = 1) -> T:
+    """The filters with which a convolution of so many `groups` passes its input on."""
+    require_axes("dirac_", tensor, 3, 4, 5)
+    outputs, inputs, *size = tensor.shape
+    if groups < 1 or outputs % groups:
+        raise ShapeError(
+            "dirac_ needs filters that divide among the groups",
+            got={"shape": tensor.shape, "groups": groups},
+        )
+    filters = rl.zeros(tensor.shape, device=tensor.device)
+    identity = rl.eye(outputs // groups, inputs, device=tensor.device)
+    filters[(..., *(n // 2 for n in size))] = rl.tile(identity, (groups, 1))
+    return _fill(tensor, filters)
+
+
 def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> T:
     """Draws from `[a, b)`."""
     draw = (generator or default_generator).uniform
@@ -102,6 +128,15 @@ def trunc_normal_(
     draw = (generator or default_generator).uniform
     levels = draw(low, high, tensor.shape, dtype=float64, device=tensor.device)
     return _fill(tensor, rl.clip(special.erfinv(levels) * scale + mean, a, b))
+
+
+def sparse_(tensor: T, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> T:
+    """A matrix of normal draws, with the share `sparsity` of each column zero."""
+    require_axes("sparse_", tensor, 2)
+    source, shape, device = generator or default_generator, tensor.shape, tensor.device
+    ranks = rl.argsort(source.uniform(size=shape, device=device), axis=0)
+    draws = source.normal(0.0, std, shape, dtype=tensor.dtype, device=device)
+    return _fill(tensor, rl.where(ranks < math.ceil(sparsity * shape[0]), 0, draws))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -187,3 +222,7 @@ def like_linear(weight: Tensor, bias: Tensor | None) -> None:
     uniform_(weight, -bound, bound)
     if bias is not None:
         uniform_(bias, -bound, bound)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = adviser(__name__)

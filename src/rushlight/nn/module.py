@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from rushlight.array import api as rl
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.errors import DTypeError
-from rushlight.nn.parameter import Parameter, settle
+from rushlight.nn.parameter import Buffer, Parameter, settle
 from rushlight.nn.spellings import METHODS, MissingMethod
 from rushlight.nn.state import IncompatibleKeys, load_state
 from rushlight.tensors import autograd
@@ -27,6 +27,18 @@ _TYPES: dict[Role, str] = {
     "transient": "tensor",
     "module": "Module",
 }
+# Methods of `Module` that are such likely names for a part that one may hide them.
+_HIDABLE = frozenset({"cpu", "cuda", "half", "bfloat16", "float", "double"})
+
+Layer = TypeVar("Layer", bound="Module")
+
+
+def _shorthand(target: str | DType) -> Callable[[Layer], Layer]:
+    def convert(self: Layer) -> Layer:
+        return self.to(target)
+
+    convert.__doc__ = f"`to({target!r})`."
+    return convert
 
 
 class Module:
@@ -94,6 +106,9 @@ class Module:
             self._register(name, value, "parameter")
         elif isinstance(value, Module):
             self._register(name, value, "module")
+        elif isinstance(value, Buffer):
+            self._register(name, value.detach(), "buffer" if value.persistent else "transient")
+            settle(value)
         elif role := vars(self).get("_roles", {}).get(name):
             self._register(name, value, role)
         else:
@@ -127,7 +142,7 @@ class Module:
         self._roles[name] = role
 
     def _add(self, name: str, value: Any, role: Role) -> None:
-        if hasattr(self, name) and name not in self._roles:
+        if hasattr(self, name) and name not in self._roles and name not in _HIDABLE:
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
         self._register(name, value, role)
 
@@ -145,6 +160,21 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, as assigning it would."""
         self._add(name, module, "module")
+
+    register_module = add_module
+
+    @checked
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path, where with `strict` there must be one already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule needs a path and a Module; got {target!r} and {type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if strict or hasattr(owner, name):
+            owner.get_submodule(name)
+        setattr(owner, name, module)
 
     # Finding parts.
 
@@ -217,6 +247,23 @@ class Module:
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Each tensor from `register_buffer`, such as batch norm's running statistics."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _part(self, target: str, *roles: Role) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if owner._roles.get(name) not in roles:
+            raise AttributeError(f"{type(owner).__name__} has no {roles[0]} {name!r}")
+        return getattr(owner, name)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        parameter: Parameter = self._part(target, "parameter")
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        buffer: Tensor = self._part(target, "buffer", "transient")
+        return buffer
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path."""
@@ -332,6 +379,10 @@ class Module:
                 if not isinstance(buffer, Parameter):
                     setattr(module, name, values[buffer])
         return self
+
+    cpu, cuda = _shorthand("cpu"), _shorthand("cuda")
+    half, bfloat16 = _shorthand(rl.float16), _shorthand(rl.bfloat16)
+    float, double = _shorthand(rl.float32), _shorthand(rl.float64)
 
     # Showing.
 

@@ -1,4 +1,4 @@
-"""`Parameter`, and when its initial values are computed."""
+"""`Parameter` and `Buffer`, and when initial values are computed."""
 
 from __future__ import annotations
 
@@ -44,11 +44,7 @@ class Parameter(Tensor):
     """
 
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
-        if not isinstance(data, Tensor):
-            raise DTypeError(
-                f"Parameter takes a tensor, not {type(data).__name__}",
-                hint="Convert it with rl.tensor.",
-            )
+        _require_data("Parameter", data)
         require_flag("Parameter", "requires_grad", requires_grad)
         if is_read_only(data):
             data = data.copy()
@@ -63,6 +59,29 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor that a `Module` takes as by `register_buffer` when it is assigned to an attribute."""
+
+    persistent = True
+
+    def __new__(cls, data: Tensor, *, persistent: bool = True) -> Self:
+        _require_data("Buffer", data)
+        require_flag("Buffer", "persistent", persistent)
+        self = alias_as(cls, data)
+        self.persistent = persistent
+        return self
+
+    def __init__(self, data: Tensor, *, persistent: bool = True) -> None:
+        pass
+
+
+def _require_data(kind: str, data: object) -> None:
+    if not isinstance(data, Tensor):
+        raise DTypeError(
+            f"{kind} takes a tensor, not {type(data).__name__}", hint="Convert it with rl.tensor."
+        )
 
 
 def blank(shape: tuple[int, ...], device: str | None, dtype: DType | None) -> Parameter:

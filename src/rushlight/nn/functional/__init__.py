@@ -1,5 +1,7 @@
 """What the layers compute, as functions: `from rushlight.nn import functional as F`."""
 
+from typing import TYPE_CHECKING
+
 from rushlight.nn.functional.activations import (
     celu,
     celu_,
@@ -127,6 +129,10 @@ from rushlight.nn.functional.resampling import (
     pixel_unshuffle,
 )
 from rushlight.nn.functional.warping import affine_grid, grid_sample
+from rushlight.nn.spellings import adviser
+
+if not TYPE_CHECKING:
+    __getattr__ = adviser(__name__)
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -75,6 +75,15 @@ def require_shape(operation: str, shape: tuple[int, ...], **tensors: Tensor | No
             raise ShapeError(f"{operation} needs a {name} of shape {shape}", got={"shape": x.shape})
 
 
+def require_axes(name: str, input: Tensor, *ndims: int) -> None:
+    require_tensor(name, "input", input)
+    if input.ndim not in ndims:
+        raise ShapeError(
+            f"{name} needs an input of {' or '.join(map(str, ndims))} axes",
+            got={"input": input.shape},
+        )
+
+
 def is_batched(operation: str, input: Tensor, rank: int) -> bool:
     """Whether `input`, which has channels and `rank` spatial axes, has a batch axis too."""
     if input.ndim not in (rank + 1, rank + 2):

@@ -16,6 +16,7 @@ from rushlight.nn.functional.activations import SELU_ALPHA, SELU_SCALE
 from rushlight.nn.functional.arguments import (
     formula,
     may_write,
+    require_axes,
     require_floats,
     require_integers,
     require_probability,
@@ -136,15 +137,6 @@ def _dropped(
     return (rl.where(kept, input, lowest) - p * lowest) * ((1 - p) * (1 + p * lowest**2)) ** -0.5
 
 
-def _require_axes(name: str, input: Tensor, *ndims: int) -> None:
-    require_tensor(name, "input", input)
-    if input.ndim not in ndims:
-        raise ShapeError(
-            f"{name} needs an input of {' or '.join(map(str, ndims))} axes",
-            got={"input": input.shape},
-        )
-
-
 @may_write
 @checked
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -158,7 +150,7 @@ def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of `([batch,] channels, length)`."""
-    _require_axes("dropout1d", input, 2, 3)
+    require_axes("dropout1d", input, 2, 3)
     return _dropped("dropout1d", input, p, training, 1)
 
 
@@ -168,7 +160,7 @@ def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of `(batch, channels, height, width)`."""
-    _require_axes("dropout2d", input, 4)
+    require_axes("dropout2d", input, 4)
     return _dropped("dropout2d", input, p, training, 2)
 
 
@@ -178,7 +170,7 @@ def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of `([batch,] channels, depth, height, width)`."""
-    _require_axes("dropout3d", input, 4, 5)
+    require_axes("dropout3d", input, 4, 5)
     return _dropped("dropout3d", input, p, training, 3)
 
 

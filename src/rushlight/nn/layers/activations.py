@@ -7,7 +7,7 @@ from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType
 from rushlight.nn import functional as F
-from rushlight.nn.functional.arguments import is_batched, require_tensor
+from rushlight.nn.functional.arguments import require_axes
 from rushlight.nn.init import constant_
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
@@ -287,8 +287,7 @@ class Softmax2d(Module):
     """`Softmax` over the channels of `([batch,] channels, height, width)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        require_tensor("Softmax2d", "input", input)
-        is_batched("Softmax2d", input, 2)
+        require_axes("Softmax2d", input, 3, 4)
         return F.softmax(input, -3)
 
 

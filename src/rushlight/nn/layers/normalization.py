@@ -11,7 +11,7 @@ from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import Shape
 from rushlight.nn import functional as F
 from rushlight.nn import init
-from rushlight.nn.functional.arguments import PerAxis, is_batched, require_tensor
+from rushlight.nn.functional.arguments import PerAxis, is_batched, require_axes, require_tensor
 from rushlight.nn.functional.normalization import as_shape, normalize_channels
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
@@ -168,13 +168,7 @@ class _BatchNorm(_ChannelNorm):
     _ranks: ClassVar[tuple[int, ...]]
 
     def forward(self, input: Tensor) -> Tensor:
-        name = type(self).__name__
-        require_tensor(name, "input", input)
-        if input.ndim not in self._ranks:
-            raise ShapeError(
-                f"{name} needs an input of {' or '.join(map(str, self._ranks))} axes",
-                got={"input": input.shape},
-            )
+        require_axes(type(self).__name__, input, *self._ranks)
         return self._normalized(input, across_batch=True)
 
 

@@ -25,6 +25,7 @@ from rushlight.nn.layers.cells import (
 )
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import blank
+from rushlight.nn.utils.rnn import PackedSequence, packed_like, pad_packed_sequence
 from rushlight.tensors.extension import substitutable
 from rushlight.tensors.tensor import Tensor
 
@@ -96,26 +97,47 @@ class _Recurrent(Module):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
+    def _weight(self, name: str) -> Any:
+        return getattr(self, name, None)
+
+    def flatten_parameters(self) -> None:
+        """Nothing: PyTorch's cuDNN layers need this call, and these do not."""
+
     def reset_parameters(self) -> None:
         reset_uniformly(self.parameters(), self.hidden_size)
 
     def forward(
-        self, input: Tensor, hx: Any = None, *, lengths: Tensor | Sequence[int] | None = None
-    ) -> tuple[Tensor, Any]:
+        self,
+        input: Tensor | PackedSequence,
+        hx: Any = None,
+        *,
+        lengths: Tensor | Sequence[int] | None = None,
+    ) -> tuple[Any, Any]:
         """The last layer's output at each step, and the final state of each layer and direction.
 
         `input` is `(length, batch, input_size)`, `(batch, length, input_size)` with `batch_first`,
         or `(length, input_size)`. A state is `(layers * directions, [batch,] hidden_size)`.
         With `lengths`, each sequence stops at its own, and its output is zero from there on.
         """
+        if not isinstance(input, PackedSequence):
+            return self._run(input, hx, lengths, self.batch_first)
+        if lengths is not None:
+            raise ValueError(f"{type(self).__name__} takes a PackedSequence or lengths, not both")
+        padded, lengths = pad_packed_sequence(input)
+        output, state = self._run(padded, hx, lengths, False)
+        return packed_like(input, output), state
+
+    def _run(
+        self, input: Tensor, hx: Any, lengths: Tensor | Sequence[int] | None, batch_first: bool
+    ) -> tuple[Tensor, Any]:
         name = type(self).__name__
-        require_floats(name, input, weight=vars(self)["weight_ih_l0"])
+        require_floats(name, input, weight=self._weight("weight_ih_l0"))
         if input.ndim not in (2, 3) or input.shape[-1] != self.input_size:
             raise ShapeError(
                 f"{name} needs an input of 2 or 3 axes, the last of length {self.input_size}",
                 got={"input": input.shape},
             )
-        swapped = self.batch_first and input.ndim == 3
+        swapped = batch_first and input.ndim == 3
         x = rl.swapaxes(input, 0, 1) if swapped else input
         widths = [self.proj_size or self.hidden_size]
         widths += [self.hidden_size] if self._rule is LSTM_RULE else []
@@ -142,15 +164,18 @@ class _Recurrent(Module):
     @substitutable
     def _sweep(self, suffix: str, x: Tensor, state: State, running: State) -> tuple[State, Tensor]:
         """One layer in one direction. All of its input is projected at once, outside the loop."""
-        parts = vars(self)
-        input_bias, hidden_bias = parts.get("bias_ih" + suffix), parts.get("bias_hh" + suffix)
+        input_bias, hidden_bias = self._weight("bias_ih" + suffix), self._weight("bias_hh" + suffix)
         if input_bias is not None and self._rule.additive:
             input_bias, hidden_bias = input_bias + hidden_bias, None
-        weights = parts["weight_hh" + suffix], hidden_bias, parts.get("weight_hr" + suffix)
+        weights = (
+            self._weight("weight_hh" + suffix),
+            hidden_bias,
+            self._weight("weight_hr" + suffix),
+        )
         final, (output,) = scan(
             _step(self._rule, hidden_bias is not None, bool(self.proj_size)),
             state,
-            (F.linear(x, parts["weight_ih" + suffix], input_bias), *running),
+            (F.linear(x, self._weight("weight_ih" + suffix), input_bias), *running),
             tuple(weight for weight in weights if weight is not None),
             reverse=suffix.endswith("_reverse"),
         )
