@@ -1,3 +1,4 @@
+import pickle
 from collections import namedtuple
 from pathlib import Path
 
@@ -263,10 +264,15 @@ def test_a_data_set_that_the_first_release_saved_opens_whole():
     ]
 
 
-def test_a_named_tuple_is_saved_as_a_plain_one(tmp_path):
-    item = namedtuple("Pair", "left right")(1, "a")
-    (found,) = data.save_dataset([item], tmp_path / "set.db")
-    assert type(found) is tuple and found == item
+def test_a_named_tuple_keeps_its_names(tmp_path):
+    pair = namedtuple("Pair", "left right")
+    kept = data.save_dataset(
+        [pair(1, pair(np.ones(2), "a")), pair(2, pair(np.zeros(2), "b"))], tmp_path / "a.db"
+    )
+    item = pickle.loads(pickle.dumps(kept[1]))
+    assert (type(item).__name__, item.left, item.right.right) == ("Pair", 2, "b")
+    batch = next(iter(data.DataLoader(kept, batch_size=2)))
+    assert batch.left.tolist() == [1, 2] and batch.right.left.tolist() == [[1, 1], [0, 0]]
 
 
 def test_saving_takes_the_items_that_indexing_gives(tmp_path):

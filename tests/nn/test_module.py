@@ -322,8 +322,9 @@ def test_a_summary_counts_ties_once_and_leaves_no_trace():
 @pytest.mark.parametrize(
     ("slip", "repair"),
     [
-        (lambda: nn.utils.clip_grad_norm_, "rl.optim.clip_grad_norm_"),
-        (lambda: nn.ReLU().cuda(), 'ReLU has no attribute .cuda.. Use to."cuda".'),
+        (lambda: nn.utils.skip_init, "nn.deferred_init"),
+        (lambda: nn.LazyLinear, "its input size"),
+        (lambda: nn.ReLU().compile(), "ReLU has no attribute .compile.. Use rl.compile"),
         (lambda: rl.data.transforms.ToTensor(), "Leave it out"),
         (lambda: nn.Sequential([nn.ReLU()]), r"Sequential\(\*modules\)"),
         (lambda: nn.CrossEntropyLoss([1.0, 2.0]), "rl.tensor"),

@@ -22,6 +22,7 @@ _RELEASED = {
     "array.interop": "compat.pickles",
     "array.recurrence": "array.networks.scan",
     "array.tensor": "tensors.tensor",
+    "data.images": "data.folders.images",
     "graph.dtypes": "ir.dtypes",
     "graph.errors": "ir.errors",
 }

@@ -15,7 +15,10 @@ from rushlight.data.datasets import (
 )
 from rushlight.data.disk import DiskDataset, save_dataset
 from rushlight.data.files import DataError
-from rushlight.data.images import ImageFolder, make_grid, read_image, save_image
+from rushlight.data.folders.audio import AudioFolder, read_audio
+from rushlight.data.folders.coco import CocoDetection
+from rushlight.data.folders.images import ImageFolder, make_grid, read_image, save_image
+from rushlight.data.folders.segmentation import SegmentationFolder
 from rushlight.data.loader import DataLoader
 from rushlight.data.samplers import (
     BatchSampler,
@@ -30,7 +33,9 @@ __all__ = [
     "CIFAR10",
     "CIFAR100",
     "MNIST",
+    "AudioFolder",
     "BatchSampler",
+    "CocoDetection",
     "ConcatDataset",
     "DataError",
     "DataLoader",
@@ -44,6 +49,7 @@ __all__ = [
     "MapDataset",
     "RandomSampler",
     "Sampler",
+    "SegmentationFolder",
     "SequentialSampler",
     "Subset",
     "SubsetRandomSampler",
@@ -53,6 +59,7 @@ __all__ = [
     "default_collate",
     "make_grid",
     "random_split",
+    "read_audio",
     "read_image",
     "save_dataset",
     "save_image",

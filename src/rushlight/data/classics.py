@@ -15,7 +15,7 @@ from rushlight.data import files
 from rushlight.data.collate import stack_items
 from rushlight.data.datasets import Dataset, Indices, position
 from rushlight.data.files import DataError, Location, MissingDataError
-from rushlight.data.idx import find_idx, read_labelled
+from rushlight.data.formats.idx import find_idx, read_labelled
 from rushlight.data.transforms import Images, batch_form
 
 Change = Callable[[Any], Any] | None

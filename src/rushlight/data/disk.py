@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from collections import namedtuple
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -62,7 +64,8 @@ def _encode(item: Any, arrays: bytearray) -> Any:
     if isinstance(item, Mapping):
         return {"dict": [[_encode(x, arrays) for x in pair] for pair in item.items()]}
     if isinstance(item, tuple):
-        return {"tuple": [_encode(x, arrays) for x in item]}
+        names = {"names": [type(item).__name__, *item._fields]} if hasattr(item, "_fields") else {}
+        return {"tuple": [_encode(x, arrays) for x in item], **names}
     if isinstance(item, list):
         return [_encode(x, arrays) for x in item]
     if not isinstance(item, int | float | str | None):
@@ -76,11 +79,25 @@ def _decode(structure: Any, arrays: bytes) -> Any:
             return np.frombuffer(arrays, np.dtype(name), prod(shape), offset).reshape(shape)
         case {"dict": pairs}:
             return {map_columns(_hashable, key): value for key, value in _decode(pairs, arrays)}
+        case {"tuple": fields, "names": names}:
+            return _named(tuple(names), _decode(fields, arrays))
         case {"tuple": fields}:
             return tuple(_decode(fields, arrays))
         case list():
             return [_decode(x, arrays) for x in structure]
     return structure
+
+
+def _named(names: tuple[str, ...], fields: Iterable[Any]) -> Any:
+    return _named_type(names)(*fields)
+
+
+@cache
+def _named_type(names: tuple[str, ...]) -> Any:
+    """One with the name and fields of the class that was saved. Importing that would run code."""
+    kind: Any = namedtuple(names[0], names[1:], rename=True)  # type: ignore[misc]
+    kind.__reduce__ = lambda self: (_named, (names, tuple(self)))
+    return kind
 
 
 def _hashable(key: Any) -> Any:

@@ -1,7 +1,8 @@
 """Image transforms, for float32 images of shape `(channels, height, width)`.
 
 Each works on a whole batch at once when a data set gathers one, and still draws separately for
-each image. Any function of one image can stand beside them.
+each image. Any function of one image can stand beside them. Called on an image and its mask or
+boxes, they move both.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from rushlight.array import api as rl
 from rushlight.data.datasets import positive
+from rushlight.data.motion import Motion, moved
 from rushlight.data.seeding import host_rng
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.tensors.tensor import Tensor
@@ -42,8 +44,9 @@ class Transform(ABC):
     def apply(self, images: Images) -> Images:
         """Transform an array of shape `(batch, channels, height, width)`, without changing it."""
 
-    def __call__(self, image: Any) -> Tensor:
-        array = np.asarray(image)
+    def __call__(self, image: Any, target: Any = None) -> Any:
+        """The new image. With a `target`, which is a mask or a dict with "boxes", the new pair."""
+        array, device = np.asarray(image), image.device if isinstance(image, Tensor) else None
         if array.ndim not in (3, 4):
             raise ShapeError(
                 f"{type(self).__name__} needs (channels, height, width), or a batch of those",
@@ -55,20 +58,62 @@ class Transform(ABC):
                 got={"dtype": array.dtype},
                 hint="Divide bytes by 255.",
             )
-        result = self.apply(array) if array.ndim == 4 else self.apply(array[None])[0]
-        return rl.asarray(result, device=image.device if isinstance(image, Tensor) else None)
+        if target is None:
+            result = self.apply(array) if array.ndim == 4 else self.apply(array[None])[0]
+            return rl.asarray(result, device=device)
+        if array.ndim == 4:
+            raise ShapeError(f"{type(self).__name__} takes a target with one image only")
+        result, target = self._apply_to_pair(array, target)
+        return rl.asarray(result, device=device), target
+
+    def _apply_to_pair(self, image: Images, target: Any) -> tuple[Images, Any]:
+        result = self.apply(image[None])[0]
+        if result.shape[1:] != image.shape[1:]:
+            raise ShapeError(
+                f"{type(self).__name__} changes the size of an image, but cannot move its target",
+                hint="Write it as a function of both.",
+            )
+        return result, target
+
+
+class _Geometric(Transform):
+    """Moves pixels, and says where to."""
+
+    @abstractmethod
+    def _move(self, images: Images) -> tuple[Images, Motion]:
+        """The new images, and how the first has moved."""
+
+    def apply(self, images: Images) -> Images:
+        return self._move(images)[0]
+
+    def _apply_to_pair(self, image: Images, target: Any) -> tuple[Images, Any]:
+        if type(self).apply is not _Geometric.apply:
+            raise TypeError(f"{type(self).__name__} has its own apply, so cannot move a target")
+        (result,), motion = self._move(image[None])
+        return result, moved(target, motion, image.shape[1:], result.shape[1:])
 
 
 class Compose:
     """Each of `transforms` in turn."""
 
-    def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
+    def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         self.transforms = list(transforms)
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Any, target: Any = None) -> Any:
+        if target is not None:
+            for transform in self.transforms:
+                image, target = transform(image, target)
+            return image, target
         for transform in self.transforms:
             image = transform(image)
         return image
+
+
+def moves_pixels(transform: object) -> bool:
+    """Whether it is known to resize, crop or flip."""
+    if isinstance(transform, Compose):
+        return any(map(moves_pixels, transform.transforms))
+    return isinstance(transform, _Geometric)
 
 
 def batch_form(transform: Callable[[Any], Any] | None) -> Callable[[Images], Images] | None:
@@ -106,18 +151,19 @@ class Normalize(Transform):
         return (images - self.mean) / self.std
 
 
-class Resize(Transform):
+class Resize(_Geometric):
     """Antialiased bilinear scaling to `(height, width)`. One number is the shorter side."""
 
     def __init__(self, size: Size) -> None:
         self.size = _pair(size) if isinstance(size, Sequence) else positive("size", size)
 
-    def apply(self, images: Images) -> Images:
+    def _move(self, images: Images) -> tuple[Images, Motion]:
         size, (height, width) = self.size, images.shape[2:]
         if isinstance(size, int):
             shorter = min(height, width)
             size = size * height // shorter, size * width // shorter
-        return _resample(_resample(images, 2, size[0]), 3, size[1])
+        motion = Motion(scale=(size[0] / height, size[1] / width))
+        return _resample(_resample(images, 2, size[0]), 3, size[1]), motion
 
 
 def _resample(images: Images, axis: int, length: int) -> Images:
@@ -149,25 +195,26 @@ def _room(crop: Transform, images: Images, size: tuple[int, int]) -> tuple[int, 
     return spare
 
 
-class CenterCrop(Transform):
+class CenterCrop(_Geometric):
     """The middle `size` pixels."""
 
     def __init__(self, size: Size) -> None:
         self.size = _pair(size)
 
-    def apply(self, images: Images) -> Images:
+    def _move(self, images: Images) -> tuple[Images, Motion]:
         top, left = (round(spare / 2) for spare in _room(self, images, self.size))
-        return images[..., top : top + self.size[0], left : left + self.size[1]]
+        crops = images[..., top : top + self.size[0], left : left + self.size[1]]
+        return crops, Motion(shift=(-top, -left))
 
 
-class RandomCrop(Transform):
+class RandomCrop(_Geometric):
     """`size` pixels from a random place, after `padding` pixels of `fill` are put on every side."""
 
     def __init__(self, size: Size, padding: int = 0, *, fill: float = 0) -> None:
         self.size, self.fill = _pair(size), fill
         self.padding = padding and positive("padding", padding)
 
-    def apply(self, images: Images) -> Images:
+    def _move(self, images: Images) -> tuple[Images, Motion]:
         if self.padding:
             margins = [(0, 0)] * 2 + [(self.padding, self.padding)] * 2
             images = np.pad(images, margins, constant_values=self.fill)
@@ -176,10 +223,11 @@ class RandomCrop(Transform):
             rng.integers(spare + 1, size=count) for spare in _room(self, images, self.size)
         )
         crops = sliding_window_view(images, self.size, axis=(2, 3))
-        return crops[np.arange(count), :, top, left]
+        motion = Motion(shift=(self.padding - top[:1].sum(), self.padding - left[:1].sum()))
+        return crops[np.arange(count), :, top, left], motion
 
 
-class _RandomFlip(Transform):
+class _RandomFlip(_Geometric):
     axis: int
 
     def __init__(self, p: float = 0.5) -> None:
@@ -187,9 +235,11 @@ class _RandomFlip(Transform):
             raise ValueError(f"{type(self).__name__} needs a probability from 0 to 1; got {p}")
         self.p = p
 
-    def apply(self, images: Images) -> Images:
+    def _move(self, images: Images) -> tuple[Images, Motion]:
         chosen = host_rng().random((len(images), 1, 1, 1)) < self.p
-        return np.where(chosen, np.flip(images, self.axis), images)
+        flips = (np.arange(2, 4) == self.axis) & chosen[:1].any()
+        motion = Motion(1 - 2 * flips, flips * images.shape[2:])
+        return np.where(chosen, np.flip(images, self.axis), images), motion
 
 
 class RandomHorizontalFlip(_RandomFlip):

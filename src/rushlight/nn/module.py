@@ -168,7 +168,7 @@ class Module:
         """Put `module` at a dotted path, where with `strict` there must be one already."""
         if not target or not isinstance(module, Module):
             raise ValueError(
-                f"set_submodule needs a path and a Module; got {target!r} and {type(module).__name__}"
+                f"set_submodule needs a path and a Module; got {target!r}, {type(module).__name__}"
             )
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)

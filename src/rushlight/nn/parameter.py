@@ -62,7 +62,7 @@ class Parameter(Tensor):
 
 
 class Buffer(Tensor):
-    """A tensor that a `Module` takes as by `register_buffer` when it is assigned to an attribute."""
+    """A tensor that a `Module` takes as by `register_buffer` once it is an attribute."""
 
     persistent = True
 

@@ -13,7 +13,7 @@ _LAYOUT = "Leave it out: the compiler chooses layouts."
 NAMES = {
     "DataParallel|parallel": _PARALLEL,
     r"Lazy\w+|Uninitialized\w+": "Give the plain layer its input size, which nn.summary shows.",
-    "SyncBatchNorm": "Use nn.BatchNorm2d, whose statistics are each process's own, or nn.GroupNorm.",
+    "SyncBatchNorm": "Use nn.BatchNorm2d, with each process's own statistics, or nn.GroupNorm.",
     "CrossMapLRN2d": "Use nn.LocalResponseNorm.",
     "NLLLoss2d": "Use nn.NLLLoss, which takes images too.",
     "Container|RNNBase|RNNCellBase": "Derive from nn.Module.",
@@ -41,7 +41,7 @@ NAMES = {
     "utils.skip_init": _DEFERRED,
     "utils.stateless": "Use nn.functional_call.",
     r"utils.convert_\w+": _LAYOUT,
-    r"utils.fus(e_\w+|ion)": "Leave it out: in evaluation, a batch norm joins the kernel before it.",
+    r"utils.fus(e_\w+|ion)": "Leave it out: in evaluation, batch norm joins the kernel before it.",
     "utils.prune": "Multiply by a mask in a module given to parametrize.register_parametrization.",
     "utils.parametrizations.orthogonal": (
         "Give parametrize.register_parametrization a module that returns rl.linalg.expm(x - x.T)."

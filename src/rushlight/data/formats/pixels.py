@@ -1,12 +1,15 @@
-"""From an image file to upright, opaque pixels from 0 to 1, through Pillow."""
+"""From an image file to upright pixels, through Pillow."""
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rushlight.data.files import AmbiguousDataError, DataError, MissingDataError
 from rushlight.data.transforms import Images
@@ -38,23 +41,12 @@ _PNG_BITS = {"L;2": 2, "L;4": 4, "RGB;16B": 16}
 _SCALE_HINT = "Save it with unsigned samples, or read it with Pillow and scale it yourself."
 
 
-def decode(path: Path, mode: Mode) -> Images:
-    """The image in `path`, as `(channels, height, width)`."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     pillow = require("PIL.Image", "images")
     try:
         with path.open("rb") as file, pillow.open(file) as image:
-            tags = image.tag_v2 if image.format == "TIFF" else {}
-            if _SIGNED in tags.get(_SAMPLE_FORMAT, ()):
-                raise AmbiguousDataError(
-                    f"the image {path} has signed samples, so which is black and which white is "
-                    "not settled",
-                    hint=_SCALE_HINT,
-                )
-            if image.mode[0] in "IF":  # Pillow's own conversion would clip these at 255.
-                pixels = np.repeat(_deep_grey(image, tags, path)[None], len(mode), axis=0)
-            else:
-                pixels = _eight_bits(image, mode, pillow)
-            swapped, reversed_axes = _TURNS.get(_orientation(image), (False, ()))
+            yield image
     except (DataError, MemoryError):
         raise
     except FileNotFoundError:
@@ -63,7 +55,66 @@ def decode(path: Path, mode: Mode) -> Images:
         raise DataError(f"cannot read the image {path}: Pillow does not know its format") from None
     except Exception as error:  # A damaged file makes Pillow raise errors of any class.
         raise DataError(f"cannot read the image {path}: {error}") from error
+
+
+def _upright(pixels: NDArray[Any], image: Any, size: tuple[int, ...] | None = None) -> NDArray[Any]:
+    swapped, reversed_axes = _TURNS.get(_orientation(image), (False, ()))
+    if swapped and size == pixels.shape[1:] != pixels.shape[:0:-1]:
+        return pixels
     return np.flip(pixels.swapaxes(1, 2) if swapped else pixels, reversed_axes).copy()
+
+
+def decode(path: Path, mode: Mode, size: tuple[int, ...] | None = None) -> Images:
+    """The image in `path`, as opaque `(channels, height, width)` from 0 to 1.
+
+    It is not turned if it has `size` only as it is stored: then that is how it was annotated.
+    """
+    with _opened(path) as image:
+        tags = image.tag_v2 if image.format == "TIFF" else {}
+        if _SIGNED in tags.get(_SAMPLE_FORMAT, ()):
+            raise AmbiguousDataError(
+                f"the image {path} has signed samples, so which is black and which white is "
+                "not settled",
+                hint=_SCALE_HINT,
+            )
+        if image.mode[0] in "IF":  # Pillow's own conversion would clip these at 255.
+            pixels = np.repeat(_deep_grey(image, tags, path)[None], len(mode), axis=0)
+        else:
+            pixels = _eight_bits(image, mode, require("PIL.Image", "images"))
+        return _upright(pixels, image, size)
+
+
+class Mask(NamedTuple):
+    """What an image file holds for each pixel, unscaled."""
+
+    values: NDArray[np.int64]  # `(height, width)`, or colours `(height, width, 3)`.
+    palette: NDArray[np.int64] | None  # The colours, if the values are indices of some.
+    is_lossy: bool
+
+
+def decode_mask(path: Path) -> Mask:
+    """The mask in `path`. Colours that are all grey become levels, and transparent ones 0."""
+    with _opened(path) as image:
+        palette = None
+        if image.mode == "P":
+            palette = np.array(image.getpalette(), np.int64).reshape(-1, 3)
+            palette = np.pad(palette, ((0, 256 - len(palette)), (0, 0)))
+            planes = np.asarray(image)[None]
+        elif image.mode[0] in "IF":
+            planes = np.asarray(image)[None]
+            if (planes % 1).any():
+                raise AmbiguousDataError(f"the mask {path} holds fractions, not labels")
+        elif image.mode in ("1", "L"):
+            planes = np.asarray(image.convert("L"))[None]
+        else:
+            *colours, alpha = np.asarray(image.convert("RGBA")).transpose(2, 0, 1)
+            planes = np.where(alpha == 0, 0, colours)
+            if not planes.any() and not alpha.all():  # It was drawn in black on nothing.
+                planes = alpha[None]
+            planes = planes[:1] if (planes == planes[0]).all() else planes
+        planes = _upright(planes, image).astype(np.int64)
+        values = planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
+        return Mask(values, palette, image.format in ("JPEG", "MPO"))
 
 
 def _deep_grey(image: Any, tags: Any, path: Path) -> Images:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rushlight.array import api as rl
-from rushlight.data.collate import stack_items
-from rushlight.data.datasets import Dataset, Indices, position, positive
-from rushlight.data.decoding import Mode, decode
-from rushlight.data.files import DataError, Location, MissingDataError
-from rushlight.data.transforms import Images, batch_form
+from rushlight.data.collate import as_tensors, stack_items
+from rushlight.data.datasets import Dataset, Indices, positive
+from rushlight.data.files import DataError, Location
+from rushlight.data.folders.listing import ClassFolders, files_of_kind
+from rushlight.data.formats.pixels import Mode, decode
+from rushlight.data.transforms import Images, batch_form, moves_pixels
 from rushlight.extras import require
 from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.tensors.tensor import Tensor
@@ -24,9 +24,6 @@ EXTENSIONS = frozenset(
     ".apng .avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tga .tif "  # noqa: SIM905
     ".tiff .webp .heic .heif .jxl".split()
 )
-
-# What file managers and unpackers leave behind, apart from names that start with a dot.
-_LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir"})
 
 
 def read_image(path: Location, mode: Mode = "RGB") -> Tensor:
@@ -43,29 +40,8 @@ def _checked(mode: Mode) -> Mode:
     return mode
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER
-
-
-def _visible_files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """The files of `folder`, then those of its folders. A link to one `above` it is skipped."""
-    if (real := folder.resolve()) in above:
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted((x.is_dir(), x.name) for x in listing if not _is_hidden(x.name))
-    for is_folder, name in entries:
-        yield from _visible_files(folder / name, (*above, real)) if is_folder else [folder / name]
-
-
-def _image_files(folder: Path) -> list[Path]:
-    """The images of a class. It may have none, but not only files of other kinds."""
-    files = list(_visible_files(folder, (folder.parent.resolve(),)))
-    images = [path for path in files if path.suffix.lower() in EXTENSIONS]
-    if files and not images:
-        raise MissingDataError(
-            f"the class folder {folder} has no images, only files such as {files[0].name}",
-            hint=f"Their names end in {', '.join(sorted(EXTENSIONS))}.",
-        )
+def image_files(folder: Path, role: str = "class folder") -> list[Path]:
+    images = files_of_kind(folder, role, "images", EXTENSIONS)
     readable = require("PIL.Image", "images").registered_extensions()
     for path in images:
         if path.suffix.lower() not in readable:
@@ -76,23 +52,7 @@ def _image_files(folder: Path) -> list[Path]:
     return images
 
 
-def _class_list(classes: Iterable[str], folders: list[str], root: Path) -> list[str]:
-    names = list(classes)
-    if (
-        isinstance(classes, str | set | frozenset)
-        or not all(isinstance(name, str) for name in names)
-        or len(set(names)) < len(names)
-    ):
-        raise ValueError(f"classes must be a list of different folder names; got {classes!r}")
-    if unknown := sorted(set(folders) - set(names)):
-        raise ValueError(
-            f"classes must name every class folder of {root}, but lacks {unknown}. "
-            "Add them to the list for every split, or move them away."
-        )
-    return names
-
-
-class ImageFolder(Dataset):
+class ImageFolder(ClassFolders):
     """Items `(image, label)` from `root/<class>/**/<image file>`, read as by `read_image`.
 
     Classes are numbered in the order of their names, or of `classes`, such as those of another
@@ -108,40 +68,11 @@ class ImageFolder(Dataset):
         mode: Mode = "RGB",
         classes: Iterable[str] | None = None,
     ) -> None:
-        self.root, self.mode = Path(root).expanduser(), _checked(mode)
-        self.transform, self.target_transform = transform, target_transform
-        if not self.root.is_dir():
-            raise MissingDataError(f"there is no folder {self.root}")
-        folders = sorted(
-            path.name for path in self.root.iterdir() if path.is_dir() and not _is_hidden(path.name)
-        )
-        if not folders:
-            raise MissingDataError(
-                f"{self.root} has no class folders", hint="Put each image in <root>/<class>/."
-            )
-        self.classes = folders if classes is None else _class_list(classes, folders, self.root)
-        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.samples = [
-            (path, self.class_to_idx[name])
-            for name in sorted(folders, key=self.class_to_idx.__getitem__)
-            for path in _image_files(self.root / name)
-        ]
-        if not self.samples:
-            raise MissingDataError(f"the class folders of {self.root} are all empty")
-        self.targets = [label for _, label in self.samples]
+        self.mode = _checked(mode)
+        super().__init__(root, transform, target_transform, classes, image_files)
 
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def _read(self, index: int) -> tuple[Images, Any]:
-        path, label = self.samples[position(index, len(self))]
-        target = label if self.target_transform is None else self.target_transform(label)
-        return decode(Path(path), self.mode), target
-
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        pixels, label = self._read(index)
-        image = rl.asarray(pixels)
-        return image if self.transform is None else self.transform(image), label
+    def _decode(self, path: Path) -> Images:
+        return decode(path, self.mode)
 
     def gather(self, indices: Indices) -> Any:
         transform = batch_form(self.transform)
@@ -149,6 +80,41 @@ class ImageFolder(Dataset):
             return super().gather(indices)
         items = map(self._read, indices)
         return stack_items([(transform(image[None])[0], label) for image, label in items])
+
+
+class AnnotatedImages(Dataset):
+    """The base of data sets whose targets say where things are in their images."""
+
+    def __init__(
+        self,
+        transform: Callable[[Any], Any] | None,
+        target_transform: Callable[[Any], Any] | None,
+        transforms: Callable[[Any, Any], Any] | None,
+        mode: Mode,
+    ) -> None:
+        if target_transform is None and moves_pixels(transform):
+            raise ValueError(
+                "transform would move the image away from its target. Pass it as transforms=, "
+                "which moves both."
+            )
+        self.transform, self.target_transform = transform, target_transform
+        self.transforms, self.mode = transforms, _checked(mode)
+
+    def _item(self, path: Path, size: tuple[int, ...] | None, source: str, target: Any) -> Any:
+        """`size` is that of the image that `target` was drawn on, as `source` gives it."""
+        pixels = decode(path, self.mode, size)
+        if size is not None and pixels.shape[1:] != size:
+            raise DataError(
+                f"the image {path} has a height and width of {pixels.shape[1:]}, "
+                f"but {source} has {size}"
+            )
+        image, target = as_tensors((pixels, target))
+        if self.transforms is not None:
+            image, target = self.transforms(image, target)
+        return (
+            image if self.transform is None else self.transform(image),
+            target if self.target_transform is None else self.target_transform(target),
+        )
 
 
 def make_grid(
