@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose
 import rushlight as rl
 from rushlight import nn
 from rushlight.compat import numpy_spellings, spellings, torch_spellings
-from rushlight.nn import spellings as nn_spellings
 from tests.programs.program import default_device
 
 TORCH = torch_spellings.METHODS | torch_spellings.FUNCTIONS | torch_spellings.NAMESAKES
@@ -325,10 +324,10 @@ def test_the_advice_for_a_keyword_means_the_same(word):
     assert_allclose(np.asarray(found), np.asarray(wanted), 1e-6, 1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in nn_spellings.METHODS if name != "cuda"])
+@pytest.mark.parametrize("name", ["bfloat16", "cpu", "double", "float", "half"])
 def test_a_module_is_converted_as_pytorch_converts_it(name):
     theirs = getattr(torch.nn.BatchNorm1d(2), name)()
-    ours = eval(f"layer.{nn_spellings.METHODS[name]}", {"layer": nn.BatchNorm1d(2), "rl": rl})
+    ours = getattr(nn.BatchNorm1d(2), name)()
     assert_same(*(plain(list(layer.state_dict().values())) for layer in (ours, theirs)), name)
 
 

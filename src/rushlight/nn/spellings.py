@@ -23,6 +23,7 @@ NAMES = {
     "attention|functional.multi_head_attention_forward": (
         "Use nn.MultiheadAttention or nn.functional.scaled_dot_product_attention."
     ),
+    "factory_kwargs": "Pass device= and dtype= on as they are.",
     "modules": "Every layer is directly in nn.",
     "intrinsic|qat|quantizable|quantized": "Use nn.quantize(model).",
     "grad": "Use rl.vjp of the function.",

@@ -389,6 +389,7 @@ MARGINS = [
     case("PoissonNLLLoss", False, True, eps=0.1, reduction="none").on(
         unit(3), given([0.0, 1.0, 7.0])
     ),
+    case("AdaptiveLogSoftmaxWithLoss", 8, 7, [2, 5], 2.0, True).on(normal(9, 8), labels(7, 9)),
     case("CTCLoss").on(FRAMES, given([[1, 1, 2], [3, 0, 0], [0, 0, 0]]), (7, 4, 5), (3, 1, 0)),
     case("CTCLoss", 3, "none", True).on(FRAMES, given([1, 1, 1, 0, 2, 0]), (4, 7, 2), (3, 2, 1)),
 ]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TORCH_KEYWORDS = {"axis": "dim", "start_axis": "start_dim", "end_axis": "end_dim"}
 # We refuse nested tensors, a speed-up of PyTorch's. The others are the same, spelled otherwise.
 OTHER_DEFAULTS = {"enable_nested_tensor", "generator", "prefetch_factor", "shuffle"}
-CONTAINERS = {"Module", "Sequential", "ModuleList", "ModuleDict"}
+CONTAINERS = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
 
 
 class Side:
@@ -187,6 +187,8 @@ def shared_callables():
         (nn, torch.nn),
         (nn.functional, torch.nn.functional),
         (nn.init, torch.nn.init),
+        (nn.utils, torch.nn.utils),
+        (nn.utils.rnn, torch.nn.utils.rnn),
         (rl.optim, torch.optim),
         (rl.optim.lr_scheduler, torch.optim.lr_scheduler),
         (rl.data, torch.utils.data),

@@ -52,7 +52,9 @@ def _tiles(x: Tensor, counts: Shape) -> Tensor:
 def _edges(length: int, count: int, device: str) -> tuple[Tensor, Tensor]:
     """Where each bin starts and stops."""
     ends = rl.arange(count, device=device) * length
-    return ends // count, (ends + (length + count - 1)) // count
+    # A divisor that is a plain number is compiled in, which would take a plan for each.
+    divisor = rl.zeros_like(ends) + count
+    return ends // divisor, (ends + (length + count - 1)) // divisor
 
 
 def _members(length: int, count: int, device: str) -> tuple[Tensor, Tensor]:
@@ -64,8 +66,7 @@ def _members(length: int, count: int, device: str) -> tuple[Tensor, Tensor]:
     return rl.minimum(members, stops - 1), members < stops
 
 
-def _bin_sums(x: Tensor, axis: int, count: int) -> Tensor:
-    members, genuine = _members(x.shape[axis], count, x.device)
+def _bin_sums(x: Tensor, axis: int, members: Tensor, genuine: Tensor) -> Tensor:
     shape = (*(1,) * axis, *members.shape, *(1,) * (x.ndim - axis - 1))
     taken = neural.take_clipped(rl.expand_dims(x, axis=axis), members.reshape(shape), axis + 1)
     return rl.where(genuine.reshape(shape), taken, 0).sum(axis=axis)
@@ -73,11 +74,12 @@ def _bin_sums(x: Tensor, axis: int, count: int) -> Tensor:
 
 def bin_means(x: Tensor, axis: int, count: int) -> Tensor:
     length = x.shape[axis]
-
     # Overlapping is mutual, so the gradient is binned the other way round, and needs no scatter.
+    there, back = _members(length, count, x.device), _members(count, length, x.device)
+
     @custom_gradient
     def summed(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        return _bin_sums(x, axis, count), lambda grad: _bin_sums(grad, axis, length)
+        return _bin_sums(x, axis, *there), lambda grad: _bin_sums(grad, axis, *back)
 
     starts, stops = _edges(length, count, x.device)
     sizes = (stops - starts).astype(x.dtype).reshape(with_extent((1,) * x.ndim, axis, count))
