@@ -37,12 +37,17 @@ def scanned(output, target):
     return rl.scan(step, [rl.zeros(())], steps)[0][0]
 
 
+def weighted_errors(output, target):
+    return F.mse_loss(output[:, 0], target.clip(0, 2), weight=target.clip(-1, 2) + 1)
+
+
 LOSSES = {
     "by hand": lambda: by_hand,
     "scanned": lambda: scanned,
     "layer": nn.CrossEntropyLoss,
     "weights": lambda: nn.CrossEntropyLoss(rl.tensor(WEIGHT)),
     "flattened": lambda: flattened,
+    "weighted errors": lambda: weighted_errors,
     "mixed": lambda: problem.mixed_loss,
     "compiled": lambda: rl.compile(problem.mixed_loss),
     "checkpointed": lambda: rl.checkpoint(problem.mixed_loss),

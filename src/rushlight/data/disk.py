@@ -95,9 +95,9 @@ def _named(names: tuple[str, ...], fields: Iterable[Any]) -> Any:
 @cache
 def _named_type(names: tuple[str, ...]) -> Any:
     """One with the name and fields of the class that was saved. Importing that would run code."""
-    kind: Any = namedtuple(names[0], names[1:], rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (_named, (names, tuple(self)))
-    return kind
+    plain = namedtuple(names[0], names[1:], rename=True)  # type: ignore[misc]
+    members = {"__slots__": (), "__reduce__": lambda self: (_named, (names, tuple(self)))}
+    return type(names[0], (plain,), members)
 
 
 def _hashable(key: Any) -> Any:

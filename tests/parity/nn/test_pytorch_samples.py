@@ -20,7 +20,6 @@ from tests.programs.program import default_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
-KEYWORDS = {"dim": "axis", "start_dim": "start_axis", "end_dim": "end_axis"}
 # Some have thousands of samples, which differ in little. An even spread of this many is taken.
 MOST_SAMPLES = 40
 # What we raise for samples that PyTorch takes. Nearly all are options that make no sense.
@@ -77,7 +76,7 @@ class Translation:
         if isinstance(x, torch.dtype):
             return getattr(rl, str(x).removeprefix("torch."))
         if isinstance(x, dict):
-            return {KEYWORDS.get(k, k): self(v) for k, v in x.items() if k != "device"}
+            return {k: self(v) for k, v in x.items() if k != "device"}
         if isinstance(x, list | tuple):
             return (list if isinstance(x, list) else tuple)(map(self, x))
         return getattr(nn.functional, x.__name__) if inspect.isroutine(x) else x

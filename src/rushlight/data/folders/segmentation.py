@@ -74,7 +74,7 @@ class SegmentationFolder(AnnotatedImages):
             return _mapped(mask, self.labels, path)
         # An optimiser gives each file a palette of its own, whose indices are no labels.
         if mask.palette is not None:
-            for index in np.flatnonzero(np.bincount(mask.values.ravel())):
+            for index in np.flatnonzero(np.bincount(mask.values.ravel())).tolist():
                 colour = mask.palette[index].tolist()
                 if self._colours.setdefault(index, colour) != colour:
                     raise AmbiguousDataError(
@@ -116,7 +116,7 @@ def _mapped(mask: Mask, labels: Mapping[Any, int], path: Path) -> NDArray[np.int
             hint=_LABELS_HINT,
         )
     numbers = np.array(list(labels.values()), np.int64)
-    return numbers[distances.argmin(axis=1)][where].reshape(values.shape[:2])
+    return np.asarray(numbers[distances.argmin(axis=1)][where]).reshape(values.shape[:2])
 
 
 def _named_files(folder: Path, suffix: str, other: Path, other_suffix: str) -> dict[str, Path]:

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from rushlight.data.files import AmbiguousDataError, DataError, MissingDataError, reading
 
+Id = int | str
+
 # Rounding takes a few boxes a little past their image. This share of them, by a pixel, it does not.
 _MOST_OUTSIDE = 0.25
 
@@ -20,7 +22,7 @@ _MOST_OUTSIDE = 0.25
 class Annotated(NamedTuple):
     """An image and its objects."""
 
-    id: int | str
+    id: Id
     file_name: str
     size: tuple[int, int] | None  # `(height, width)`, if the file gives them.
     boxes: NDArray[np.float32]  # `(objects, 4)`: left, top, right and bottom.
@@ -28,7 +30,7 @@ class Annotated(NamedTuple):
     is_crowd: NDArray[np.bool_]
 
 
-def read_coco(path: Path) -> tuple[list[Annotated], dict[int | str, str]]:
+def read_coco(path: Path) -> tuple[list[Annotated], dict[Id, str]]:
     """The images in the order of their ids, and the name of each category by its id."""
     if not path.is_file():
         raise MissingDataError(f"there is no file of annotations {path}")
@@ -40,8 +42,10 @@ def read_coco(path: Path) -> tuple[list[Annotated], dict[int | str, str]]:
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f'{path} is not in COCO\'s format, which has a list of "images"')
     entry: Any = None
+    names: dict[Id, str] = {}
+    images: dict[Id, Any] = {}
+    objects = defaultdict(list)
     try:
-        names, images, objects = {}, {}, defaultdict(list)
         for entry in content.get("categories") or ():
             _add(names, entry["id"], str(entry["name"]))
         for entry in content["images"]:
@@ -60,27 +64,29 @@ def read_coco(path: Path) -> tuple[list[Annotated], dict[int | str, str]]:
         raise DataError(f"cannot read the entry {entry!s:.200} of {path}: {cause}") from None
     tables = {key: np.array(objects[key]).reshape(-1, 6) for key in images}
     _require_pixels_and_sizes(path, [(tables[key], size) for key, (_, size) in images.items()])
-    return [_annotated(key, *image, tables[key]) for key, image in _sorted(images).items()], names
+    return [
+        _annotated(key, name, size, tables[key]) for key, (name, size) in _sorted(images).items()
+    ], names
 
 
-def _key(given: Any) -> int | str:
+def _key(given: Any) -> Id:
     """Tools write one id as 7, 7.0 or "7", even within a file."""
     whole = str(given).removesuffix(".0")
     return int(whole) if whole.removeprefix("-").isdecimal() else str(given)
 
 
-def _add(table: dict[int | str, Any], key: Any, value: Any) -> None:
+def _add(table: dict[Id, Any], key: Any, value: Any) -> None:
     if table.setdefault(_key(key), value) != value:
         raise ValueError("another has the same id")
 
 
-def _known(entry: Any, field: str, table: dict[int | str, Any]) -> int | str:
+def _known(entry: Any, field: str, table: dict[Id, Any]) -> Id:
     if (key := _key(entry[field])) not in table:
         raise ValueError(f"its {field} is not listed in the file")
     return key
 
 
-def _sorted(table: dict[int | str, Any]) -> dict[int | str, Any]:
+def _sorted(table: dict[Id, Any]) -> dict[Id, Any]:
     return {key: table[key] for key in sorted(table, key=lambda key: (isinstance(key, str), key))}
 
 
@@ -120,7 +126,7 @@ def _require_pixels_and_sizes(path: Path, images: list[tuple[NDArray[Any], Any]]
     )
 
 
-def _annotated(key: int | str, name: str, size: tuple[int, int] | None, table: Any) -> Annotated:
+def _annotated(key: Id, name: str, size: tuple[int, int] | None, table: Any) -> Annotated:
     # A box that was drawn from its far corner has a negative width.
     corners = np.sort(np.stack([table[:, :2], table[:, :2] + table[:, 2:4]], axis=1), axis=1)
     boxes = corners.reshape(-1, 4).astype(np.float32)

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from math import gcd
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ def read_wav(path: Path) -> tuple[Waveform, int]:
     with reading(path):
         content = memoryview(path.read_bytes())
     order = _BYTE_ORDERS.get(bytes(content[:4]))
-    if order is None or content[8:12] != b"WAVE":
+    if order is None or bytes(content[8:12]) != b"WAVE":
         raise DataError(f"{path} is no WAV file: it begins {bytes(content[:12])!r}", hint=_CONVERT)
     chunks = dict(_chunks(content, order, path))
     if b"data" not in chunks or len(form := chunks.get(b"fmt ", b"")) < 16:
@@ -73,12 +74,11 @@ def _chunks(content: memoryview, order: str, path: Path) -> Iterator[tuple[bytes
         yield name, content[at : at + size]
         at += size
         # An odd size should be followed by a zero, which some writers leave out.
-        at += size % 2 and content[at : at + 1] == b"\0"
+        at += size % 2 and bytes(content[at : at + 1]) == b"\0"
 
 
-def _decoded(
-    raw: NDArray[np.uint8], code: int, width: int, order: str
-) -> NDArray[np.floating] | None:
+def _decoded(raw: NDArray[np.uint8], code: int, width: int, order: str) -> Any:
+    """The samples as floats, or `None` for an encoding that is not known."""
     if code == _FLOAT and width in (4, 8):
         return raw.view(f"{order}f{width}")
     if code == _PCM and width == 1:

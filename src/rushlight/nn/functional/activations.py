@@ -306,9 +306,10 @@ def gumbel_softmax(
     return shares.astype(logits.dtype, copy=False)
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_place(function: Any) -> Callable[..., Tensor]:
     def overwriting(*args: Any, **options: Any) -> Tensor:
-        return function(*args, **options, inplace=True)
+        result: Tensor = function(*args, **options, inplace=True)
+        return result
 
     overwriting.__name__ = overwriting.__qualname__ = f"{function.__name__}_"
     overwriting.__doc__ = f"`{function.__name__}` with `inplace=True`."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import sqrt
 
 from rushlight.array import api as rl
 from rushlight.array.arguments import require_choice
@@ -134,7 +135,7 @@ def _dropped(
     if not alpha or p == 1:
         return rl.where(kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)
     lowest = -SELU_ALPHA * SELU_SCALE
-    return (rl.where(kept, input, lowest) - p * lowest) * ((1 - p) * (1 + p * lowest**2)) ** -0.5
+    return (rl.where(kept, input, lowest) - p * lowest) * (1 / sqrt((1 - p) * (1 + p * lowest**2)))
 
 
 @may_write

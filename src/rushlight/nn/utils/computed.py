@@ -40,7 +40,7 @@ def rules_of(module: Module) -> tuple[Rule, ...]:
     return getattr(type(module), "_computed", ())
 
 
-def plain_type(module: Module) -> type[Module]:
+def plain_type(module: Module) -> Any:
     """The class that `module` was made as."""
     return getattr(type(module), "_plain", type(module))
 
@@ -88,7 +88,7 @@ def _property(rule: Rule) -> property:
 
 
 @cache
-def _subclass(plain: type[Module], rules: tuple[Rule, ...]) -> type[Module]:
+def _subclass(plain: Any, rules: tuple[Rule, ...]) -> Any:
     if not rules:
         return plain
     by_name = {rule.name: rule for rule in rules}
@@ -109,5 +109,5 @@ def _subclass(plain: type[Module], rules: tuple[Rule, ...]) -> type[Module]:
     )
 
 
-def _blank(plain: type[Module], rules: tuple[Rule, ...]) -> Module:
+def _blank(plain: type, rules: tuple[Rule, ...]) -> Any:
     return object.__new__(_subclass(plain, rules))

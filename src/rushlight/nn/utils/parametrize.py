@@ -163,7 +163,8 @@ def remove_parametrizations(
 
 def type_before_parametrizations(module: Module) -> type[Module]:
     """The class that `module` was made as."""
-    return computed.plain_type(module)
+    kind: type[Module] = computed.plain_type(module)
+    return kind
 
 
 if not TYPE_CHECKING:
