@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from rushlight.compat.options import checked
 from rushlight.data.collate import stack_items
 from rushlight.data.datasets import Indices, positive
 from rushlight.data.files import AmbiguousDataError, DataError, Location, MissingDataError, reading
-from rushlight.data.folders.listing import ClassFolders, files_of_kind
+from rushlight.data.folders.listing import ClassFolders, files_of_kind, portable
 from rushlight.data.formats.wav import Waveform, read_wav, resampled
 from rushlight.tensors.tensor import Tensor
 
@@ -79,20 +80,22 @@ class AudioFolder(ClassFolders):
 
     def _keep(self, subset: str) -> None:
         require_choice("AudioFolder", "subset", subset, ("training", *_LISTS))
-        listed: set[Path] = set()
+        keys = [portable(str(path.relative_to(self.root))) for path, _ in self.samples]
+        listed: set[str] = set()
         for name in [_LISTS[subset]] if subset in _LISTS else _LISTS.values():
             if not (path := self.root / name).is_file():
                 raise MissingDataError(f"the subset {subset!r} needs the list {path}")
             with reading(path):
-                lines = path.read_text(encoding="utf-8-sig").replace("\\", "/").splitlines()
-            entries = {self.root / line.strip() for line in lines if line.strip()}
+                lines = path.read_text(encoding="utf-8-sig").splitlines()
+            entries = {portable(line.strip()) for line in lines if line.strip()}
             # A list may outlast some of its classes, but one that fits no file would leak them all.
-            if entries and entries.isdisjoint(file for file, _ in self.samples):
+            if entries and entries.isdisjoint(keys):
                 raise DataError(
                     f"{path} lists none of the files", hint="Each line is <class>/<file>.wav."
                 )
             listed |= entries
-        self.samples = [x for x in self.samples if (x[0] in listed) == (subset in _LISTS)]
+        chosen = [(key in listed) == (subset in _LISTS) for key in keys]
+        self.samples = list(compress(self.samples, chosen))
         if not self.samples:
             raise MissingDataError(f"{self.root} has no files in the subset {subset!r}")
         self.targets = [label for _, label in self.samples]

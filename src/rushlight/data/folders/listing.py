@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
+from unicodedata import normalize
 
 from numpy.typing import NDArray
 
@@ -21,6 +22,12 @@ def existing_folder(location: Location) -> Path:
     if not (folder := Path(location).expanduser()).is_dir():
         raise MissingDataError(f"there is no folder {folder}")
     return folder
+
+
+def portable(name: str) -> str:
+    """A relative path as any system would list it. macOS writes the accents of a name apart."""
+    text = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    return normalize("NFC", text.replace("\\", "/")).removeprefix("./")
 
 
 def _is_hidden(name: str) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from rushlight.data.datasets import position
 from rushlight.data.files import AmbiguousDataError, Location, MissingDataError
 from rushlight.data.folders.images import AnnotatedImages, image_files
-from rushlight.data.folders.listing import existing_folder
+from rushlight.data.folders.listing import existing_folder, portable
 from rushlight.data.formats.pixels import Mask, Mode, decode_mask
 
 _WHITE = 255
@@ -129,17 +128,12 @@ def _named_files(folder: Path, suffix: str, other: Path, other_suffix: str) -> d
         else:
             is_other = other.is_relative_to(folder) and path.is_relative_to(other)
         if name.endswith(suffix) and not is_other:
-            # macOS writes the accents of a name apart.
-            twin = found.setdefault(_key(name.removesuffix(suffix)), path)
+            twin = found.setdefault(portable(name.removesuffix(suffix)), path)
             if twin != path:
                 raise AmbiguousDataError(
                     f"{twin} and {path} have one name, so only one can be paired"
                 )
     return found
-
-
-def _key(name: str) -> str:
-    return normalize("NFC", name.replace("\\", "/"))
 
 
 def _pairs(
@@ -149,7 +143,7 @@ def _pairs(
     if sides[0] == sides[1]:
         raise ValueError('images and masks in one folder need suffixes, such as ("", "_mask")')
     images, masks = _named_files(*sides[0], *sides[1]), _named_files(*sides[1], *sides[0])
-    wanted = sorted(images | masks) if names is None else [_key(name) for name in names]
+    wanted = sorted(images | masks) if names is None else [portable(name) for name in names]
     if not wanted:
         raise MissingDataError(f"there are no images in {folders[0]} with masks in {folders[1]}")
     for kind, files, folder in (("mask", masks, folders[1]), ("image", images, folders[0])):
