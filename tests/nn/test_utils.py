@@ -111,6 +111,19 @@ def test_a_vector_goes_back_into_parameters():
         utils.vector_to_parameters(rl.ones(4), layer.parameters())
 
 
+def test_shortening_rows_between_two_lookups_loses_no_gradient():
+    table = nn.Embedding.from_pretrained(rl.tensor([[3.0, 4.0], [0.0, 0.5]]), False, max_norm=1)
+    (table(rl.tensor([0])).sum() + 2 * table(rl.tensor([0, 1])).sum()).backward()
+    assert_allclose(table.weight.detach().numpy(), [[0.6, 0.8], [0, 0.5]], rtol=1e-6)
+    assert table.weight.grad.tolist() == [[3, 3], [2, 2]]
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 4]])
+def test_bags_refuse_offsets_that_are_out_of_order_or_range(offsets):
+    with pytest.raises((ValueError, IndexError), match="offsets"):
+        nn.EmbeddingBag(3, 2)(rl.arange(3), rl.tensor(offsets))
+
+
 def test_containers_and_paths_reach_every_kind_of_part():
     model = nn.Module()
     model.steps = nn.ParameterList([rl.ones(1)]).append(nn.Parameter(rl.ones(2)))

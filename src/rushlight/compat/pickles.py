@@ -25,6 +25,7 @@ _RELEASED = {
     "data.images": "data.folders.images",
     "graph.dtypes": "ir.dtypes",
     "graph.errors": "ir.errors",
+    "optim.clipping": "nn.utils.clipping",
 }
 _PATHS = {f"rushlight.{old}": f"rushlight.{new}" for old, new in _RELEASED.items()}
 

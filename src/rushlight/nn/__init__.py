@@ -37,6 +37,7 @@ from rushlight.nn.layers.activations import (
 )
 from rushlight.nn.layers.adaptive_softmax import AdaptiveLogSoftmaxWithLoss
 from rushlight.nn.layers.attention import MultiheadAttention
+from rushlight.nn.layers.bags import EmbeddingBag
 from rushlight.nn.layers.basic import (
     AlphaDropout,
     Bilinear,
@@ -216,6 +217,7 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "FeatureAlphaDropout",
     "Flatten",
     "Fold",

@@ -88,6 +88,12 @@ BASIC = [
     case("Embedding", 6, 4).on(labels(6, 3, 5)),
     case("Embedding", 6, 4, padding_idx=-2).on(labels(6, 3, 5)),
     case("Embedding", 6, 4).on(given(3)),
+    case("Embedding", 6, 4, None, 0.5, 1.0, True).on(given([[0, 2, 2], [5, 2, 0]])),
+    case("EmbeddingBag", 6, 4, padding_idx=1).on(labels(6, 3, 5)),
+    case("EmbeddingBag", 6, 4, mode="max", padding_idx=1).on(labels(6, 9), given([0, 3, 3, 8])),
+    case("EmbeddingBag", 6, 4, 0.5, 1.0, True, "sum", include_last_offset=True).on(
+        labels(6, 6), given([0, 2, 2, 6]), normal(6)
+    ),
     case("Dropout", 0.0).on(IMAGE),
     case("Dropout", 1.0).on(IMAGE),
     case("Dropout2d", p=1.0).on(IMAGE),

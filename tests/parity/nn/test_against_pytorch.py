@@ -167,6 +167,7 @@ def test_every_layer_that_pytorch_has_is_compared():
 def test_every_argument_of_a_layer_is_compared_away_from_its_default():
     # These have no effect on values, have one allowed value, or have tests of their own.
     exempt = {"self", "device", "dtype", "inplace", "enable_nested_tensor", "cache", "lengths"}
+    exempt |= {"sparse", "_weight", "_freeze"}
     unused = {}
     for case in LAYERS:
         kind = getattr(nn, case.name)

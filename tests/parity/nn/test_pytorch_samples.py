@@ -27,7 +27,6 @@ REFUSALS = {
     **dict.fromkeys(("group_norm", "layer_norm", "rms_norm"), "eps of at least 0"),
     "batch_norm": r"momentum between 0 and 1|got input \(0,\)",
     "cosine_similarity": "for 0 dimensions",
-    "embedding": "max_norm|scale_grad_by_freq",
     "instance_norm": "momentum between 0 and 1",
     "normalize": "positive p|for 0 dimensions",
     "pad": "cannot crop in mode 'circular'",
@@ -121,6 +120,7 @@ def compare(outputs, expected, leaves):
     for ours, theirs in zip(leaves.values(), wanted, strict=True):
         found = rl.zeros_like(ours) if ours.grad is None else ours.grad
         # An element that no result uses gets 0 here, where PyTorch may have `0 * nan`.
+        theirs = theirs.to_dense()
         is_unused = torch.tensor((found == 0).numpy()) & theirs.isnan()
         assert_same(found, theirs.masked_fill(is_unused, 0), "gradient")
 

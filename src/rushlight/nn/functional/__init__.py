@@ -42,6 +42,7 @@ from rushlight.nn.functional.activations import (
     threshold_,
 )
 from rushlight.nn.functional.attention import scaled_dot_product_attention
+from rushlight.nn.functional.bags import embedding_bag
 from rushlight.nn.functional.basic import (
     alpha_dropout,
     bilinear,
@@ -171,6 +172,7 @@ __all__ = [
     "elu",
     "elu_",
     "embedding",
+    "embedding_bag",
     "feature_alpha_dropout",
     "fold",
     "fractional_max_pool2d",

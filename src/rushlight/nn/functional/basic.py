@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from math import sqrt
 
 from rushlight.array import api as rl
+from rushlight.array import linalg
 from rushlight.array.arguments import require_choice
 from rushlight.array.arrangement.bounds import check_indices
 from rushlight.array.chance import random
@@ -31,6 +33,8 @@ from rushlight.tensors.tensor import Tensor
 
 # PyTorch's name for each way of padding, and NumPy's.
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+# PyTorch's addition to a norm, which leaves a shortened row just within its limit.
+_NORM_MARGIN = 1e-7
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -56,9 +60,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`x1 @ weight[i] @ x2 + bias[i]`: `(..., j), (..., k), (n, j, k), (n,) -> (..., n)`."""
     require_floats("bilinear", input1, input2=input2, weight=weight, bias=bias)
     lead = input1.shape[:-1]
-    if weight.ndim != 3 or (input1.shape, input2.shape) != tuple(
-        (*lead, n) for n in weight.shape[1:]
-    ):
+    if [input1.shape, input2.shape] != [(*lead, n) for n in weight.shape[1:]]:
         raise ShapeError(
             "bilinear needs inputs (..., in1) and (..., in2), and a weight (out, in1, in2)",
             got={"input1": input1.shape, "input2": input2.shape, "weight": weight.shape},
@@ -87,10 +89,18 @@ def checked_rows(input: Tensor, count: int) -> Tensor:
 
 @checked
 def embedding(
-    input: Tensor, weight: Tensor, padding_idx: int | None = None, *, sparse: bool = False
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
 ) -> Tensor:
     """Rows by index: `(...), (count, width) -> (..., width)`. Row `padding_idx` never learns.
 
+    Rows that are longer than `max_norm` are first shortened, in `weight` itself.
+    `scale_grad_by_freq` gives a row the mean of its gradients, and not their sum.
     With `sparse`, the gradient of `weight` holds only the rows that were looked up.
     """
     require_tensor("embedding", "weight", weight)
@@ -99,10 +109,38 @@ def embedding(
     count = weight.shape[0]
     indices = checked_rows(input, count)
     common_device("embedding", input, weight)
+    if sparse and scale_grad_by_freq:
+        raise ValueError("embedding takes sparse or scale_grad_by_freq, not both")
+    if max_norm is not None:
+        _limit_rows(weight, indices, max_norm, norm_type)
     rows = look_up(weight, indices) if sparse else rl.take(weight, indices, axis=0)
+    if scale_grad_by_freq:
+        listed, none = indices.reshape(-1), rl.zeros(count, dtype=int64, device=weight.device)
+        rows = _sharing_gradients(
+            rows, rl.index_add(none, 0, listed, rl.ones_like(listed))[indices]
+        )
     if (padding := padding_row(padding_idx, count)) is None:
         return rows
     return _frozen_where(rows, indices, padding)
+
+
+def _limit_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    # A write ends the history of a tracked leaf, which an earlier lookup in this step still needs.
+    with rl.no_grad(), ExitStack() as thaw:
+        if weight.is_leaf and weight.requires_grad:
+            thaw.callback(weight.requires_grad_(False).requires_grad_, True)
+        weight[indices] = _shortened(weight[indices], max_norm, norm_type)
+
+
+@formula
+def _shortened(rows: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    norms = linalg.vector_norm(rows, axis=-1, keepdims=True, ord=norm_type)
+    return rl.where(norms > max_norm, rows * (max_norm / (norms + _NORM_MARGIN)), rows)
+
+
+@formula
+def _sharing_gradients(rows: Tensor, uses: Tensor) -> Tensor:
+    return rows.detach() + (rows - rows.detach()) / uses[..., None].astype(rows.dtype)
 
 
 @recorded_once

@@ -8,14 +8,19 @@ from typing import Any, Self
 from rushlight.compat.options import checked
 from rushlight.compat.spellings import spelled
 from rushlight.ir.dtypes import DType
-from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import normalize_axis
 from rushlight.nn import functional as F
 from rushlight.nn import init
-from rushlight.nn.functional.arguments import PerAxis, require_probability, require_tensor
+from rushlight.nn.functional.arguments import (
+    PerAxis,
+    require_axes,
+    require_probability,
+    require_shape,
+    require_tensor,
+)
 from rushlight.nn.functional.basic import padding_row
 from rushlight.nn.module import Module
-from rushlight.nn.parameter import Parameter, blank, deferred_init
+from rushlight.nn.parameter import Parameter, blank
 from rushlight.tensors.tensor import Tensor
 
 
@@ -89,14 +94,16 @@ class Bilinear(Module):
         return F.bilinear(input1, input2, self.weight, self.bias)
 
 
-class Embedding(Module):
-    """A vector for each index: `(...) -> (..., embedding_dim)`.
+def table_shape(embeddings: Tensor) -> tuple[int, int]:
+    require_axes("from_pretrained", embeddings, 2)
+    return embeddings.shape[0], embeddings.shape[1]
 
-    That of `padding_idx` starts at zero and gets no gradient. With `sparse`, a step of `SGD`,
-    `Adagrad` or `SparseAdam` costs only the rows that were looked up.
-    """
 
-    sparse = False
+class Table(Module):
+    """What `Embedding` and `EmbeddingBag` hold."""
+
+    max_norm: float | None = None
+    norm_type, scale_grad_by_freq, sparse = 2.0, False, False
 
     @checked
     def __init__(
@@ -104,16 +111,39 @@ class Embedding(Module):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
         device: str | None = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
         self.padding_idx, self.sparse = padding_row(padding_idx, num_embeddings), sparse
-        self.weight = blank((num_embeddings, embedding_dim), device, dtype)
-        self.reset_parameters()
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
+        if _weight is None:
+            self.weight = blank(shape, device, dtype).requires_grad_(not _freeze)
+            self.reset_parameters()
+        else:
+            self.weight = Parameter(_weight, requires_grad=not _freeze)
+            require_shape(type(self).__name__, shape, _weight=_weight)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight[self.padding_idx])
+
+
+class Embedding(Table):
+    """A vector for each index: `(...) -> (..., embedding_dim)`; see `functional.embedding`.
+
+    That of `padding_idx` starts at zero and gets no gradient. With `sparse`, a step of `SGD`,
+    `Adagrad` or `SparseAdam` costs only the rows that were looked up.
+    """
 
     @classmethod
     @checked
@@ -122,25 +152,18 @@ class Embedding(Module):
         embeddings: Tensor,
         freeze: bool = True,
         padding_idx: int | None = None,
-        *,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
         """The layer whose vectors are the rows of `embeddings`."""
-        require_tensor("from_pretrained", "embeddings", embeddings)
-        if embeddings.ndim != 2:
-            raise ShapeError("embeddings need 2 axes", got={"shape": embeddings.shape})
-        with deferred_init():
-            layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx, sparse=sparse)
-        layer.weight = Parameter(embeddings, requires_grad=not freeze)
-        return layer
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight[self.padding_idx])
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        return cls(*table_shape(embeddings), *options, embeddings, freeze)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx, sparse=self.sparse)
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        return F.embedding(input, self.weight, self.padding_idx, *options)
 
 
 class _Dropout(Module):

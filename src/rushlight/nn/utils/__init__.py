@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rushlight.nn.spellings import adviser
 from rushlight.nn.utils import parametrizations, parametrize, rnn
+from rushlight.nn.utils.clipping import clip_grad_norm_, clip_grad_value_
 from rushlight.nn.utils.norms import (
     remove_spectral_norm,
     remove_weight_norm,
@@ -17,6 +18,8 @@ if not TYPE_CHECKING:
     __getattr__ = adviser(__name__)
 
 __all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
     "pad_sequence",
     "parameters_to_vector",
     "parametrizations",

@@ -106,6 +106,10 @@ def peaks_among(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     boxes, where the first axes may be left out.
     """
     rank, lead = len(members), x.shape[: x.ndim - len(members)]
+
+    def listed(y: Tensor) -> Tensor:
+        return y.reshape((*y.shape[: len(lead)], prod(y.shape[len(lead) :])))
+
     positions = rl.zeros((), dtype=rl.int64, device=x.device)
     flat = x.reshape((*lead, prod(x.shape[-rank:])))
     for axis, indices in enumerate(members):
@@ -115,17 +119,18 @@ def peaks_among(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
             (*owners, *counts, *sizes)
         )
     positions = positions.reshape((1,) * (len(lead) + 2 * rank - positions.ndim) + positions.shape)
-    boxes = _at(flat.detach(), positions)
-    winners = winning_positions(boxes, rl.max(boxes, axis=last_axes(rank)), positions, rank)
-    return _at(flat, winners), winners
+    boxes = neural.take_clipped(flat.detach(), listed(positions), -1)
+    boxes = boxes.reshape(lead + positions.shape[len(lead) :])
+    peaks = rl.max(boxes, axis=last_axes(rank))
+    winners = winning_positions(boxes, peaks, positions, rank)
 
+    # Only the winners are scattered, and without a gradient they need not be found.
+    @custom_gradient
+    def pooled(flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        empty = rl.zeros_like(flat)
+        return peaks, lambda grad: rl.scatter_add(empty, -1, listed(winners), listed(grad))
 
-def _at(flat: Tensor, positions: Tensor) -> Tensor:
-    lead = flat.ndim - 1
-    listed = positions.reshape((*positions.shape[:lead], prod(positions.shape[lead:])))
-    return neural.take_clipped(flat, listed, lead).reshape(
-        flat.shape[:lead] + positions.shape[lead:]
-    )
+    return pooled(flat), winners
 
 
 @formula
