@@ -303,7 +303,7 @@ INDICES = np.array([0, 1])
         (lambda i: nn.Embedding(1, 2)(i), [INDICES], IndexError, "1 is out of range for 1 emb"),
         (lambda i: nn.Embedding(2, 2)(-i), [INDICES], IndexError, "-1 is out of range"),
         (lambda x: nn.Embedding(2, 2)(x), [X], TypeError, "integers"),
-        (lambda: nn.Embedding(2, 2, max_norm=1), [], TypeError, "max_norm"),
+        (lambda: nn.EmbeddingBag(3, 2, mode="min"), (), ValueError, "mode must be"),
         (lambda: nn.Dropout(1.5), [], ValueError, "between 0 and 1"),
         (lambda x: F.softmax(x, 2), [X], IndexError, "axis 2 is out of range"),
         (lambda x: F.mse_loss(x, x[:, :1]), [X], ValueError, r"target \(2, 1\)"),

@@ -33,8 +33,8 @@ REFUSALS = {
 }
 # What PyTorch raises for samples that we take: a flag may be 0 or 1.
 ALLOWED = re.compile("should be of type bool, got: int")
-# Their draws cannot be PyTorch's, and tests/nn checks their distributions.
-RANDOM = re.compile("dropout|rrelu|gumbel")
+# Their draws cannot be PyTorch's. Their layers are compared where they draw nothing.
+RANDOM = re.compile("dropout|rrelu|gumbel|fractional")
 
 MODULES = [
     x

@@ -53,9 +53,8 @@ class EmbeddingBag(Table):
     ) -> Self:
         """The layer whose vectors are the rows of `embeddings`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(
-            *table_shape(embeddings), *options, embeddings, include_last_offset, padding_idx
-        )
+        count, width = table_shape(embeddings)
+        layer = cls(count, width, *options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(

@@ -159,7 +159,8 @@ class Embedding(Table):
     ) -> Self:
         """The layer whose vectors are the rows of `embeddings`."""
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*table_shape(embeddings), *options, embeddings, freeze)
+        count, width = table_shape(embeddings)
+        return cls(count, width, *options, embeddings, freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
