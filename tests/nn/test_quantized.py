@@ -189,6 +189,7 @@ def test_the_dtype_of_the_model_is_kept(dtype, device):
     [
         (lambda model: nn.quantize(model), ValueError, "no Linear or Embedding"),
         (lambda model: nn.quantize(rl.ones(2)), TypeError, "rl.quantize"),
+        (lambda model: nn.quantize(nn.Embedding(3, 4, max_norm=1)), ValueError, "no Linear"),
         (lambda model: nn.quantize(Tied(), bits=2), ValueError, "8 or 4"),
         (lambda model: nn.quantize(Tied(), group_size=0), ValueError, "at least 1"),
         (lambda model: nn.quantize(Tied(), exclude=["tail"]), AttributeError, "tail"),

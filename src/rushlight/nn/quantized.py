@@ -175,7 +175,9 @@ def _owners(model: Module, exclude: Iterable[str]) -> dict[Tensor, list[Module]]
     owners: dict[Tensor, list[Module]] = {}
     kept: set[Tensor] = set()
     for module in model.modules():
-        is_chosen = type(module) in _COUNTERPARTS and id(module) not in excluded
+        # An embedding with a `max_norm` writes to its rows as it is used.
+        is_fixed = getattr(module, "max_norm", None) is None
+        is_chosen = type(module) in _COUNTERPARTS and is_fixed and id(module) not in excluded
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
             if is_chosen and name == "weight":
                 owners.setdefault(parameter, []).append(module)

@@ -39,7 +39,8 @@ def is_worth_repeating(x: Expression, shape: Shape) -> bool:
     loads = {a: a.footprint(shape) for a in x.accesses if a.block is not POSITIONS}
     read, streams = [*loads.values()], [a.block for a, count in loads.items() if count == size]
     # A stencil's shifted reads of one block find each other's elements in the cache.
-    if (x.cost <= CHEAP and len(streams) <= 1) or len(streams) > len(set(streams)) == 1:
+    is_stencil = len(streams) > len(set(streams)) == 1 and streams[0].size < 2 * size
+    if is_stencil or (x.cost <= CHEAP and len(streams) <= 1):
         return True
     return size not in read and sum(read) * _EXPANSION <= size
 
