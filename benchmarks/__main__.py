@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--steps", type=int, help="the most calls in a row of `shapes`")
     parser.add_argument("--warm", action="store_true", help="`shapes` has filled the kernel cache")
     parser.add_argument("--json", type=Path, help="also write every median to this file")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "webgpu"])
     parser.add_argument("--avx2", action="store_true", help="use no wider instructions")
     parser.add_argument("--level", action="store_true", help="`--avx2`, and malloc keeps memory")
     options = parser.parse_args()
@@ -86,7 +86,7 @@ def main():
     if options.profile or options.model:
         (print_model if options.model else print_profiles)(options)
         return
-    if options.device == "cuda":
+    if options.device != "cpu":
         from benchmarks import gpu
 
         gpu.report(options)

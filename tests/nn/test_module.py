@@ -100,7 +100,9 @@ def test_loading_borrows_memory_but_shares_no_write(device):
     assert model.load_state_dict(source.state_dict()) == ([], [])
 
     assert model.embed.weight is model.head.weight is weight
-    assert device == "cuda" or np.shares_memory(weight.numpy(), source.embed.weight.numpy())
+    assert device in ("cuda", "webgpu") or np.shares_memory(
+        weight.numpy(), source.embed.weight.numpy()
+    )
     assert_state(model, expected)
     with rl.no_grad():
         weight += 1

@@ -156,7 +156,7 @@ def test_view_never_copies_and_keeps_every_bit(rng):
     x = rl.tensor(bits.view(np.float32))
     viewed = x.view((3, 8))
     assert viewed.numpy().tobytes() == bits.tobytes()
-    assert x.device == "cuda" or np.shares_memory(viewed.numpy(), x.numpy())
+    assert x.device in ("cuda", "webgpu") or np.shares_memory(viewed.numpy(), x.numpy())
     viewed[2, 7] = 5
     assert x[3, 5].item() == 5
 

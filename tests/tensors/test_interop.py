@@ -93,7 +93,7 @@ def test_copies_are_leaves_of_the_same_class_that_share_no_writes():
 
 
 def test_dlpack_copies_unless_told_not_to(device):
-    if device == "cuda":
+    if device in ("cuda", "webgpu"):
         pytest.skip("NumPy cannot share a GPU's memory; see tests/backends/cuda/test_sharing.py")
     values = np.arange(4.0)
     x = rl.from_dlpack(values)

@@ -44,12 +44,14 @@ def is_present() -> bool:
         return False
 
 
+def is_software() -> bool:
+    return bool(find().info["adapter_type"] == "CPU")
+
+
 def description() -> str:
     try:
         info = find().info
     except DeviceError as error:
         return f"none: {error}"
-    kind = (
-        "software, so much slower than the device cpu" if info["adapter_type"] == "CPU" else "a GPU"
-    )
+    kind = "software, so much slower than the device cpu" if is_software() else "a GPU"
     return f"{info['device']} through {info['backend_type']}: {kind}"
