@@ -105,6 +105,8 @@ def test_long_sums_are_accurate():
 
 
 def test_offsets_have_64_bits(device):
+    if device == "webgpu":
+        pytest.skip("few adapters have buffers this large")
     if device == "reference":
         # It copies the whole tensor to write, so it gets a large one that nobody has touched.
         values = np.zeros(2**31 + 64, np.uint8)

@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from rushlight.backends.webgpu import adapter
 from rushlight.backends.webgpu.backend import WebGpuBackend
 from rushlight.runtime import cache as programs
 from rushlight.runtime import devices
@@ -12,7 +13,9 @@ from rushlight.runtime import devices
 @cache
 def _backend(level):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RUSHLIGHT_WEBGPU", level)
+        patch.setenv("RUSHLIGHT_WEBGPU", "core" if level == "core" else "")
+        if level == "like Metal":
+            patch.setattr(adapter.find(), "_features", adapter.find().features - {"shader-f64"})
         return WebGpuBackend()
 
 
@@ -32,8 +35,13 @@ def install(request, monkeypatch):
     programs.clear()
 
 
-@pytest.fixture(params=["", "core"], ids=["all features", "core"])
+@pytest.fixture(params=["all features", "core"])
 def gpu(request, install):
+    return install(lambda: _backend(request.param))
+
+
+@pytest.fixture(params=["core", "like Metal"])
+def without_float64(request, install):
     return install(lambda: _backend(request.param))
 
 

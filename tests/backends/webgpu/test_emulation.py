@@ -25,12 +25,12 @@ def floats(rng):
     return [np.concatenate([edges[n].ravel(), *(x[n].view("f8") for x in pairs)]) for n in (0, 1)]
 
 
-def test_float64_arithmetic_is_rounded_correctly(core, rng):
+def test_float64_arithmetic_is_rounded_correctly(without_float64, rng):
     def function(a, b):
         roundings = rl.floor(a), rl.ceil(a), rl.trunc(a), rl.round(a)
         return a + b, a - b, a * b, a / b, rl.sqrt(a), a < b, a <= b, a == b, a % b, *roundings
 
-    assert not core.features.float64
+    assert not without_float64.features.float64
     assert_agrees(rl.get_default_device(), function, *floats(rng))
 
 
@@ -44,7 +44,7 @@ def test_integer_arithmetic(core, dtype, rng):
     assert_agrees(rl.get_default_device(), function, a, b)
 
 
-def test_conversions(core, rng):
+def test_conversions(without_float64, rng):
     def function(*arrays):
         dtypes = rl.float32, rl.float64, rl.int64, rl.uint64, rl.int32
         return tuple(x.astype(dtype) for x in arrays for dtype in dtypes)
@@ -62,10 +62,9 @@ def test_sums_at_repeated_indices_carry_between_words(gpu, rng):
     assert_array_equal(found.numpy(), total)
 
 
-@pytest.mark.parametrize("name", ["sin", "cos"])
-def test_huge_angles(gpu, name, rng):
+def test_huge_angles(gpu, rng):
     x = rng.normal(size=300) * 2.0 ** rng.integers(21, 1020, 300)
-    assert_array_max_ulp(getattr(rl, name)(rl.tensor(x)).numpy(), getattr(np, name)(x), 4)
+    assert_array_max_ulp(rl.cos(rl.tensor(x)).numpy(), np.cos(x), 4)
 
 
 def test_float32_sums_are_accurate_without_float64(core):

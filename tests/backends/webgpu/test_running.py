@@ -1,5 +1,7 @@
 """Whole models, and what the host asks of the GPU for them."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from rushlight import nn
 from rushlight.cli import main
 from rushlight.nn import functional as F
 from tests.backends.cuda.test_running import batches, trainer
+from tests.robustness.test_interrupts import interrupted_at
 
 
 @pytest.mark.parametrize("is_compiled", [True, False], ids=["compiled", "plain"])
@@ -55,6 +58,25 @@ def test_a_transformer_trains_as_on_the_cpu(gpu, rng):
 
     for ours, theirs in zip(train(rl.get_default_device()), train("cpu"), strict=True):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_an_interrupted_update_happens_once_or_not_at_all(core):
+    @rl.compile
+    def step(x, y):
+        x += 1
+        y += 2
+
+    x, y = rl.tensor(np.zeros(9, "f")), rl.tensor(np.zeros(5, "f"))
+    for _ in range(3):
+        step(x, y)
+    outcomes = set()
+    for moment in count():
+        before = x.tolist()[0]
+        if not interrupted_at(moment, lambda: step(x, y)):
+            break
+        outcomes.add((now := x.tolist()[0]) - before)
+        assert y.tolist()[0] == 2 * now
+    assert outcomes == {0, 1}
 
 
 def test_other_libraries_get_a_copy_in_main_memory(gpu):
