@@ -42,7 +42,8 @@ def measure(stream, contestants, options):
 
     for checked in list(zip(*calls.values(), strict=True))[: stream.checks]:
         results = (result for _, result in checked)
-        require_agreement(stream.name, dict(zip(map(" ".join, calls), results, strict=True)))
+        named = dict(zip(map(" ".join, calls), results, strict=True))
+        require_agreement(stream.name, named, stream.agreement)
     return {x: stream.summary([seconds for seconds, _ in found]) for x, found in calls.items()}
 
 

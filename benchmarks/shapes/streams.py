@@ -16,12 +16,14 @@ from functools import partial
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+from benchmarks.harness import AGREEMENT
 from benchmarks.shapes import loops, ppo
 from benchmarks.shapes.loops import CLASSES, FEATURES
 from benchmarks.workloads import MINILM_ONNX
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = MINILM_ONNX, "onnx/model.onnx"
+QUANTISED_MINILM = MINILM_ONNX, "onnx/model_quantized.onnx"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Training magnifies rounding, so only this many of a loop's first results are compared.
 TRAINING_CHECKS = 3
@@ -38,6 +40,8 @@ class Stream:
     peer: str = "pytorch"
     # How many of the first results must agree; all, if `None`.
     checks: int | None = TRAINING_CHECKS
+    # The most by which they may differ, as a share of the largest.
+    agreement: float = AGREEMENT
     # What makes one time of the calls' times.
     summary: Callable = statistics.median
     # The `(model, file)` pairs that it needs from Hugging Face.
@@ -104,12 +108,12 @@ def _scripts(rng):
         yield (rng.integers(2, size=ppo.ROLLOUT) if number < TRAINING_CHECKS else None,)
 
 
-def _onnx(name, file, batches, **settings):
+def _onnx(name, file, batches, target=0.8, **settings):
     def build(lib, wrap):
         return lib.onnx_model(hf_hub_download(*file), wrap)
 
     return Stream(
-        name, 0.8, build, batches, peer="onnxruntime", checks=None, files=(file,), **settings
+        name, target, build, batches, peer="onnxruntime", checks=None, files=(file,), **settings
     )
 
 
@@ -126,6 +130,8 @@ _ROWS = [
         files=((SMOLLM, "config.json"), (SMOLLM, "model.safetensors")),
     ),
     _onnx("ONNX MiniLM", MINILM, _texts),
+    # One level that rounds the other way moves results by a few percent, in ONNX Runtime too.
+    _onnx("Quantised ONNX MiniLM", QUANTISED_MINILM, _texts, target=1.0, agreement=0.1),
     # The length of the sound depends on computed values, which `rl.compile` refuses.
     _onnx("ONNX Piper", PIPER, _phonemes, compiles=False),
     Stream("PPO on CartPole", 0.8, ppo.iteration, _scripts, compiles=False),
