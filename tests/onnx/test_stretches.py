@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import rushlight as rl
 from rushlight.onnx.steps import Step
+from rushlight.runtime.execution import counters
 from tests.onnx.models import build, saved
 
 # Shape arithmetic as exporters write it, either side of a lookup that has to be checked.
@@ -99,3 +100,28 @@ def test_a_model_that_has_run_can_be_pickled_and_follows_its_weights(both, rng):
         model.table[...] = 2 * model.table
         for each in (model, pickle.loads(pickle.dumps(model))):
             np.testing.assert_array_equal(each(**given)[0].numpy(), 2 * before)
+
+
+def test_gradients_pass_through_a_recording(both, rng):
+    model, given = both[0].__wrapped__, inputs(rng, 2, 6)
+    model(**given)[0].sum().backward()
+    front = (given["x"] + np.arange(6)[:, None])[:, :3].sum(axis=1) / 36
+    expected = np.zeros((5, 4))
+    np.add.at(expected, given["ids"], front[:, None])
+    np.testing.assert_allclose(model.table.grad.numpy(), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_values_that_are_ready_together_are_read_after_one_plan(tmp_path, rng):
+    branches = "\n".join(
+        f"""a{n} = Add(x, x)  b{n} = Mul(a{n}, x)  c{n} = Less(b{n}, limit{n})
+            d{n} = NonZero(c{n})  e{n} = Transpose(d{n})  y{n} = GatherND(x, e{n})"""
+        for n in range(6)
+    )
+    names = ", ".join(f"y{n}" for n in range(6))
+    text = f"(float[n] x) => (float[m] y) {{ {branches} y = Concat <axis = 0> ({names}) }}"
+    proto = build(text, **{f"limit{n}": np.float32(n + 1) for n in range(6)})
+    model, x = rl.onnx.load(saved(proto, tmp_path / "m")), rng.standard_normal(50, np.float32)
+    before = counters.plans_run
+    found = model(x).numpy()
+    assert counters.plans_run - before == 2
+    np.testing.assert_array_equal(found, ReferenceEvaluator(proto).run(None, {"x": x})[0])

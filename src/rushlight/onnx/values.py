@@ -59,6 +59,8 @@ class Known:
         return tuple(self.array.ravel().tolist())
 
     def on(self, device: str) -> Tensor:
+        if self.array.size == 1:  # As a number, it is a part of a graph and not an argument.
+            return wrap(reshape(number_node("ONNX", self.items[0], self.dtype, device), self.shape))
         if device not in self._tensors:
             with untraced():
                 self._tensors[device] = handed_over(self.array, device)

@@ -9,8 +9,11 @@ from rushlight.array import api as rl
 from rushlight.array.arrangement.bounds import checked, from_front
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.modes import active_trace
+from rushlight.ir.node import Node
 from rushlight.ir.ops.identities import InRange
-from rushlight.ir.ops.movement import Concat, reshape, zeros
+from rushlight.ir.ops.movement import Concat, View, reshape, zeros
+from rushlight.ir.ops.pointwise import cast
+from rushlight.ir.ops.sources import known_number
 from rushlight.ir.shapes import normalize_axis
 from rushlight.onnx.registry import operator
 from rushlight.onnx.values import Array, Known, as_number, as_tensor
@@ -36,6 +39,15 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return rl.take_along_axis(x[tuple(reached)], indices, axis=axis)
 
 
+def _from_front(coordinate: Node, length: int) -> Node:
+    source = coordinate
+    while isinstance(source.op, View) and source.inputs:
+        source = source.inputs[0]
+    if (number := known_number(source)) is not None and 0 <= number < length:
+        return cast(coordinate, rl.int64)
+    return from_front(checked(coordinate, -length, length, ("an axis of length", length)), length)
+
+
 def _flat_positions(indices: Tensor, lengths: tuple[int, ...]) -> Tensor:
     """`(..., k) -> (...)`: coordinates in `k` axes of `lengths`, as positions in their product."""
     if len(lengths) != indices.shape[-1]:
@@ -50,8 +62,7 @@ def _flat_positions(indices: Tensor, lengths: tuple[int, ...]) -> Tensor:
         joined = tuple(indices[..., axis, None]._node for axis in range(len(lengths)))
     positions = zeros((*node.shape[:-1], 1), node, rl.int64)
     for coordinate, length in zip(joined, lengths, strict=True):
-        index = checked(coordinate, -length, length, ("an axis of length", length))
-        positions = positions * length + from_front(index, length)
+        positions = positions * length + _from_front(coordinate, length)
     return wrap(InRange(prod(lengths))(reshape(positions, node.shape[:-1])))
 
 
