@@ -56,6 +56,17 @@ NUMPYS_WHEN = {
     "bincount": lambda args, kwargs: getattr(kwargs["weights"], "dtype", None) in INTEGERS,
     "linalg.solve": lambda args, kwargs: args[0].ndim > 2 and args[1].shape == args[0].shape[:-1],
 }
+# The dtypes in which they differ, by the reason.
+DIFFERENT_IN = {
+    # The result has NumPy's dtype.
+    **dict.fromkeys(("all", "any", "nansum", "prod", "sum"), (torch.uint8,)),
+    **dict.fromkeys(("clamp", "einsum"), (torch.uint8, torch.int16)),
+    # PyTorch's differences wrap around, and at a pole it gives what rounding leaves.
+    "trapezoid": (torch.uint8,),
+    **dict.fromkeys(("polygamma", "special.polygamma"), (torch.int16,)),
+    # A sample near 10,000 leaves the gradient only three digits.
+    "logcumsumexp": (torch.float32,),
+}
 # Also with NumPy's meaning, which takes arguments that PyTorch refuses.
 NUMPY_TAKES_MORE = {
     "linalg.cross",
@@ -264,7 +275,8 @@ OPS = [op for op in op_db if any(spellings_of(op)) and op.full_name not in UNUSA
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.full_name)
 def test_a_call_that_is_taken_gives_what_pytorch_gives(op, record_property):
     outcomes, differences = Counter(), []
-    for dtype in (dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")):
+    dtypes = [dtype for dtype in DTYPES if dtype not in DIFFERENT_IN.get(op.name, ())]
+    for dtype in (dtype for dtype in dtypes if op.supports_dtype(dtype, "cpu")):
         for sample, is_tracked in samples_of(op, dtype):
             for label, theirs, ours in spellings_of(op):
                 try:

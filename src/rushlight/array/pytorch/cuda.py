@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from rushlight.compat.spellings import missing_function
-from rushlight.runtime.devices import devices
+from rushlight.backends.cuda.system import presence
 
 __all__ = ["is_available"]
 
 
 def is_available() -> bool:
     """Whether the device "cuda" can be used."""
-    return "cuda" in devices()
+    return presence.obstacle() is None
 
 
 if not TYPE_CHECKING:
