@@ -229,10 +229,11 @@ def untuple(whole: Node, indices: Sequence[int] | None = None) -> tuple[Node, ..
     op, inputs, data = whole.op, whole.inputs, whole.data
     assert isinstance(op, MultiPrimitive)
     types = op.result_types(*inputs) if data is None else [x.layout[:2] for x in data]
-    results, source, own = [], (whole,), op.own_histories
+    results, own = [], op.own_histories
     for index in range(len(types)) if indices is None else indices:
         shape, dtype = types[index]
-        result = Node(_get_item(index), source, shape, dtype, whole.device)
+        # Each has inputs of its own, so that references to `whole` count those who may read it.
+        result = Node(_get_item(index), (whole,), shape, dtype, whole.device)
         if index in own or not (dtype.is_float or dtype.is_complex):
             result.history = own.get(index)
         if data is not None:
