@@ -1,5 +1,6 @@
 """The tables of docs/porting.md. `python -m tests.compat.porting` writes them into the page."""
 
+from inspect import isfunction
 from pathlib import Path
 from textwrap import fill
 
@@ -30,13 +31,14 @@ def page():
         lines.append("")
     methods = {name for name in vars(TorchMethods) if name[0] != "_"} - spellings.METHODS
     functions = set(spellings.pytorch().__all__)
+    both = {name for name in methods if isfunction(getattr(rl, name, None))}
     in_place = {name for name in methods if name.endswith("_")}
     lines += ["## What exists for PyTorch's sake", ""]
     for title, names in {
-        "Methods, and functions of `rl`": (methods - in_place) & (functions | set(rl.__all__)),
-        "Methods and attributes": methods - in_place - functions - set(rl.__all__),
+        "Methods, and functions of `rl`": both,
+        "Methods and attributes": methods - in_place - both,
         "Methods that write in place": in_place,
-        "Other names in `rl`": functions - methods,
+        "Other names in `rl`": functions - both,
     }.items():
         lines += [fill(" ".join([f"**{title}:**", *map("`{}`".format, sorted(names))]), 100), ""]
     return "\n".join(lines)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from rushlight.compat.spellings import missing_function
 from rushlight.backends.cuda.system import presence
+from rushlight.compat.spellings import missing_function
 
 __all__ = ["is_available"]
 

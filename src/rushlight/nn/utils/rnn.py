@@ -90,8 +90,8 @@ def pad_sequence(
         order = (0, 1) if batch_first else (1, 0)
         rows = joined.astype(first.dtype, copy=False)
         return _padded(rows, places.transpose(order), used.transpose(order), padding_value)
-    # A loader's thread collates on the host, where no batch needs a plan.
-    rl.materialize(*items)
+    # A loader's thread collates on the host, where no batch needs a plan. Pending items are read
+    # singly, since a plan for them all would be new for each pattern of equal lengths.
     batch = np.full((*used.shape, *first.shape[1:]), padding_value, first.dtype.numpy)
     batch[used] = np.concatenate([x.numpy() for x in items])
     batch = batch if batch_first else np.ascontiguousarray(batch.swapaxes(0, 1))
