@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.codegen.builder import KernelBuilder
@@ -21,10 +21,6 @@ class EmulatingBuilder(KernelBuilder, ABC):
     @abstractmethod
     def leading_zeros(self, x: Value) -> Value:
         """Of a 64-bit integer, as an int32."""
-
-    @abstractmethod
-    def look_up(self, numbers: Sequence[int], index: Value) -> Value:
-        """One of constant uint32 `numbers`."""
 
     @abstractmethod
     def routine(self, function: Callable[..., Value], *arguments: Any) -> Value:

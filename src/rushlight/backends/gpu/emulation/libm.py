@@ -40,6 +40,16 @@ def _turns_per_radian() -> list[int]:
     return [digits >> 32 * n & 0xFFFF_FFFF for n in reversed(range(_WORDS + 2))]
 
 
+def _window(words: list[Value], start: Value, count: int) -> list[Value]:
+    """`words[start:][:count]`, by selection, which compiles far faster than an indexed table."""
+    for bit in reversed(range((len(words) - count).bit_length())):
+        step, is_set = 1 << bit, (start & 1 << bit).differs(0)
+        pairs = zip(words[step:], words[: count + step - 1], strict=False)
+        moved = [start.k.select(is_set, later, word) for later, word in pairs]
+        words = moved + words[len(moved) : count + step - 1]
+    return words
+
+
 def _sine(x: Value, quarter_turns: int) -> Value:
     """For `|x| >= 1`, by Payne and Hanek's reduction.
 
@@ -47,7 +57,7 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     """
     k, (is_negative, integer, exponent) = builder_of(x), Parts.of(x)
     skipped = k.larger(exponent + 64, 0).to(U32)
-    words = [k.look_up(_turns_per_radian(), (skipped >> 5) + n) for n in range(7)]
+    words = _window([k.constant(U32, x) for x in _turns_per_radian()], skipped >> 5, 7)
     shift = skipped & 31
     bits = [words[n] << shift | words[n + 1] >> 1 >> 31 - shift for n in range(6)]
     first, second, third = (k.joined(bits[n + 1], bits[n]) for n in (0, 2, 4))

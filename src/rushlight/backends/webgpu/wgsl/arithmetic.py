@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -206,11 +206,6 @@ class Arithmetic(EmulatingBuilder):
     def leading_zeros(self, x: Value) -> Value:
         low, high = (self.value(I32, f"countLeadingZeros({y.name})") for y in self.halves(x))
         return self.select(high.equals(32), low + 32, high)
-
-    def look_up(self, numbers: Sequence[int], index: Value) -> Value:
-        name = f"table{abs(hash(tuple(numbers)))}"
-        self._globals[name] = f"const {name} = array({', '.join(f'{n}u' for n in numbers)});"
-        return self.value(U32, f"{name}[{index.name}]")
 
     def call(self, function: str | Value, result: ValueType, *arguments: Value | str) -> Value:
         """A function of the C library."""
