@@ -74,3 +74,13 @@ def test_gan(run, tmp_path):
     losses = values("discriminator", run("gan.py images --epochs 3"))
     assert losses[-1] < losses[0]
     assert picture(tmp_path, "gan.png").shape == (6 * 30 + 2, 12 * 30 + 2)
+
+
+def test_ppo(run):
+    printed = run("ppo.py --iterations 2 --steps 10")
+    assert len(values("return", printed)) == 2
+    assert all(0 < moved < 0.5 for moved in values("divergence", printed))
+
+
+def test_graph_attention(run):
+    assert values("accuracy", run("graph_attention.py --nodes 600 --epochs 30"))[-1] > 0.7
