@@ -12,6 +12,7 @@ from rushlight.array.chance.random import Generator, default_generator
 from rushlight.distributions.constraints import Constraint
 from rushlight.ir.errors import ShapeError
 from rushlight.ir.shapes import Shape, broadcast_shapes
+from rushlight.tensors.extension import grad_enabled, setting
 from rushlight.tensors.operands import Operand, wrap
 from rushlight.tensors.tensor import Tensor
 
@@ -68,7 +69,7 @@ class Distribution:
         `size` is another name for `sample_shape`, as in `rl.random`.
         """
         sample_shape = sample_shape if size is None else size
-        with rl.no_grad():
+        with setting(grad_enabled, False):
             if type(self).rsample is not Distribution.rsample:
                 return self.rsample(sample_shape, **passing(generator))
             return self._draw(shape_of("sample", sample_shape), generator)

@@ -66,7 +66,8 @@ class Classes(Family):
 
     def _draw(self, sample_shape: Shape, generator: Generator) -> Tensor:
         given: dict[str, Any] = {self._names[0]: self._first}
-        return generator.categorical(size=(*sample_shape, *self.batch_shape), **given)
+        size = (*sample_shape, *self.batch_shape) if sample_shape else None
+        return generator.categorical(size=size, **given)
 
 
 class Categorical(Classes):

@@ -259,7 +259,9 @@ class Generator:
         """
         if (probs is None) == (logits is None):
             raise TypeError("categorical takes exactly one of probs= and logits=")
-        given = asarray(logits if probs is None else probs)._node
+        table = logits if probs is None else probs
+        table = table if isinstance(table, Tensor) else asarray(table)
+        given = table._node
         if given.dtype.is_complex:
             raise DTypeError("categorical needs real numbers", got={"dtype": given.dtype})
         batch = given.shape[:-1]
@@ -271,7 +273,7 @@ class Generator:
                 got={"logits" if probs is None else "probs": given.shape, "size": size},
             )
         key, first = self._reserve(prod(shape), given.device)
-        draws = _classes(wrap(given), wrap(key), wrap(broadcast(first, shape)), probs is None)
+        draws = _classes(table, wrap(key), wrap(broadcast(first, shape)), probs is None)
         try:
             draws.materialize()  # One plan checks the weights and draws.
         except ValueError:
