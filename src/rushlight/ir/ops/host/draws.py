@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from rushlight.ir.dtypes import float64
 from rushlight.ir.node import Node
 from rushlight.ir.ops import pointwise as pw
-from rushlight.ir.ops.composites.special import Polygamma
+from rushlight.ir.ops.composites.special import LogGamma, Polygamma
 from rushlight.ir.ops.movement import positions, reshape
 from rushlight.ir.ops.reductions import Sum
 from rushlight.ir.primitive import Composite, Gradients, HostCall, ResultType, primitive
@@ -65,36 +66,39 @@ class ImplicitLogGamma(Composite):
         return y
 
     def pullback(self, grad: Node, result: Node, a: Node, y: Node) -> Gradients:
-        x = pw.exp(result)
-        is_small = pw.less(x, _SERIES_LIMIT)
-        near = _by_series(a, pw.where(is_small, x, _SERIES_LIMIT), result)
-        far = _by_integral(a, pw.where(is_small, _SERIES_LIMIT, x), result)
+        limit, centre = math.log(_SERIES_LIMIT), Polygamma(0)(a + 1)
+        is_small = pw.less(result, limit)
+        near = _by_series(a, pw.where(is_small, result, limit), centre)
+        far = _by_integral(a, pw.where(is_small, limit, result), centre - 1 / a)
         return pw.scale(grad, pw.where(is_small, near, far)), None
 
     def batched(self, a: Node, y: Node) -> Node:
         return self(a, y)
 
 
-def _by_series(a: Node, x: Node, y: Node) -> Node:
-    """From `F = exp(-x) * sum(x**(a + n) / gamma(a + n + 1))`."""
-    term, excess = 1 / a, Polygamma(0)(a + 1) - y
-    total = term * excess
-    for n in range(1, _TERMS):
-        inverse = 1 / (a + n)
-        term, excess = term * x * inverse, excess + inverse
-        total = total + term * excess
-    return total
+def _counting(count: int, like: Node) -> Node:
+    """0, 1, 2, ... along a new first axis."""
+    return pw.cast(positions((count, *like.shape), 0, like.device), like.dtype)
 
 
-def _by_integral(a: Node, x: Node, y: Node) -> Node:
+def _by_series(a: Node, y: Node, next_digamma: Node) -> Node:
+    """From `F = x**a / gamma(a) * sum((-x)**n / (n! * (a + n)))`, where `x = exp(y)`."""
+    n = _counting(_TERMS, a)
+    sign = 1 - pw.absolute(n - pw.rint(n * 0.5) * 2) * 2
+    powers, inverse = sign * pw.exp(n * y - LogGamma()(n + 1)), 1 / (a + n)
+    terms = powers * inverse * (next_digamma - y - n * inverse * (1 / a))
+    return reshape(Sum((0,))(terms), a.shape) * pw.exp(pw.exp(y))
+
+
+def _by_integral(a: Node, y: Node, digamma: Node) -> Node:
     """`dF/da` is the integral of `(log(t) - digamma(a))` times the density, over either tail.
 
     This takes the smaller tail, as `t = x * exp(side * u)` with `u = width * exp(s - exp(-s))`.
     The integrand then dies off doubly exponentially in `s`, which suits the trapezoid rule.
     """
-    side = pw.copysign(x / x, x - a)
-    s = pw.cast(positions((_POINTS, *a.shape), 0, a.device), a.dtype) * _SPACING + _FIRST
+    x, s = pw.exp(y), _counting(_POINTS, a) * _SPACING + _FIRST
+    side = 1 - pw.cast(pw.less(x, a), a.dtype) * 2
     u = pw.exp(s - pw.exp(-s)) / (pw.absolute(x - a) + pw.sqrt(x))
     density = pw.exp(side * u * a - x * pw.expm1(side * u))
-    terms = (side * (y - Polygamma(0)(a)) + u) * density * u * (1 + pw.exp(-s))
+    terms = (side * (y - digamma) + u) * density * u * (1 + pw.exp(-s))
     return reshape(Sum((0,))(terms), a.shape) * _SPACING
