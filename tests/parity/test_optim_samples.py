@@ -79,8 +79,9 @@ def test_what_pytorch_refuses_is_refused(info):
     for case in info.optim_error_inputs_func(device="cpu", dtype=torch.float32):
         sample = case.optimizer_error_input
         is_mixed = len(set(map(type, sample.kwargs.get("betas", ())))) > 1
-        # We have no sparse parameters, and take any mixture of numbers and tensors as betas.
-        if is_mixed or "dense params" in sample.desc or issubclass(case.error_type, Warning):
+        # We have no sparse parameters, and take betas of two types, and names in some groups only.
+        is_harmless = is_mixed or "with/without names" in sample.desc
+        if is_harmless or "dense params" in sample.desc or issubclass(case.error_type, Warning):
             continue
         with pytest.raises((ValueError, TypeError)):
             params = [rl.ones((1, 1)).requires_grad_()] if sample.params is None else sample.params

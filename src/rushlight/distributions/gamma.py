@@ -192,7 +192,7 @@ class Dirichlet(Family):
         return _inside(self._own(shares), is_share=True)
 
     def _is_outside(self, x: Tensor) -> Tensor:
-        return ~(rl.isnan(rl.sum(x, axis=-1)) | constraints.simplex.check(x))
+        return rl.logical_not(rl.isnan(rl.sum(x, axis=-1)) | self.support.check(x))
 
     def _log_density(self, x: Tensor) -> Tensor:
         return rl.sum(xlogy(self.concentration - 1, x), axis=-1) - self._log_volume()
