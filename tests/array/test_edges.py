@@ -206,7 +206,7 @@ def test_a_shape_too_large_to_allocate_says_its_size(make, device):
         (lambda x: x.reshape(-1, -1), ValueError, "one -1"),
         (lambda x: x.reshape(2.0, 3), TypeError, "integers"),
         (lambda x: x[None].T, ValueError, r"\.mT"),
-        (lambda x: x.squeeze(0), ValueError, "only axes of length 1"),
+        (lambda x: rl.squeeze(x, 0), ValueError, "only axes of length 1"),
         (lambda x: x.cumulative_sum(), ValueError, "needs an axis"),
         (lambda x: x.topk(4), ValueError, "k 4"),
         (lambda x: x.quantile(1.5), ValueError, "between 0 and 1"),
