@@ -6,7 +6,7 @@ import numpy as np
 
 import rushlight as rl
 from benchmarks import networks, workloads
-from benchmarks.language.tasks import tasks
+from benchmarks.language.tasks import PROMPT_TOKENS, tasks
 from benchmarks.wide.networks import training_step
 from benchmarks.wide.programs import namespace
 from rushlight import nn
@@ -192,8 +192,8 @@ def first_token(name, wrap):
 @lru_cache(1)
 def _language_model(source, bits):
     model = rl.models.load(source, rl.bfloat16, None if bits == 16 else bits)
-    for token in range(WARM_UP):
-        list(model.generate([token, token], 2, stop_tokens=()))
+    for token, length in enumerate([2] * WARM_UP + [PROMPT_TOKENS]):
+        list(model.generate([token] * length, 2, stop_tokens=()))
     return model
 
 

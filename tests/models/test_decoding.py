@@ -44,10 +44,10 @@ def test_a_left_padded_batch_goes_on_from_a_cache_that_is_cropped_and_reordered(
     assert cache.position.item() == 30
 
 
-def test_two_plans_serve_every_prompt_and_a_token_is_one_run_in_place(folder, counting):
+def test_a_few_plans_serve_every_prompt_and_a_token_is_one_run_in_place(folder, counting):
     model = rl.models.load(folder, max_position_embeddings=1024)
     # By then the weights count as constant, which takes new plans once.
-    for prompt in (PROMPT * 8, PROMPT[1:]):
+    for prompt in (PROMPT * 8, PROMPT[1:]) * 2:
         assert written(model, prompt, 8) == tiny.greedy(prompt, 8)
     tokens = model.generate(PROMPT[7:] * 3, stop_tokens=())
     with counting() as prompt:
@@ -64,12 +64,13 @@ def test_two_plans_serve_every_prompt_and_a_token_is_one_run_in_place(folder, co
 def test_the_cache_grows_up_to_the_end_of_the_context(model, monkeypatch):
     monkeypatch.setattr(sessions, "FIRST_CAPACITY", 20)
     monkeypatch.setattr(sessions, "CHUNK", 16)
+    monkeypatch.setattr(sessions, "LONG_CHUNK", 48)
     assert written(model, PROMPT[:18], 5) == tiny.greedy(PROMPT[:18], 5)
     prompt = (PROMPT * 3)[:93]
     assert written(model, prompt, None) == tiny.greedy(prompt, 4)
 
 
-def test_a_shared_prefix_is_not_computed_again(model, monkeypatch, counting):
+def test_a_shared_prefix_is_not_computed_again(model, monkeypatch):
     monkeypatch.setattr(sessions, "CHUNK", 8)
     fed, feed = [], sessions.Session._feed
     monkeypatch.setattr(sessions.Session, "_feed", lambda *x: fed.extend(x[1]) or feed(*x))

@@ -1,14 +1,15 @@
 """What `generate` keeps between tokens and between calls: a cache, and the traces that fill it.
 
-Two traces serve every position and every prompt: one for a single token, and one for a chunk of a
-fixed length, which a prompt's last piece is padded to. Padding lands after the real tokens, where
-causal attention hides it and later tokens overwrite it.
+Three traces serve every position and every prompt: one for a single token, and one for each of two
+lengths of chunk, which a prompt's last piece is padded to. Padding lands after the real tokens,
+where causal attention hides it and later tokens overwrite it.
 """
 
 from __future__ import annotations
 
 import operator
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,9 +28,9 @@ from rushlight.tensors.extension import Sealed, version
 from rushlight.tensors.tensor import Tensor
 from rushlight.transforms import compile
 
-# With this many rows, products are bound by arithmetic and not by reading the weights. More would
-# only add to the padding of a short prompt.
-CHUNK = 64
+# With 64 rows, products wait for arithmetic more than for weights, and a short prompt has little
+# padding. A long chunk takes up to a quarter less time for each token.
+CHUNK, LONG_CHUNK = 64, 256
 # A whole context can take more memory than the weights. So a cache starts with room for this many
 # tokens, and doubles when it is full, which takes new traces.
 FIRST_CAPACITY = 1024
@@ -54,11 +55,15 @@ class Session:
         self.tokens: list[int] = []
         self._device = body.gain.device
         self._state: list[object] = []
-        self._is_hooked = self._is_checked = False
+        self._is_hooked = False
+        # The lengths whose traces have been checked against the modules since `start`.
+        self._checked: set[int] = set()
         self._use(body.make_cache(1, min(FIRST_CAPACITY, body.context)))
 
     def _use(self, cache: DecoderCache) -> None:
-        self._step: Any = compile(partial(_step, self.body, self.head, cache))
+        # A compiled function for each length, since one keeps only its first two at first sight.
+        step = partial(_step, self.body, self.head, cache)
+        self._steps: dict[int, Any] = defaultdict(lambda: compile(step))
         self._cache, self._capacity = cache, cache.capacity
 
     def fits(self, body: DecoderBody, head: nn.Module) -> bool:
@@ -83,13 +88,13 @@ class Session:
         is_same = len(state) == len(self._state) and all(map(operator.is_, state, self._state))
         if self._is_hooked or not is_same:
             self.tokens, self._state = [], [] if self._is_hooked else state
-        self._is_checked = False
+        self._checked.clear()
         del self.tokens[min(self.shared(prompt), len(prompt) - 1) :]
         if len(prompt) == len(self.tokens) + 1:
             return self.append(prompt[-1])
         self._reserve(len(prompt))
-        size = min(CHUNK, self._capacity)
-        while len(self.tokens) < len(prompt):
+        while left := len(prompt) - len(self.tokens):
+            size = min(LONG_CHUNK if left > LONG_CHUNK - CHUNK else CHUNK, self._capacity)
             # Near the end of the cache there is no room for padding, so the chunk starts earlier.
             del self.tokens[self._capacity - size :]
             logits = self._feed(prompt[len(self.tokens) :][:size], size)
@@ -104,10 +109,11 @@ class Session:
         padding = tokens[-1:] * (size - len(tokens))
         request = np.array([len(self.tokens), len(tokens) - 1, *tokens, *padding], np.int64)
         # The modules' attributes are checked once for each text. Their tensors always are.
-        step = self._step._again if self._is_checked else self._step
+        step = self._steps[size]._again if size in self._checked else self._steps[size]
         logits: NDArray[Any] = step(rl.tensor(request, device=self._device)).numpy()[0]
         self.tokens += tokens
-        self._is_checked = not self._is_hooked
+        if not self._is_hooked:
+            self._checked.add(size)
         return logits
 
     def _reserve(self, length: int) -> None:
