@@ -46,7 +46,7 @@ TAKEN_FROM_PYTORCH = """
     torch.as_tensor(x); torch.is_tensor(x); x.new_tensor([1, 2]); x.new_ones(2, 3)
     torch.hann_window(8); torch.hamming_window(7, False); torch.blackman_window(1)
     torch.linalg.vector_norm(x, p, axis); torch.fft.rfft(x, dim=axis).abs()
-    torch.unique(x.round(), dim=0, return_counts=True)[1]; torch.vmap(torch.sum, in_dims=axis)(x)
+    torch.unique(x > 0, dim=0, return_counts=True)[1]; torch.vmap(torch.sum, in_dims=axis)(x)
     torch.full(size=shape, fill_value=2); torch.meshgrid([vector, other_vector])[1].clone()
     x.type(torch.LongTensor).dtype; x.dtype.is_floating_point; torch.einsum("i,j", [vector, vector])
     torch.rand(2, 3); torch.randn(shape); torch.randn_like(x); torch.randperm(count)
