@@ -16,7 +16,7 @@ from rushlight.ir.ops.movement import transpose
 from rushlight.ir.ops.pointwise import tanh
 from rushlight.runtime.devices import backend
 from rushlight.runtime.execution import execute
-from tests.graphs import computed, frozen, results_of, signature
+from tests.graphs import computed, frozen, planned, results_of, signature
 
 CPU = backend("cpu")
 
@@ -90,3 +90,14 @@ def test_threads_run_one_program_at_once(constant, normal, monkeypatch):
     with ThreadPoolExecutor(threads) as pool:
         for x, found in zip(batches, pool.map(run, batches), strict=True):
             assert_is_network(found, x, w)
+
+
+def test_a_long_series_keeps_few_of_its_terms_in_memory():
+    def series(x):
+        total = term = x
+        for n in range(2, 150):
+            term = term * x / n
+            total = total + term
+        return total
+
+    assert planned(series, (10_000,)).arena_bytes <= 12 * 40_000

@@ -58,6 +58,9 @@ def tensor(
     >>> rl.tensor([[1, 2], [3, 4]], dtype=rl.float64).shape
     (2, 2)
     """
+    is_plain = type(data) is np.ndarray and data.dtype.kind in "fiub"
+    if is_plain and dtype is None and requires_grad is False:
+        return wrap(upload(data, devices.resolve(device)))  # As each step of a loop does.
     x = asarray(data, dtype=dtype, device=device, copy=True)
     return (wrap(detached(x._node)) if x.requires_grad else x).requires_grad_(requires_grad)
 

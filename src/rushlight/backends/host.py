@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from ctypes import addressof, c_char, c_double, c_float, c_int64
+from ctypes import addressof, c_char, c_double, c_float, c_int64, memmove
 from math import prod
 from typing import Any
 
@@ -174,7 +174,10 @@ class HostBackend(Backend):
             buffer.is_foreign = True
         else:
             buffer = self.empty(Layout(array.shape, dtype, dense_strides(array.shape)))
-            as_array(buffer, writable=True)[...] = array
+            if array.nbytes < _SMALL and array.dtype.isnative:
+                memmove(buffer.address, array.tobytes(), array.nbytes)
+            else:
+                as_array(buffer, writable=True)[...] = array
         return buffer
 
     def download(self, buffer: Buffer) -> NDArray[Any]:

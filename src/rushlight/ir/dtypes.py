@@ -122,6 +122,8 @@ def as_dtype(spec: Any) -> DType:
     """The dtype named by one of ours, one of NumPy's, a string or a Python number type."""
     if isinstance(spec, DType):
         return spec
+    if isinstance(spec, np.dtype) and spec in _BY_NUMPY:
+        return _BY_NUMPY[spec]
     if isinstance(spec, type) and spec in DEFAULTS:
         return DEFAULTS[spec]
     if isinstance(spec, str) and spec == bfloat16.name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rushlight.compat.options import checked
 from rushlight.ir.dtypes import DType, as_dtype, bfloat16, float32
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.modes import product_precision
@@ -23,6 +24,7 @@ class autocast(Switch):  # noqa: N801
 
     _variable = product_precision
 
+    @checked
     def __init__(self, dtype: DType = bfloat16, *, enabled: bool = True) -> None:
         super().__init__()
         if isinstance(dtype, str) and dtype in ("cpu", "cuda"):

@@ -24,6 +24,7 @@ from rushlight.compiler.ir.stages import Contraction, Map, Ready, Stage
 from rushlight.compiler.passes.complex_parts import only_moves
 from rushlight.compiler.passes.lower.storage import (
     CHEAP,
+    holds_many_blocks,
     is_cast_of_memory,
     is_worth_repeating,
     wanted_in_memory,
@@ -131,6 +132,7 @@ class Lowering:
             elif (
                 (node in in_memory and not (in_memory[node] and is_cast_of_memory(result)))
                 or result.size > MAX_TERMS
+                or holds_many_blocks(result)
                 or self._is_compact_mask(node, in_memory)
                 or (uses[node] > 1 and not is_worth_repeating(result, node.shape))
             ):

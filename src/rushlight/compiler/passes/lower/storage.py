@@ -27,6 +27,8 @@ from rushlight.ir.shapes import Shape
 CHEAP = 3
 # A recipe that reads at most this fraction of its own size is worth repeating at a higher cost.
 _EXPANSION, _CHEAP_IF_EXPANDING = 4, 12
+# A kernel that ends in the middle of a series then leaves no more than this many terms in memory.
+_MANY_BLOCKS = 8
 # A matrix of no more rows and columns than these is not worth a tile.
 _SHALLOW, _NARROW = 9, 4
 
@@ -43,6 +45,13 @@ def is_worth_repeating(x: Expression, shape: Shape) -> bool:
     if is_stencil or (x.cost <= CHEAP and len(streams) <= 1):
         return True
     return size not in read and sum(read) * _EXPANSION <= size
+
+
+def holds_many_blocks(x: Expression) -> bool:
+    """Whether `x` keeps many temporaries alive, as the running total of a long series does."""
+    if len(x.accesses) <= _MANY_BLOCKS:
+        return False
+    return len({a.block for a in x.accesses if a.block.kind == "computed"}) > _MANY_BLOCKS
 
 
 def wanted_in_memory(graph: Subgraph, uses: Counter[Node], target: Target) -> dict[Node, bool]:
