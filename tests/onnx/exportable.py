@@ -167,6 +167,22 @@ def written(x):
     return y
 
 
+def cropped(x):
+    width, recent = x.shape[1], x[:, -8:]
+    return (
+        recent + rl.arange(8.0)[: recent.shape[1]],
+        x[:, (width - 3) // 2 :][:, :3] * 2,
+        F.pad(x, (0, -width % 4)),
+        *(rl.roll(x, 2, 1), rl.diff(x), rl.linspace(-1, 1, width)),
+    )
+
+
+def spectra(x):
+    frames, half = rl.stft(x, 8, window=rl.linspace(0, 1, 8)), rl.fft.rfft(x, norm="ortho")
+    back = rl.fft.ifft2(rl.fft.fft2(x) * (1 + 2j), norm="forward")
+    return abs(frames) ** 2, rl.fft.irfft(half * half[:1], n=x.shape[1]), rl.imag(back) / x.size
+
+
 def running(x):
     def step(carries, slices, constants):
         total = rl.tanh(carries[0] * constants[0] + slices[0]) / slices[0].shape[0]
@@ -303,6 +319,10 @@ CASES = {
             x[-2:, None, -4:-1].mT,
             x[:, x.shape[1] // 2 :],
         )
+    ),
+    "crops and pads": rows(cropped, (3, 8), (2, 7), (1, 1), (5, 20), (4, 9)),
+    "spectra": Case(
+        lambda: spectra, lambda n, m: (floats(n, m),), {0: [0, 1]}, [(1, 16), (3, 21)], "DFT"
     ),
     "writes": rows(written),
     "scan": rows(running),

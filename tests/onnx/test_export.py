@@ -99,7 +99,7 @@ REFUSED = {
     "needs a tensor's value": lambda x: x[x > 0],
     "draws random numbers": lambda x: x + rl.random.normal(size=x.shape),
     "no operator for solve of float32, at .*test_export": lambda x: rl.linalg.solve(x.T @ x, x.T),
-    "no operator for real_fourier": lambda x: abs(rl.fft.rfft(x)),
+    "an output of complex64": lambda x: rl.fft.rfft(x),
 }
 
 

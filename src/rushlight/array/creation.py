@@ -33,7 +33,7 @@ from rushlight.ir.ops.movement import broadcast, pad, positions, reshape
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import constant, iota, scalar
 from rushlight.ir.shapes import Shape, with_extent
-from rushlight.ir.symbols import Symbol, example
+from rushlight.ir.symbols import Symbol, example, larger
 from rushlight.lazy.exchange import upload
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, as_number, node_of, number_node, promoted, wrap
@@ -350,7 +350,7 @@ def linspace(
     wide = dtypes.promote(natural.dtype, float64)
     first, last = (fill_node("linspace", end, wide, device) for end in (start, stop))
     shape = (num, *(first + last).shape)
-    steps = max(num - 1 if endpoint else num, 1)
+    steps = larger(num - 1 if endpoint else num, 1)
     index, count = positions(shape, 0, device), number_node("linspace", steps, wide, device)
     values = first + cast(index, wide) * ((last - first) / count)
     # The ends are exact, even where the step is not.

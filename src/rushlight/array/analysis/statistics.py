@@ -22,6 +22,7 @@ from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.reductions import Max, Min, Product, Sum
 from rushlight.ir.ops.sources import constant
 from rushlight.ir.shapes import Axes, collapsed, normalize_axes, normalize_axis, with_extent
+from rushlight.ir.symbols import smaller
 from rushlight.lazy.exchange import read
 from rushlight.tensors.operands import Operand, node_of, number_node, promoted, wrap
 from rushlight.tensors.tensor import Tensor
@@ -243,10 +244,12 @@ def diff(
     edge = with_extent(node.shape, axis, 1)
     node = joined([piece if piece.shape else broadcast(piece, edge) for piece in pieces], axis)
     difference = pw.not_equal if node.dtype is bool_ else pw.subtract
-    for length in range(node.shape[axis] - 1, -1, -1)[:n]:
-        node = difference(
-            narrow(node, axis, 1 if length else 0, length), narrow(node, axis, 0, length)
+    while n and (length := node.shape[axis] - 1) >= 0:
+        later, earlier = (
+            narrow(node, axis, smaller(length, 1), length),
+            narrow(node, axis, 0, length),
         )
+        node, n = difference(later, earlier), n - 1
     return wrap(node)
 
 

@@ -27,7 +27,7 @@ from rushlight.ir.ops.host.fourier import (
 from rushlight.ir.ops.movement import Concat, narrow
 from rushlight.ir.ops.pointwise import cast
 from rushlight.ir.ops.sources import iota, scalar
-from rushlight.ir.shapes import Axes, normalize_axes
+from rushlight.ir.shapes import Axes, as_integer, normalize_axes
 from rushlight.runtime import devices
 from rushlight.tensors.operands import node_of, promoted, wrap
 from rushlight.tensors.tensor import Tensor
@@ -78,7 +78,7 @@ def _prepared(
             raise ShapeError(
                 f"{operation} needs a length for each axis", got={"s": s, "axes": axes}
             )
-        pairs = zip(map(operator.index, s), lengths, strict=True)
+        pairs = zip([as_integer(operation, "length", n) for n in s], lengths, strict=True)
         lengths = [whole if given == -1 else given for given, whole in pairs]
     if any(length < 1 for length in lengths):
         raise ShapeError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +12,16 @@ from numpy.typing import NDArray
 
 from rushlight.array.arguments import require_room
 from rushlight.array.arithmetic.einsum import cheapest_pair
-from rushlight.array.arrangement.manipulation import unit_axes
+from rushlight.array.arrangement.manipulation import joined, roll, unit_axes
 from rushlight.ir import symbols
 from rushlight.ir.errors import user_line
+from rushlight.ir.ops.movement import crop, pad
 from rushlight.ir.ops.sources import constant
 from rushlight.ir.shapes import dense_strides, reshape_groups, reshaped_strides
 from rushlight.ir.symbols import Symbol, Tape, floored, pinned
 from rushlight.onnx.exporting.errors import refusal
 from rushlight.onnx.folding import folded
+from rushlight.tensors.views import Selection
 
 Lengths = tuple[int, ...]
 Function = Callable[[Any, Any], Any]
@@ -63,6 +64,8 @@ _INDIFFERENT = {
         cheapest_pair,
     )
 }
+# These ask if a length is 0, 1 or another only to leave out needless work. They are told it is not.
+_ELIDING = {_path(x) for x in (Selection, crop, pad, joined, roll)}
 # What these ask is no short cut, but a part of what the model means.
 _DECIDING = {_path(unit_axes), _path(folded)}
 # Conditions are tried on each length up to here, on some far longer, and on so many combinations.
@@ -126,24 +129,30 @@ class LengthTape(Tape):
         return result
 
     def require(self, test: Callable[[Any, Any], bool], a: Any, b: Any) -> bool:
-        outcome, key = super().require(test, a, b), (test, self.slot_of(a), self.slot_of(b))
         frame: Any = sys._getframe(1)
         is_pin = frame.f_code is pinned.__code__
-        if is_pin or key not in self._conditions:
-            while frame.f_globals is vars(symbols):
-                frame = frame.f_back
-            condition = Condition(*key, outcome, "", is_pin)
-            if not self._is_harmless(condition, frame):
-                self._conditions[key] = condition._replace(line=user_line())
+        while frame.f_globals is vars(symbols):
+            frame = frame.f_back
+        asker = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname.partition('.')[0]}"
+        is_above_one = test is operator.gt and type(b) is int and b == 1
+        if (
+            asker in _ELIDING
+            and (is_above_one or test in (operator.eq, operator.ne))
+            and not is_pin
+        ):
+            return test is not operator.eq
+        outcome, key = super().require(test, a, b), (test, self.slot_of(a), self.slot_of(b))
+        condition = Condition(*key, outcome, "", is_pin)
+        if (is_pin or key not in self._conditions) and not self._is_harmless(condition, asker):
+            self._conditions[key] = condition._replace(line=user_line())
         return outcome
 
-    def _is_harmless(self, condition: Condition, asker: FrameType) -> bool:
+    def _is_harmless(self, condition: Condition, asker: str) -> bool:
         """The library has short cuts for lengths that are equal, 0 or 1. Its general way is right
         for those too, so a graph that took it needs no guard against them."""
-        name = f"{asker.f_globals.get('__name__')}.{asker.f_code.co_qualname.partition('.')[0]}"
-        if name in _INDIFFERENT:
+        if asker in _INDIFFERENT:
             return True
-        if not name.startswith("rushlight.") or name in _DECIDING:
+        if not asker.startswith("rushlight.") or asker in _DECIDING:
             return False
         if condition.sign == ">":
             return condition.right not in self._axes and bool(self.values[condition.right] == 1)

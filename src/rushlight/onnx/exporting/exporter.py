@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from rushlight.tensors.tensor import Tensor
 
 # Each attempt gets away from one coincidence, such as a length that equals a width.
 _ATTEMPTS = 16
+# Another path for inputs this large, as for 64-bit indices, is left to a guard.
+_VAST = 1 << 30
 # The file may differ from the model by this share of its largest result, or by so many roundings.
 _TOLERANCE, _ROUNDINGS = 1e-2, 16
 _UNFREE = "leave the axis out of dynamic_axes."
@@ -98,7 +101,7 @@ def _general(subject: Subject, axes: Sequence[FreeAxis]) -> tuple[Translation, l
         meets_first = tape.holds([x.condition for x in guards], np.array([first], np.int64))
         for (condition, witness, _), is_met in zip(guards, meets_first, strict=True):
             witness = witness if is_met.all() else first
-            if 1 not in witness and _takes(subject, axes, witness):
+            if 1 not in witness and prod(witness) < _VAST and _takes(subject, axes, witness):
                 tried[lengths] = (
                     f"{condition.line} takes another path unless {tape.stated(condition)}"
                 )

@@ -310,6 +310,9 @@ def _clipped(start: Any, stop: Any, step: Any, length: Any) -> Any:
         bound = bound if type(bound) is Symbol else operator.index(bound)
         if type(bound) is int and bound == 0:
             return 0
+        if type(bound) is Symbol and bound.least < 0:
+            is_negative = smaller(larger(-bound, 0), 1)
+            return smaller(larger(bound + is_negative * length, low), high)
         return larger(bound + length, low) if bound < 0 else smaller(bound, high)
 
     first, last = (low, high) if step > 0 else (high, low)

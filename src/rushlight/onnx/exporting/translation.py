@@ -8,6 +8,9 @@ from functools import reduce
 from typing import Any
 
 from rushlight.ir.dtypes import int64
+from rushlight.ir.graph import Type
+from rushlight.ir.node import Node
+from rushlight.ir.ops.pointwise import imag, make_complex, real
 from rushlight.ir.ops.sources import argument
 from rushlight.onnx.exporting import rules  # noqa: F401  (Importing them registers them.)
 from rushlight.onnx.exporting.axes import FreeAxis
@@ -15,7 +18,7 @@ from rushlight.onnx.exporting.conditions import Condition, LengthTape
 from rushlight.onnx.exporting.errors import refusal
 from rushlight.onnx.exporting.files import Draft
 from rushlight.onnx.exporting.tracing import Subject, Traced
-from rushlight.onnx.exporting.writer import Writer, opset_for, pruned
+from rushlight.onnx.exporting.writer import Writer, code_of, opset_for, pruned
 from rushlight.tensors.operands import wrap
 
 _COMPARISONS = {
@@ -38,15 +41,29 @@ class Translation:
         graph, known, self._axes = traced.graph, subject.weight_names(), axes
         self._inputs = [w.fresh(x.name) for x in subject.inputs]
         self._output_names = [*map(w.fresh, traced.output_names)]
-        self._weights = {w.fresh(known.get(x, "table")): x for x in traced.weights}
-        arguments = [argument(*x[:3]) for x in graph.arguments]
-        self._arguments = dict(zip([*self._inputs, *self._weights], arguments, strict=True))
-        w.values.update({node: name for name, node in self._arguments.items()})
+        self._weights: dict[str, Node] = {}
+        self._arguments: dict[str, Node] = {}
+        for x in (*graph.arguments[: len(self._inputs)], *graph.results):
+            code_of(x.dtype)
+        arguments = [*map(self._declared, self._inputs, graph.arguments)]
+        arguments += [self._weight(known.get(x, "table"), x) for x in traced.weights]
         w.slots.update({slot: self._length(*x.places[0]) for slot, x in enumerate(axes)})
         values = graph.record(arguments)
         w.lines.update(zip(values, traced.lines, strict=False))
         self._outputs = [values[number] for number in graph.outputs]
         self._results = [*map(w.name, self._outputs)]
+
+    def _declared(self, name: str, like: Node | Type) -> Node:
+        node = self._arguments[name] = argument(like.shape, like.dtype, like.device)
+        self._writer.values[node] = name
+        return node
+
+    def _weight(self, name: str, value: Node) -> Node:
+        if value.dtype.is_complex:
+            parts = (self._weight(f"{name}.{part.name}", part(value)) for part in (real, imag))
+            return make_complex(*parts)
+        self._weights[name := self._writer.fresh(name)] = value
+        return self._declared(name, value)
 
     def _length(self, number: int, axis: int) -> str:
         return self._writer.add("Shape", self._inputs[number], start=axis, end=axis + 1)

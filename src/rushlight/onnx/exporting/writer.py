@@ -29,6 +29,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value] | None])
 # The oldest opset in which the rules' forms hold, and the operators that need a later one.
 _OPSET = 18
 _SINCE = {
+    "DFT": 20,
     "Gelu": 20,
     "GroupNormalization": 21,
     "Attention": 23,
@@ -45,6 +46,8 @@ _ARITHMETIC = {
     max: "Max",
 }
 
+# The key of the rule for whatever involves complex numbers.
+COMPLEX = "complex"
 RULES: dict[object, Callable[..., Any]] = {}
 
 
@@ -60,7 +63,7 @@ def rule(*kinds: object) -> Callable[[Rule], Rule]:
 
 def code_of(dtype: DType) -> int:
     if dtype not in _CODES:
-        raise refusal(f"it has a tensor of {dtype}, for which ONNX has no operators")
+        raise refusal(f"it has an input or an output of {dtype}", "Use their two parts.")
     return _CODES[dtype]
 
 
@@ -89,25 +92,31 @@ class Writer:
         return name
 
     def name(self, value: Value | None) -> str:
+        return self._value(value) or ""
+
+    def _value(self, value: Any) -> Any:
+        """A name, or for a complex node its two parts."""
         if not isinstance(value, Node):
-            return value or ""
+            return value
         for node in ancestors([value], lambda node: node not in self.values):
             self._line = self.lines.get(node) or self._line
             self.values[node] = self._translated(node)
-        return str(self.values[value])
+        return self.values[value]
 
     def _translated(self, node: Node) -> Any:
         op = node.op
         if isinstance(op, GetItem):
-            return self.name(self.values[node.inputs[0]][op.index])
-        found = next((RULES[kind] for kind in (op, *type(op).__mro__) if kind in RULES), None)
+            return self._value(self.values[node.inputs[0]][op.index])
+        is_complex = any(x.dtype.is_complex for x in (node, *node.inputs))
+        kinds = (COMPLEX,) if is_complex else (op, *type(op).__mro__)
+        found = next((RULES[kind] for kind in kinds if kind in RULES), None)
         result = found and found(self, node, *node.inputs)
         if result is None and isinstance(op, Composite):
             result = op.expand(*node.inputs)
-        if result is None or node.dtype.is_complex:
-            kinds = " and ".join(dict.fromkeys(str(x.dtype) for x in node.inputs or [node]))
-            raise refusal(f"ONNX has no operator for {op.name} of {kinds}, at {self._line}")
-        return result if isinstance(op, MultiPrimitive) else self.name(result)
+        if result is None:
+            dtypes = " and ".join(dict.fromkeys(str(x.dtype) for x in node.inputs or [node]))
+            raise refusal(f"ONNX has no operator for {op.name} of {dtypes}, at {self._line}")
+        return result if isinstance(op, MultiPrimitive) else self._value(result)
 
     def several(self, kind: str, count: int, *inputs: Value | None, **attributes: Any) -> list[str]:
         """Add a node with `count` outputs."""

@@ -1,3 +1,3 @@
 """The ONNX form of each primitive. A composite that has none is written as its expansion."""
 
-from rushlight.onnx.exporting.rules import arithmetic, movement, networks  # noqa: F401
+from rushlight.onnx.exporting.rules import arithmetic, movement, networks, spectra  # noqa: F401

@@ -72,8 +72,8 @@ _FORMULAS: dict[pw.Pointwise, Callable[..., Node]] = {
 
 
 @rule(Constant)
-def _constant(w: Writer, y: Any) -> Value | None:
-    return None if y.dtype.is_complex else w.number(y.op.value, y.dtype)
+def _constant(w: Writer, y: Any) -> Value:
+    return w.number(y.op.value, y.dtype)
 
 
 @rule(Iota)
@@ -88,8 +88,8 @@ def _same(w: Writer, y: Node, x: Node, *others: Node) -> Value:
 
 
 @rule(pw.Cast)
-def _cast(w: Writer, y: Node, x: Node) -> Value | None:
-    return None if y.dtype.is_complex else w.cast(x, y.dtype)
+def _cast(w: Writer, y: Node, x: Node) -> Value:
+    return w.cast(x, y.dtype)
 
 
 @rule(pw.Pointwise)
