@@ -110,7 +110,8 @@ class Subject:
             outputs = self.outputs([*map(wrap, stand_ins)])
             part = cut([y._node for y in outputs.values()], stand_ins, is_inside)
         # A node that no tensor held is a part of the next one that some tensor did.
-        origins = accumulate((lines.get(x, "") for x in part.nodes[::-1]), lambda a, b: b or a)
+        noted = [lines.get(x, "") for x in reversed(part.nodes)]
+        origins: Iterator[str] = accumulate(noted, lambda later, own: own or later)
         weights = part.arguments[len(stand_ins) :]
         return Traced(part.freeze(), weights, [*origins][::-1], [*outputs])
 

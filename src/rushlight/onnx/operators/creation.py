@@ -53,7 +53,7 @@ def counted(
 def _float_count(first: float, end: float, step: float, dtype: DType) -> int:
     """In the operands' own precision, where 0.3 / 0.1 may be exactly 3."""
     number = widened(dtype).numpy.type
-    return math.ceil((number(end) - number(first)) / number(step))
+    return math.ceil(float((number(end) - number(first)) / number(step)))
 
 
 @operator("EyeLike")

@@ -41,7 +41,7 @@ def _reshape(w: Writer, y: Any, x: Node) -> Value:
     while isinstance(x.op, Reshape):
         x = x.inputs[0]
     lengths = [
-        0 if type(n) is Symbol and x.shape[axis:] and n is x.shape[axis] else n
+        0 if type(n) is Symbol and x.shape[axis:] and is_same(n, x.shape[axis]) else n
         for axis, n in enumerate(y.shape)
     ]
     unknown = [axis for axis, n in enumerate(lengths) if type(n) is Symbol]

@@ -24,7 +24,7 @@ _POWERS: dict[Norm, float] = {"backward": 0, "ortho": 0.5, "forward": 1}
 def _complex(w: Writer, y: Any, *inputs: Node) -> Parts | Node | None:
     """A primitive that takes or gives complex numbers."""
     op = y.op
-    given = [w.values[x] if x.dtype.is_complex else x for x in inputs]
+    given: list[Any] = [w.values[x] if x.dtype.is_complex else x for x in inputs]
     if op is pw.make_complex:
         return Parts(*[broadcast(x, y.shape) for x in inputs])
     if op in PARTS:
