@@ -25,6 +25,8 @@ class Pretrained(nn.Module):
     # holds transposed.
     unused: ClassVar[str]
     transposed: ClassVar[str] = ""
+    # Whether, once quantised, the layer that scores the vocabulary may round its input.
+    rounds_features: ClassVar[bool] = True
 
     context: int
     vocabulary: int

@@ -95,6 +95,7 @@ class GPT2LMHeadModel(Decoder):
     body_name = "transformer"
     unused = r".*\.attn\.(masked_)?bias"  # Causal masks.
     transposed = r".*\.c_\w+\.weight"
+    rounds_features = False  # A few are far larger than the rest. It would cost 4% of perplexity.
 
     def __init__(self, config: Config) -> None:
         body = GPT2Model(config)

@@ -99,7 +99,8 @@ class Filler:
             # Straight from the file's dtype, which the scales then have, with no wider copy.
             _assign(holders, nn.Parameter(values))
             bits = _VOCABULARY_BITS if is_vocabulary else self._bits
-            nn.quantize(nn.ModuleList(layers), bits, activations=True)
+            rounds_input = self._model.rounds_features or not is_vocabulary
+            nn.quantize(nn.ModuleList(layers), bits, activations=rounds_input)
             (matrix,) = layers[0].children()
             matrix.like = rl.zeros(0, dtype=self._wide)
             return
