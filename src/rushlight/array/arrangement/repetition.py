@@ -137,7 +137,8 @@ def _continued(x: Node, axis: int, start: int, width: int, mode: str) -> Node:
     if mode == "edge" or length == 1 or width == 0:
         edge = movement.narrow(x, axis, 0 if start < 0 else length - 1, 1)
         return broadcast(edge, with_extent(x.shape, axis, width))
-    period = length if mode == "wrap" else 2 * (length - 1)
+    # A divisor that is a plain number is compiled in, so each length would need its own kernel.
+    period = iota(1, x.device) + (length if mode == "wrap" else 2 * (length - 1))
     sources = pw.remainder(iota(width, x.device) + start, period)
     if mode == "reflect":
         sources = pw.minimum(sources, period - sources)
