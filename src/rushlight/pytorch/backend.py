@@ -19,6 +19,7 @@ from torch._guards import TracingContext
 from rushlight.pytorch.decompositions import decompositions
 from rushlight.pytorch.options import Options
 from rushlight.pytorch.partition import partitioned
+from rushlight.pytorch.recurrent import keep_loops
 
 
 def backend(
@@ -29,6 +30,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Compile `module`. A `mode` tunes Inductor and changes no result, so it is let pass."""
+    keep_loops(module)
     return aot_autograd(**compilers(Options.of(options or {})))(module, example_inputs)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
+from torch._prims_common import suggest_memory_format
 
 from rushlight.pytorch.memory import stride_order
 from rushlight.pytorch.operators import rule_for
@@ -16,7 +18,7 @@ aten = torch.ops.aten
 # Outside Core ATen's table, these have decompositions that end in operators which are lowered.
 _MORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward
-    bucketize dist linalg_vector_norm narrow_copy new_empty_strided permute_copy unbind_copy
+    dist linalg_vector_norm narrow_copy new_empty_strided permute_copy unbind_copy
     view_copy
 """
 
@@ -52,6 +54,14 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     return aten.native_dropout_backward(x, kept, 1 / (1 - p)), kept
 
 
+def _max_unpool(x: torch.Tensor, indices: torch.Tensor, size: list[int], *_: Any) -> Any:
+    """PyTorch's own would check no index, and would not keep an image's channels last."""
+    rank = len(size)
+    room = x.new_zeros((*x.shape[:-rank], math.prod(size)))
+    y = room.scatter(-1, indices.flatten(-rank), x.flatten(-rank)).unflatten(-1, size)
+    return y.contiguous(memory_format=suggest_memory_format(x)) if rank == 2 else y
+
+
 @cache
 def decompositions() -> dict[Any, Any]:
     """PyTorch's own, except for what is lowered whole and for draws, which they would change."""
@@ -65,4 +75,5 @@ def decompositions() -> dict[Any, Any]:
         **core_aten_decompositions(),
     }
     kept = {op: x for op, x in table.items() if rule_for(str(op)) is None and not is_draw(op)}
-    return {**kept, aten.native_dropout.default: _dropout}
+    unpooling = dict.fromkeys((aten.max_unpool2d.default, aten.max_unpool3d.default), _max_unpool)
+    return {**kept, **unpooling, aten.native_dropout.default: _dropout}

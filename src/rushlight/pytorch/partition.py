@@ -24,11 +24,9 @@ from rushlight.pytorch.segment import Segment
 
 aten = torch.ops.aten
 
-# Like draws, Python numbers and views of storage, these are PyTorch's by design, and no fallback.
-# They assert, give a shape, or address storage. Which of equal elements `topk` picks is up to its
-# code.
+# These assert, give a shape, or address storage.
 _LEFT_TO_PYTORCH = {
-    *(aten._assert_async, aten._assert_scalar, aten.nonzero, aten.topk),
+    *(aten._assert_async, aten._assert_scalar, aten.nonzero),
     *(aten.as_strided_copy, aten.as_strided_scatter, aten.resize, aten.resize_),
     *(aten._linalg_check_errors, aten.sym_constrain_range, aten.sym_constrain_range_for_size),
 }
@@ -64,6 +62,15 @@ def partitioned(
     return fx.GraphModule(module, _Assembly(module, schedule, saved, reads_saved).graph)
 
 
+def _is_pytorchs(node: fx.Node) -> bool:
+    """Whether PyTorch runs it by design, which is no fallback."""
+    packet = getattr(operator_of(node), "overloadpacket", None)
+    if packet in (aten.sort, aten.topk):
+        # Only PyTorch's own code gives its order of equal elements.
+        return not node.kwargs.get("stable")
+    return packet in _LEFT_TO_PYTORCH or is_draw(node.target) or is_number(node)
+
+
 def _is_view(node: fx.Node) -> bool:
     return getattr(node.target, "is_view", False)
 
@@ -92,8 +99,7 @@ class _Schedule:
             for kind in (self.free, self.constant):
                 kind.update([node] if inputs[0] in kind else [])
             return self.turns[inputs[0]]
-        is_theirs = is_draw(node.target) or is_number(node)
-        is_theirs |= getattr(operator_of(node), "overloadpacket", None) in _LEFT_TO_PYTORCH
+        is_theirs = _is_pytorchs(node)
         if not is_theirs and (reason := obstacle(node)) is not None:
             is_theirs = True
             if not _is_view(node):

@@ -228,3 +228,16 @@ def test_outputs_that_require_gradients_can_be_written_to():
     for run in (function, compiled(function)):
         results.append(torch.autograd.grad(sum(y.relu_().sum() for y in run(x)), x))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("settings", [{"bias": False}, {"dropout": 0.3, "batch_first": True}])
+def test_an_lstm_is_a_loop_and_not_unrolled(settings):
+    model, results = nn.LSTM(3, 4, 2, **settings), []
+    x = torch.randn(5, 5, 3, requires_grad=True)
+    for run in (model, compiled(model)):
+        torch.manual_seed(1)
+        with torch._dynamo.config.patch(allow_rnn=True), rl.profile() as profile:
+            y, (_, cell) = run(x)
+        results.append([y, *torch.autograd.grad(y.sum() + cell.sum(), [x, *model.parameters()])])
+    assert_close(*results)
+    assert [kernel.kind for kernel in profile.kernels].count("recurrence") == 2

@@ -40,14 +40,23 @@ def test_all_of_core_aten_is_lowered_but_what_is_left_to_pytorch_by_design():
         and not (rule_for(str(op)) or op in decompositions() or is_draw(op) or op._can_decompose())
     }
     lengths = {name for name in lacking if name.startswith("sym_")}
-    assert lacking - lengths == {"_local_scalar_dense", "as_strided", "nonzero", "topk"}
+    assert lacking - lengths == {"_local_scalar_dense", "as_strided", "nonzero", "sort", "topk"}
 
 
 def on_awkward_floats(x):
     return [
         *(x.sign(), x.relu(), x.clamp(0, 1), x.clamp(min=NAN), x.clamp(2, 1), x.round(), x.abs()),
         *(x % 2, x.fmod(-2), x.div(2, rounding_mode="floor"), x**-0.5, x**0, x.maximum(x.flip(0))),
-        *(*x.max(1), *x.min(0), x.amax(1), x.argmax(), *x.sort(descending=True), *x.topk(3)),
+        *(
+            *x.max(1),
+            *x.min(0),
+            x.amax(1),
+            x.argmax(),
+            *x.sort(descending=True),
+            *x.topk(3),
+            x.repeat(1, 9).argsort(),
+            x.repeat(1, 9).argsort(stable=True),
+        ),
         *F.max_pool2d(x[None], (2, 3), return_indices=True),
         *F.adaptive_max_pool2d(x[None], (1, 4), return_indices=True),
         *(F.hardtanh(x), F.leaky_relu(x), x.softmax(0), x.cumsum(1), x.logsumexp(0)),

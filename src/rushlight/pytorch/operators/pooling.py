@@ -8,12 +8,11 @@ from functools import partial
 from typing import Any
 
 from rushlight.array import api as rl
-from rushlight.array.arrangement.bounds import check_indices
 from rushlight.array.networks import primitives as neural
 from rushlight.ir.shapes import Shape
 from rushlight.nn.functional.pooling import adaptive, windows
 from rushlight.pytorch.operators.products import per_axis
-from rushlight.pytorch.operators.registry import Operands, filled, pulled_back, rules
+from rushlight.pytorch.operators.registry import Operands, pulled_back, rules
 from rushlight.tensors.tensor import Tensor
 
 Numbers = Sequence[int]
@@ -80,13 +79,6 @@ def _adaptive_max_pool(rank: int, x: Tensor, size: Numbers) -> tuple[Tensor, Ten
     return peaks, rl.where(last_nan < 0, first, last_nan)
 
 
-def _max_unpool(rank: int, x: Tensor, indices: Tensor, size: Numbers, *geometry: Any) -> Tensor:
-    lead, count = x.shape[:-rank], math.prod(size)
-    places = check_indices(rl.flatten(indices, -rank), 0, count, (count, "places"))
-    spread = rl.scatter(filled((*lead, count), 0, x.dtype), -1, places, rl.flatten(x, -rank))
-    return spread.reshape((*lead, *size))
-
-
 def _adaptive_max_pool_backward(rank: int, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
     room = rl.flatten(rl.zeros_like(x), -rank)
     return rl.scatter_add(room, -1, *(rl.flatten(y, -rank) for y in (indices, grad))).reshape(
@@ -102,7 +94,6 @@ for _rank in (2, 3):
         f"avg_pool{_rank}d_backward": _avg_pool_backward,
         f"_adaptive_avg_pool{_rank}d": _adaptive_avg_pool,
         f"_adaptive_avg_pool{_rank}d_backward": _adaptive_avg_pool_backward,
-        f"max_unpool{_rank}d": _max_unpool,
         f"adaptive_max_pool{_rank}d": _adaptive_max_pool,
         f"adaptive_max_pool{_rank}d_backward": _adaptive_max_pool_backward,
     }

@@ -14,7 +14,7 @@ from rushlight.tensors.tensor import Tensor
 
 Tensors = Sequence[Tensor]
 # oneDNN's number for an LSTM.
-_LSTM = 2
+LSTM = 2
 
 
 def _step(state: Tensors, given: Tensors, weights: Tensors) -> tuple[Tensors, Tensors]:
@@ -39,7 +39,7 @@ def _layer(reverse: bool, has_biases: bool, x: Tensor, *rest: Tensor) -> tuple[T
 @rule("mkldnn_rnn_layer", Operands.WIDENED)
 def _lstm(*arguments: Any) -> tuple[Tensor, ...]:
     reverse, batch_sizes, mode, _, _, has_biases = arguments[7:13]
-    if mode != _LSTM or batch_sizes:
+    if mode != LSTM or batch_sizes:
         raise NotImplementedError("only whole sequences of an LSTM")
     # The last result is oneDNN's workspace.
     return *_layer(reverse, has_biases, *arguments[:7]), filled([0], 0, rl.uint8)

@@ -91,8 +91,8 @@ def _moments(x: Tensor, dims: Dims, correction: float | None, keep: bool) -> tup
     return _variance(x, dims, correction, keep), _reduce(rl.mean, x, dims, keep)
 
 
-@rule("sort.default")
-def _sort(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+@rule("sort.stable")
+def _sort(x: Tensor, stable: bool, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     if not x.ndim:
         return x, rl.zeros_like(x, dtype=rl.int64)
     keys = x.astype(rl.uint8) if x.dtype is bool_ else x
@@ -100,9 +100,11 @@ def _sort(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     return rl.take_along_axis(x, order, axis=dim), order
 
 
-@rule("sort.stable")
-def _stable_sort(x: Tensor, stable: bool, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
-    return _sort(x, dim, descending)
+@rule("bucketize.Tensor")
+def _bucketize(x: Tensor, boundaries: Tensor, as_int32: bool, right: bool) -> Tensor:
+    if x.dtype is not boundaries.dtype and not x.ndim:
+        raise NotImplementedError("a single value of another dtype")
+    return rl.searchsorted(boundaries, x, "right" if right else "left")
 
 
 @rule("_cdist_forward", Operands.WIDENED)
