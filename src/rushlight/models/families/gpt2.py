@@ -60,8 +60,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, span: Span) -> Tensor:
         x = x + self.dropout(self.attn(self.ln_1(x), span))
-        x = x + self.dropout(self.mlp(self.ln_2(x)))
-        return x
+        output: Tensor = x + self.dropout(self.mlp(self.ln_2(x)))
+        return output
 
 
 class GPT2Model(DecoderBody):

@@ -98,8 +98,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, span: Span, angles: Angles) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), span, angles)
-        x = x + self.mlp(self.post_attention_layernorm(x))
-        return x
+        output: Tensor = x + self.mlp(self.post_attention_layernorm(x))
+        return output
 
 
 class LlamaModel(DecoderBody):
