@@ -160,6 +160,7 @@ def rows(function, *lengths):
 
 
 def written(x):
+    x *= 2
     y = rl.zeros((x.shape[0], x.shape[1] + 2))
     y[:, 1:-1] = x
     y[0, ::2] *= 2

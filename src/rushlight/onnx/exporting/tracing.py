@@ -92,12 +92,13 @@ class Subject:
         return results
 
     def traced(self, shapes: Sequence[Shape], substitutes: Mapping[Any, Any]) -> Traced:
+        trace, lines = _Export("export"), dict[Node, str]()
+        trace.substitutes = substitutes
+        # They are newer than the trace, so the model may write to its inputs.
         stand_ins = [
             argument(shape, x.example.dtype, x.example.device)
             for x, shape in zip(self.inputs, shapes, strict=True)
         ]
-        trace, lines = _Export("export"), dict[Node, str]()
-        trace.substitutes = substitutes
 
         def note(node: Node) -> None:
             lines.setdefault(node, user_line())
