@@ -26,6 +26,7 @@ def final_primitives():
         kind
         for kind in kinds
         if kind.__module__.startswith("rushlight.") and not kind.__subclasses__()
+        if not kind.__module__.startswith("rushlight.onnx.exporting")  # These only go into files.
         if kind.__name__ not in HANDLED_ABOVE
     ]
 

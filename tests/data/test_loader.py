@@ -239,12 +239,12 @@ def test_random_samplers_cover_what_they_should():
 
 
 def test_a_thread_may_record_work_at_any_moment_of_anothers_plan():
-    """As a prefetch thread does. Here it comes in after each built-in call of the storing one."""
+    """As a prefetch thread does. Here it comes in after each call that stores a result."""
     total, count = rl.zeros(2).materialize(), 0
 
     def cut_in(frame, event, _):
         nonlocal total, count
-        if event == "c_return" and frame.f_code.co_name == "store":
+        if event in ("return", "c_return") and frame.f_code.co_name in ("store", "commit"):
             total, count = total + 1 + 1, count + 2
 
     sys.setprofile(cut_in)
