@@ -29,13 +29,13 @@ def is_draw(target: Any) -> bool:
     return is_tagged and rule_for(str(target)) is None
 
 
-def _room(shape: list[int], order: list[int], p: float) -> torch.Tensor:
-    return torch.empty_permuted(shape, order, dtype=torch.bool, device="cpu")
+def _room(shape: list[int], order: list[int], p: float, *, device: torch.device) -> torch.Tensor:
+    return torch.empty_permuted(shape, order, dtype=torch.bool, device=device)
 
 
-def _draw(shape: list[int], order: list[int], p: float) -> torch.Tensor:
+def _draw(shape: list[int], order: list[int], p: float, *, device: torch.device) -> torch.Tensor:
     """Eager mode's draw for dropout, which depends on the order of the axes in memory."""
-    return _room(shape, order, p).bernoulli_(p)
+    return _room(shape, order, p, device=device).bernoulli_(p)
 
 
 _kept = torch.library.custom_op(
@@ -50,7 +50,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
         return NotImplemented
     if p == 1:
         return x * 0, torch.zeros_like(x, dtype=torch.bool)
-    kept = _kept(x.shape, stride_order(x), 1 - p)
+    kept = _kept(x.shape, stride_order(x), 1 - p, device=x.device)
     return aten.native_dropout_backward(x, kept, 1 / (1 - p)), kept
 
 

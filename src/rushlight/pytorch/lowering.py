@@ -11,6 +11,7 @@ from torch import fx
 from torch._higher_order_ops.auto_functionalize import auto_functionalized, auto_functionalized_v2
 from torch._higher_order_ops.effects import with_effects
 from torch._ops import OpOverload
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from rushlight.ir.dtypes import DType, widened
@@ -28,7 +29,13 @@ from rushlight.tensors.tensor import Tensor
 _PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
 # These select, and take no part in promotion.
 _SELECTORS = {"condition", "mask"}
-_WRAPPERS = {with_effects, auto_functionalized, auto_functionalized_v2}
+_WRAPPERS = {
+    with_effects,
+    auto_functionalized,
+    auto_functionalized_v2,
+    run_and_save_rng_state,
+    run_with_rng_state,
+}
 
 
 def traced_value(node: fx.Node) -> Any:
@@ -37,7 +44,7 @@ def traced_value(node: fx.Node) -> Any:
 
 
 def operator_of(node: fx.Node) -> Any:
-    """What `node` calls. PyTorch wraps an operator that has effects or writes to its arguments."""
+    """What `node` calls. PyTorch wraps an operator that has effects, or whose draw is repeated."""
     if node.target in _WRAPPERS:
         return next(
             x for x in node.args if isinstance(x, OpOverload | torch._ops.HigherOrderOperator)

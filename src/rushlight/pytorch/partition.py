@@ -68,7 +68,7 @@ def _is_pytorchs(node: fx.Node) -> bool:
     if packet in (aten.sort, aten.topk):
         # Only PyTorch's own code gives its order of equal elements.
         return not node.kwargs.get("stable")
-    return packet in _LEFT_TO_PYTORCH or is_draw(node.target) or is_number(node)
+    return packet in _LEFT_TO_PYTORCH or is_draw(operator_of(node)) or is_number(node)
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -106,7 +106,7 @@ class _Schedule:
                 self.lacking[reason] = None
         if is_theirs:
             turn = ready + ready % 2
-            if node.is_impure():  # Draws keep their order.
+            if node.is_impure() or is_draw(operator_of(node)):  # These keep their order.
                 turn = self._last_effect = max(turn, self._last_effect)
             return turn
         if inputs and self.constant.issuperset(inputs):

@@ -26,6 +26,6 @@ def test_generate_gives_the_same_tokens():
     settings = {"max_new_tokens": 12, "min_new_tokens": 12, "do_sample": False, "pad_token_id": 0}
     expected, before = model.generate(**inputs, **settings), counters.plans_run
     options = {"strict": True, "freeze": True}
-    model.forward = torch.compile(model.forward, backend="rushlight", options=options)
+    model.forward = torch.compile(model.forward, backend="rushlight", dynamic=True, options=options)
     assert torch.equal(model.generate(**inputs, **settings), expected)
     assert counters.plans_run >= before + 12

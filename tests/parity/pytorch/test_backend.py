@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import rushlight as rl
 from rushlight.pytorch import freezing
@@ -241,3 +242,30 @@ def test_an_lstm_is_a_loop_and_not_unrolled(settings):
         results.append([y, *torch.autograd.grad(y.sum() + cell.sum(), [x, *model.parameters()])])
     assert_close(*results)
     assert [kernel.kind for kernel in profile.kernels].count("recurrence") == 2
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.inference_mode()
+def test_an_encoder_layers_fast_path_is_lowered(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 16, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    for weight in layer.eval().parameters():
+        weight.normal_(std=0.5)
+    x, padding = torch.randn(3, 4, 8), torch.arange(4) >= torch.tensor([[4], [2], [0]])
+    causal = torch.ones(4, 4, dtype=torch.bool).triu(1)
+    for masks in [(causal, None), (None, padding)] if norm_first else [(), (causal, padding)]:
+        assert_close(compiled(layer)(x, *masks), layer(x, *masks), equal_nan=True)
+
+
+def test_checkpointing_repeats_its_draws():
+    def function(x):
+        y = checkpoint(lambda x: F.dropout(x.sin(), 0.5).cos(), x, use_reentrant=False)
+        return F.dropout(y, 0.5)
+
+    x, results = torch.randn(9, 9, requires_grad=True), []
+    for run in (function, compiled(function)):
+        torch.manual_seed(1)
+        results.append([y := run(x), *torch.autograd.grad(y.sum(), x), torch.rand(2)])
+    assert_close(*results)

@@ -6,12 +6,17 @@ import math
 from typing import Any
 
 from rushlight.array import api as rl
+from rushlight.array.networks import primitives as neural
 from rushlight.ir.dtypes import int64
 from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, AttentionGradient, Settings
+from rushlight.nn import functional as F
 from rushlight.pytorch.operators.registry import Operands, filled, rule
 from rushlight.tensors.operands import wrap
 from rushlight.tensors.tensor import Tensor
+
+# The kind of an encoder layer's mask that is `(batch, keys)`. The others broadcast as they are.
+_PADDING_MASK = 1
 
 
 def _grouped(x: Tensor, groups: int) -> Tensor:
@@ -55,3 +60,36 @@ def _attention_backward(
     rows = [_grouped(x, k.shape[1])._node for x in (grad, expected, peak, rl.ones_like(peak))]
     of_q, of_k, of_v = map(wrap, AttentionGradient(settings).results(*arrays, *rows, *extras))
     return of_q.reshape(q.shape), rl.sum(of_k, axis=2), rl.sum(of_v, axis=2)
+
+
+@rule("_transformer_encoder_layer_fwd", Operands.WIDENED)
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls when it needs no gradients."""
+    joint, output, (has_gelu, norms_first, eps) = rest[:2], rest[2:4], rest[4:7]
+    norms, up, down, (mask, mask_kind) = (
+        (rest[7:9], rest[9:11]),
+        rest[11:13],
+        rest[13:15],
+        rest[15:],
+    )
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_kind == _PADDING_MASK else mask) == 0
+
+    def attend(x: Tensor) -> Tensor:
+        parts = neural.linear(x, *joint).reshape((*x.shape[:2], 3, heads, width // heads))
+        q, k, v = rl.unstack(rl.permute_dims(parts, (2, 0, 3, 1, 4)))
+        y = rl.attention(q, k, v, mask)
+        if mask is not None:  # A row that sees nothing gives NaN here.
+            y = rl.where(rl.any(mask, axis=-1, keepdims=True), y, math.nan)
+        return neural.linear(rl.swapaxes(y, 1, 2).reshape(x.shape), *output)
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = neural.linear(x, *up)
+        return neural.linear(F.gelu(hidden) if has_gelu else rl.relu(hidden), *down)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norms_first:
+            x = x + block(F.layer_norm(x, width, weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), width, weight, bias, eps)
+    return x

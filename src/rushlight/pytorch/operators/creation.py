@@ -21,7 +21,7 @@ def _arange(start: Any, end: Any, step: Any, dtype: DType) -> Tensor:
 
 rules(
     {
-        "_to_copy": as_dtype,
+        "_to_copy prims.convert_element_type": as_dtype,
         "alias clone lift_fresh lift_fresh_copy": lambda x: x,
         "copy fill": lambda x, source: filled(x.shape, source, x.dtype),
         "_efficientzerotensor empty zeros": lambda size, dtype: filled(size, 0, dtype),

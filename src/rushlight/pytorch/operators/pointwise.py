@@ -39,6 +39,7 @@ rules(
         "masked_fill": lambda x, mask, value: rl.where(mask, value, x),
         "mul": rl.multiply,
         "neg": rl.negative,
+        "prims.fma": lambda a, b, c: a * b + c,
         "rsqrt": rl.rsqrt,
         "sigmoid": special.expit,
         "special_i1": special.i1,

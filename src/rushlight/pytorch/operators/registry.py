@@ -41,10 +41,8 @@ RULES: dict[str, Rule] = {}
 
 def rule_for(operator: str) -> Rule | None:
     """The rule for a name like "aten.max.dim", which may be that of all overloads of "max"."""
-    namespace, _, overload = operator.partition(".")
-    if namespace != "aten":
-        return None
-    return RULES.get(overload) or RULES.get(overload.partition(".")[0])
+    overload = operator.removeprefix("aten.")
+    return RULES.get(overload) or RULES.get(overload.rpartition(".")[0])
 
 
 def rules(table: Mapping[str, Callable[..., Any]], operands: Operands = Operands.AS_GIVEN) -> None:
