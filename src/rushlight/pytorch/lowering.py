@@ -119,6 +119,8 @@ def obstacle(node: fx.Node) -> str | None:
             return f"{name} on {x.layout if x.dtype in DTYPES else x.dtype}"
     if called is not node.target or rule_for(name) is None or called._schema.is_mutable:
         return name
+    if any(x is None for x in values):
+        return f"{name} on values that were not traced"
     try:
         with Pure(name).running():
             result = lower(node, {x: _sample(traced_value(x)) for x in node.all_input_nodes})

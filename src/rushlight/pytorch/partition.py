@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
+from torch._prims.rng_prims import run_with_rng_state
 
 from rushlight.pytorch import memory
 from rushlight.pytorch.decompositions import is_draw
@@ -50,6 +52,7 @@ def partitioned(
     graph = module.graph
     for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
         graph.erase_node(node)  # Dynamo's guards hold the same.
+    _trace_repeated_draws(graph)
     from_inputs(graph)
     inputs = graph.find_nodes(op="placeholder")
     schedule = _Schedule(graph, options, {inputs[at] for at in frozen})
@@ -60,6 +63,14 @@ def partitioned(
     if visible_outputs is not None:
         saved = {*outputs[visible_outputs:]} - {*outputs[:visible_outputs]}
     return fx.GraphModule(module, _Assembly(module, schedule, saved, reads_saved).graph)
+
+
+def _trace_repeated_draws(graph: fx.Graph) -> None:
+    """Under checkpointing, the partitioner adds draws that have no traced value."""
+    for node in graph.find_nodes(op="call_function", target=run_with_rng_state):
+        (_, draw, *args), kwargs = fx.node.map_arg((node.args, node.kwargs), traced_value)
+        with detect_fake_mode([*map(traced_value, graph.find_nodes(op="placeholder"))]):
+            node.meta["val"] = draw(*args, **kwargs)
 
 
 def _is_pytorchs(node: fx.Node) -> bool:
