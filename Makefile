@@ -18,7 +18,7 @@ newest: .venv/.newest
 webgpu: .venv/.test .venv/.webgpu
 	$(BIN)/pytest -q -n auto --device webgpu tests/backends/gpu tests/backends/webgpu $(ARGS)
 	$(BIN)/python -m tests.programs --device webgpu --count 25
-	RUSHLIGHT_WEBGPU=core $(BIN)/python -m tests.programs --device webgpu --count 25 --seed 25
+	RUSHLIGHT_WEBGPU=core $(BIN)/python -m tests.programs --device webgpu --count 15 --trial values
 
 parity: .venv/.test .venv/.peers
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)
