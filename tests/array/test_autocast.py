@@ -81,10 +81,11 @@ def test_other_dtypes_threads_and_arithmetic_are_left_alone():
         assert square(x).item() == 1
 
 
-@pytest.mark.parametrize(("given", "message"), [(rl.float16, "vanish"), ("cpu", "no device")])
-def test_misuse_raises(given, message):
-    with pytest.raises(TypeError, match=message):
-        rl.autocast(given)
+def test_pytorchs_spelling_works_and_float16_is_refused():
+    with rl.autocast(device_type="cpu", dtype=rl.bfloat16), rl.autocast("cpu"):
+        assert square(rl.full((1, 1), NEAR_ONE)).item() == 1
+    with pytest.raises(TypeError, match="vanish"):
+        rl.autocast(rl.float16)
 
 
 @pytest.mark.parametrize("causal", [False, True])

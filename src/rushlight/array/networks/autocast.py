@@ -15,6 +15,7 @@ class autocast(Switch):  # noqa: N801
 
     Matrix products, linear layers, convolutions and attention round their operands. Sums and
     results stay float32, as does everything else. `autocast(enabled=False)` undoes it.
+    The dtype may come first, or after a device as in PyTorch. It holds on every device.
 
     >>> x = rl.full((1, 1), 1.001)
     >>> with autocast(rl.bfloat16):
@@ -25,10 +26,12 @@ class autocast(Switch):  # noqa: N801
     _variable = product_precision
 
     @checked
-    def __init__(self, dtype: DType = bfloat16, *, enabled: bool = True) -> None:
+    def __init__(
+        self, device_type: DType | str = "cpu", dtype: DType = bfloat16, enabled: bool = True
+    ) -> None:
         super().__init__()
-        if isinstance(dtype, str) and dtype in ("cpu", "cuda"):
-            raise DTypeError("autocast takes no device", hint="Use rl.autocast(rl.bfloat16).")
+        if device_type not in ("cpu", "cuda"):
+            dtype = as_dtype(device_type)
         if (dtype := as_dtype(dtype)) not in (bfloat16, float32):
             raise DTypeError(
                 f"autocast takes bfloat16, or float32 to turn it off, not {dtype}",
