@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -73,6 +72,6 @@ def stamp(x: torch.Tensor) -> tuple[Any, ...]:
     return x.data_ptr(), 0 if x.is_inference() else x._version
 
 
-def buffers(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout]) -> list[Buffer]:
-    """The caller keeps the tensors alive. A new buffer has no packed copy that could be stale."""
-    return [Buffer(layout, None, x.data_ptr()) for x, layout in zip(tensors, layouts, strict=True)]
+def buffer(x: torch.Tensor, layout: Layout) -> Buffer:
+    """The caller keeps `x` alive. A new buffer has no packed copy that could be stale."""
+    return Buffer(layout, None, x.data_ptr())

@@ -69,6 +69,9 @@ class Segment:
         self._dtypes = [memory.DTYPES[traced[at].dtype] for at in self._tensors]
         self._ranks = [traced[at].ndim for at in self._tensors]
         self._frozen = [number for number, at in enumerate(self._tensors) if at in frozen]
+        self._as_buffers = [
+            constant_buffer if at in frozen else memory.buffer for at in self._tensors
+        ]
         self._orders = [memory.stride_order(traced_value(x)) for x in self._outputs]
         self._recordings = Recordings()
         self._bound = lru_cache(_REMEMBERED)(self._bind)
@@ -90,11 +93,10 @@ class Segment:
             tuple([x.stride() for x in tensors]),
             tuple([args[at] for at in self._numbers]),
         )
-        given = memory.buffers(tensors, bound.layouts)
-        for at in self._frozen:
-            given[at] = constant_buffer(tensors[at], bound.layouts[at])
+        each = zip(self._as_buffers, tensors, bound.layouts, strict=True)
+        given = [as_buffer(x, layout) for as_buffer, x, layout in each]
         new = [*map(memory.empty, bound.new)]
-        into = memory.buffers(new, bound.program.new_layouts)
+        into = [*map(memory.buffer, new, bound.program.new_layouts)]
         results: list[Buffer] = []
         execute(bound.program, given + bound.tables, results.extend, into=into)
         pairs = zip(bound.outputs, results, strict=True)

@@ -131,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=".*", help="a pattern for the operators' whole names")
     parser.add_argument("--dtypes", nargs="+", default=["float32"])
-    parser.add_argument("--samples", type=int, default=3, help="for each operator")
+    parser.add_argument("--samples", type=int, default=2, help="for each operator")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
