@@ -34,7 +34,7 @@ def _lstm(x: torch.Tensor, state: Sequence[Any], weights: Sequence[Any], *settin
             own = [*weights[at * each : (at + 1) * each]]
             own += [x.new_zeros(own[0].shape[:1])] * (4 - each)
             first = [y[at] for y in state]
-            sizes = [], LSTM, first[0].shape[-1], layers
+            sizes = list[int](), LSTM, first[0].shape[-1], layers
             flags = True, is_bidirectional, False, is_training
             y, *ends, _ = torch.mkldnn_rnn_layer(x, *own, *first, reverse, *sizes, *flags)
             outputs.append(y)
