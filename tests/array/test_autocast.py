@@ -103,3 +103,33 @@ def test_attention_is_that_of_rounded_operands(sizes, causal, device, rng):
         result.sum().backward()
     for x, other in zip(ours, exact, strict=True):
         assert_allclose(x.grad.numpy(), other.grad.numpy(), rtol=1e-2, atol=3e-2)
+
+
+def _merged_adapter():
+    layer = rl.nn.add_lora(rl.nn.Linear(8, 8))
+    for parameter in layer.parameters():
+        rl.nn.init.normal_(parameter)
+    return rl.nn.merge_lora(layer).weight
+
+
+def _spectrally_normalised():
+    layer = rl.nn.utils.spectral_norm(rl.nn.Linear(8, 8))
+    layer(rl.ones(8))
+    return layer.weight
+
+
+def _after_muon():
+    weight = rl.nn.Linear(8, 8).weight
+    (weight**3).sum().backward()
+    rl.optim.Muon([weight]).step()
+    return weight
+
+
+@pytest.mark.parametrize("make", [_merged_adapter, _spectrally_normalised, _after_muon])
+def test_weights_are_not_made_from_rounded_products(make):
+    def weight(enabled):
+        rl.manual_seed(0)
+        with rl.autocast(enabled=enabled):
+            return make().tolist()
+
+    assert weight(True) == weight(False)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
+from rushlight.array.networks.autocast import autocast
 from rushlight.compat.options import checked
 from rushlight.ir.dtypes import widened
 from rushlight.ir.errors import DTypeError
@@ -113,6 +114,7 @@ def _parts(module: Module) -> list[object]:
     return [*module.parameters(recurse=False), *module.children()]
 
 
+@autocast(enabled=False)
 def merged_weight(layer: Linear | QuantizedLinear) -> Tensor:
     """The floats of a layer's weight, with the update of its adapter if it has one."""
     weight = layer.weight.detach()

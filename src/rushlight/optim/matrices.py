@@ -173,6 +173,7 @@ class Muon(FusedOptimizer):
         return param - direction * (h.lr * scale)
 
 
+@rl.autocast(enabled=False)
 def _orthogonalized(x: Tensor, h: Settings) -> Tensor:
     """`x` after each singular value `s` has gone through `a*s + b*s**3 + c*s**5` a few times."""
     is_tall = x.shape[0] > x.shape[1]  # The smaller Gram matrix is the cheaper one.

@@ -94,6 +94,7 @@ def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
     return [F.normalize(x, axis=0, eps=eps) for x in draws]
 
 
+@rl.autocast(enabled=False)
 def iterate(matrix: Tensor, left: Tensor, right: Tensor, steps: int, eps: float) -> None:
     """Move the guesses at the top singular vectors of `matrix` in place, `left` first."""
     with rl.no_grad():
@@ -105,6 +106,7 @@ def iterate(matrix: Tensor, left: Tensor, right: Tensor, steps: int, eps: float)
 
 
 @formula
+@rl.autocast(enabled=False)
 def over_spectral_norm(weight: Tensor, left: Tensor, right: Tensor, axis: int) -> Tensor:
     return weight / (left @ (as_matrix(weight, axis) @ right))
 
