@@ -61,6 +61,7 @@ COUNTERPARTS = {
     "cuda.manual_seed_all": "rl.manual_seed, which seeds every device",
     "cuda.synchronize": "rl.materialize(*tensors), and then read one",
     "func": "rl.grad, rl.vmap, rl.jacobian and nn.functional_call",
+    "amp": "rl.autocast(rl.bfloat16), which needs no scaler",
     "jit": "rl.compile, or rl.onnx.export to deploy a model",
     "utils": "rl.data for torch.utils.data, and rl.checkpoint",
 }
