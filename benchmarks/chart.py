@@ -12,7 +12,8 @@ from benchmarks.workloads import ARRAYS, MATMULS, MODELS, TRAINING
 
 
 def speed_ups(path):
-    found = {name: Timing(**x).speed_up for name, x in json.loads(Path(path).read_text()).items()}
+    timings = json.loads(Path(path).read_text())
+    found = {name: Timing(**x).speed_up for name, x in timings.items() if x["peers"]}
     mean = statistics.geometric_mean(found[workload.name] for workload in MATMULS)
     return {
         **{workload.name: found[workload.name] for workload in ARRAYS},

@@ -10,6 +10,7 @@ from rushlight.array.networks import primitives as neural
 from rushlight.ir.dtypes import int64
 from rushlight.ir.node import Node
 from rushlight.ir.ops.composites.attention import Attention, AttentionGradient, Settings
+from rushlight.ir.ops.pointwise import Cast
 from rushlight.nn import functional as F
 from rushlight.pytorch.operators.registry import Operands, filled, rule
 from rushlight.tensors.operands import wrap
@@ -26,6 +27,10 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
     return x.reshape((batch, groups, heads // groups, *rest))
 
 
+def _was_bfloat16(x: Tensor) -> bool:
+    return isinstance(x._node.op, Cast) and x._node.inputs[0].dtype is rl.bfloat16
+
+
 def _operands(
     q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Any, scale: float | None
 ) -> tuple[Settings, list[Node], list[Node]]:
@@ -38,7 +43,7 @@ def _operands(
     extras = [] if mask is None else [_grouped(mask[(None,) * (4 - mask.ndim)], groups)]
     extras += [filled((), 0, int64)] if causal else []
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else float(scale)
-    settings = Settings(scale, mask is not None, causal, 0.0)
+    settings = Settings(scale, mask is not None, causal, 0.0, all(map(_was_bfloat16, (q, k, v))))
     return settings, [x._node for x in arrays], [x._node for x in extras]
 
 
