@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import rushlight as rl
 from rushlight.ir.dtypes import ALL
+from tests.parity.test_op_db import op_db, spellings_of
 
 # Each is run on a float matrix `x`, with `i` a matrix of indices and `xp` the library.
 SAME = """
@@ -21,12 +22,16 @@ SAME = """
     x.sum((0,1)) x.swapaxes(0,1) x.take(i) x.tanh() x.tile((2,)) x.to(xp.float64) x.to('cpu')
     x.topk(2)[0] x.topk(2,0,False)[1] x.tril(1) x.triu() x.var(correction=0) x.view(-1)
     x.view(6,2) i.sum(1) i/2 i//-2 i%-2 i*0.5 (x>0).sum()
+    x.max(x) x.std(False) x.std(1,True) x.sum(1,True) x.mean(1,True) x.argmax(1,True)
+    x.argsort(0,True) x.squeeze(0) x.size(0) x.data x.tile(2,2) x.view(xp.int32) x.flip(0,1) x.to(i)
+    x.copy_(x[0].flip(0)) x.cpu() x.detach_() x.dim() x.element_size() x.fill_diagonal_(2)
+    x.is_complex() x.is_contiguous() x.is_cpu x.is_cuda x.is_floating_point() x.is_sparse x.itemsize
+    x.ndimension() x.nelement() x.new_tensor([1,2]) x.numel() x.relu_() x[:,:3].slogdet()[1]
+    x.type(xp.int64) i.type_as(x)
 """
 RAISES = """
-    x.max(1) x.max(x) x.min(0) x.median() x.median(1) x.sort() x.sort(0) x.var() x.var(1)
-    x.std(False) x.std(1,True) x.sum(1,True) x.mean(1,True) x.argmax(1,True) x.argsort(0,True)
-    x.squeeze(0) x.transpose(0,1) x.split(2) x.repeat(1,2) x.nonzero() x.size(0) x.data
-    x.tile(2,2) x.view(xp.int32) x.equal(x) x.flip(0,1) x.to(i)
+    x.max(1) x.min(0) x.median() x.median(1) x.sort() x.sort(0) x.var() x.var(1)
+    x.transpose(0,1) x.split(2) x.repeat(1,2) x.nonzero() x.equal(x)
 """
 
 
@@ -38,7 +43,8 @@ def run(xp, call):
 
 @pytest.mark.parametrize("call", SAME.split())
 def test_a_ported_call_means_the_same(call):
-    assert_allclose(run(rl, call).numpy(), run(torch, call).numpy(), 1e-5, 1e-6, strict=True)
+    ours, theirs = (np.asarray(run(xp, call)) for xp in (rl, torch))
+    assert_allclose(ours, theirs, 1e-5, 1e-6, strict=True)
 
 
 @pytest.mark.parametrize("call", RAISES.split())
@@ -51,11 +57,14 @@ def test_a_ported_call_that_would_differ_raises(call):
 def test_every_shared_method_is_compared():
     shared = {name for name in dir(rl.ones(1)) if name[0] != "_" and hasattr(torch.Tensor, name)}
     not_computations = """
-        backward device dtype grad imag is_leaf item nbytes ndim numpy register_hook
+        backward cuda device dtype grad is_leaf nbytes ndim numpy register_hook
         requires_grad requires_grad_ retain_grad shape tolist
     """
-    calls = SAME + RAISES
-    assert {name for name in shared if f".{name}" not in calls} <= set(not_computations.split())
+    sampled = {label for op in op_db for label, *_ in spellings_of(op)}
+    left = {
+        name for name in shared if f"x.{name}" not in sampled and f".{name}" not in SAME + RAISES
+    }
+    assert left <= set(not_computations.split())
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)

@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from itertools import count
 from pathlib import Path
+from threading import Lock
 from types import SimpleNamespace
 
 import llvmlite.binding as llvm
@@ -65,6 +66,7 @@ end:
 class SharedMemory:
     def __init__(self):
         self.descriptor, self._next = os.memfd_create("tensors"), SHARED_AT
+        self._lock = Lock()
         os.ftruncate(self.descriptor, SHARED_BYTES)
         place = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(("mmap", ctypes.CDLL(None)))
         access = mmap.PROT_READ | mmap.PROT_WRITE
@@ -72,8 +74,9 @@ class SharedMemory:
         assert found == SHARED_AT
 
     def allocate(self, nbytes):
-        address = self._next
-        self._next += nbytes + host.ALIGNMENT & -host.ALIGNMENT
+        with self._lock:
+            address = self._next
+            self._next += nbytes + host.ALIGNMENT & -host.ALIGNMENT
         return None, address
 
     def holding(self, text):
@@ -84,7 +87,7 @@ class SharedMemory:
 
 class ArmProcess:
     def __init__(self, memory, compiled):
-        self._memory = memory
+        self._memory, self._turn = memory, Lock()
         self._folder, self._numbers = tempfile.TemporaryDirectory(), count()
         source = _SERVER.replace("DESCRIPTOR", str(memory.descriptor))
         server = self._link(
@@ -110,8 +113,9 @@ class ArmProcess:
     def call(self, function, *arguments):
         address = self.find(function) if isinstance(function, str) else function
         padding = [0] * (_ARGUMENTS - len(arguments))
-        self._process.stdin.write(struct.pack("5q", address, *arguments, *padding))
-        answer = self._process.stdout.read(8)
+        with self._turn:  # All threads share the pipe, and each must get its own answer.
+            self._process.stdin.write(struct.pack("5q", address, *arguments, *padding))
+            answer = self._process.stdout.read(8)
         assert answer, f"the Arm process ended with status {self._process.wait()}"
         return struct.unpack("q", answer)[0]
 

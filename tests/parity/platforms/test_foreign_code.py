@@ -16,6 +16,7 @@ from rushlight.ir import dtypes
 from rushlight.runtime import cache
 from tests.array import test_attention, test_recurrence
 from tests.backends import test_kernels, test_pointwise
+from tests.nn import test_quantized
 from tests.parity.platforms.symbols import sections_referred_to, undefined_symbols
 from tests.programs.program import default_device
 
@@ -73,6 +74,14 @@ def graphs():
             sizes = 33, 129, 32, 7
             test_attention.test_values_and_gradients_match_the_formula(where, sizes, "all", rng)
             test_recurrence.test_scan_under_vmap(where, rng)
+            for bits, activations in ((8, False), (4, True)):
+                for shape in ((1, 96, 80), (27, 128, 200)):
+                    test_quantized.test_products_at_each_width(
+                        bits, 32, True, shape, activations, where, rng
+                    )
+            with rl.autocast(rl.bfloat16):
+                (rl.randn(30, 64) @ rl.randn(64, 70)).numpy()
+            rl.randn(4, 1000).topk(3).indices.numpy()
             # Optimizers like to merge these two into one call that C does not have.
             x = rl.tensor([1.0, 2.0], dtype=rl.float64)
             rl.materialize(rl.sin(x[0]) + rl.cos(x[0]), 10 ** x[1], rl.sin(x) * rl.cos(x))
@@ -101,7 +110,7 @@ def test_kernels_need_only_the_c_library(name, graphs, monkeypatch):
             assert sections_referred_to(code) <= (set() if machine.is_x86 else {CODE_SECTION})
         needed |= undefined_symbols(code)
     print(f"{name}: {len(sources)} functions need {sorted(needed)}")
-    assert {"atan2", "pow"} <= needed
+    assert {"sin", "cos"} <= needed
     windows_only = (COFF_MARKER, STACK_PROBE) if name.startswith("Windows") else ()
     assert not needed.difference(C_LIBRARY.split(), windows_only)
 
