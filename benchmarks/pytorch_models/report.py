@@ -21,8 +21,9 @@ KINDS = {
     "training": ("training", "pytorch", 1.15, None),
     "first call": ("first call", "pytorch", 3.0, None),
 }
-# bfloat16 has 8 bits, and the libraries round in different places.
-NARROW_AGREEMENT = 0.2
+# bfloat16 has 8 bits, and the libraries round in different places. PyTorch's own autocast moves
+# MobileNetV2's output by 0.23 of its largest element.
+NARROW_AGREEMENT = 0.3
 
 
 def print_pytorch_models(options, timings):

@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 
 import rushlight as rl
 from rushlight import nn
+from rushlight.lazy import backlog
+from rushlight.lazy.holders import holder_of
 from tests.robustness.workloads import Training
 
 # Two layers forward, and backward two weight gradients and one input gradient.
@@ -106,3 +108,14 @@ def test_memory_that_something_still_reads_is_copied_once(keeper, counting):
     assert (float(kept.sum()), x.sum().item()) == (0, 640)
     # One copy reads and writes the whole.
     assert 2 <= work.bytes_moved / (2000 * 64 * 4) < 2.1
+
+
+def test_sweeps_do_not_walk_a_long_history_again(monkeypatch):
+    visits = []
+    monkeypatch.setattr(backlog, "holder_of", lambda x: visits.append(None) or holder_of(x))
+    y = x = rl.ones(8, requires_grad=True)
+    for _ in range(12_000):
+        y = y + 1
+    assert len(visits) < 3 * 12_000  # A node meets a few sweeps while it is pending.
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([12_001] * 8, [1] * 8)

@@ -81,6 +81,8 @@ def _grouped(results: list[Node]) -> dict[_Work, list[Node]]:
             work.nbytes += NODE_BYTES + (node.nbytes if type(node.data) is Buffer else 0)
             if node.data is None:
                 work.nodes, work.oldest = work.nodes + 1, min(work.oldest, node.serial)
+            elif result.history is LIVE:
+                continue  # What lies behind stays for `backward`, and may be of any length.
             for source in node.inputs:
                 if source in works:
                     met.add(works[source].whole())
