@@ -23,6 +23,8 @@ from rushlight.runtime.execution import finish_interrupted
 lock = RLock()
 # The claims that may still be locked, each with its thread and the nodes that it covers.
 active: dict[Lock, tuple[int, Container[Node]]] = {}
+# A thread that waits to fork holds this. No new run starts meanwhile, or it might wait for ever.
+_forking = Lock()
 
 
 def references(objects: Iterable[Any]) -> list[int]:
@@ -74,6 +76,8 @@ def rival(data: Collection[Any], pending: Collection[Node] = ()) -> Lock | None:
                 return claim
             if finish_interrupted():
                 return Lock()  # There is nothing to wait for, but the caller must look again.
+    if _forking.locked() and all(thread != get_ident() for thread, _ in active.copy().values()):
+        return _forking
     return None
 
 
@@ -90,19 +94,23 @@ def wait_for(claim: Lock) -> None:
 
 def _before_fork() -> None:
     """Wait for the runs in place, or the child would inherit half-written tensors."""
-    lock.acquire()
-    while running := [
-        claim
-        for claim, (thread, nodes) in active.copy().items()
-        if claim.locked() and thread != get_ident() and nodes == ()
-    ]:
-        lock.release()
-        wait_for(running[0])
+    with _forking:
+        stake(_forking)
         lock.acquire()
+        while running := [
+            claim
+            for claim, (thread, nodes) in active.copy().items()
+            if claim.locked() and thread != get_ident() and nodes == ()
+        ]:
+            lock.release()
+            wait_for(running[0])
+            lock.acquire()
+        withdraw(_forking)
 
 
 def _after_fork_in_child() -> None:
     lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _forking._at_fork_reinit()  # type: ignore[attr-defined]
     active.clear()
 
 
