@@ -62,7 +62,8 @@ def test_a_few_plans_serve_every_prompt_and_a_token_is_one_run_in_place(folder, 
 
 
 def test_the_cache_grows_up_to_the_end_of_the_context(model, monkeypatch):
-    monkeypatch.setattr(sessions, "FIRST_CAPACITY", 20)
+    monkeypatch.setattr(sessions, "SHORT_CAPACITY", 20)
+    monkeypatch.setattr(sessions, "USUAL_CAPACITY", 40)
     monkeypatch.setattr(sessions, "CHUNK", 16)
     monkeypatch.setattr(sessions, "LONG_CHUNK", 48)
     assert written(model, PROMPT[:18], 5) == tiny.greedy(PROMPT[:18], 5)

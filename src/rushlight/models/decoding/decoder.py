@@ -100,7 +100,7 @@ class Decoder(Pretrained):
     def _continuation(
         self, tokens: list[int], count: int, sampler: Sampler, stops: set[int]
     ) -> Iterator[int]:
-        with self._sessions.borrowed(self.body, self.lm_head, tokens) as session:
+        with self._sessions.borrowed(self.body, self.lm_head, tokens, count) as session:
             for made in range(count):
                 logits = session.append(tokens[-1]) if made else session.start(tokens)
                 if (token := sampler.choose(logits)) in stops:

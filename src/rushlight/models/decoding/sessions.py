@@ -31,9 +31,9 @@ from rushlight.transforms import compile
 # With 64 rows, products wait for arithmetic more than for weights, and a short prompt has little
 # padding. A long chunk takes up to a quarter less time for each token.
 CHUNK, LONG_CHUNK = 64, 256
-# A whole context can take more memory than the weights. So a cache starts with room for this many
-# tokens, and doubles when it is full, which takes new traces.
-FIRST_CAPACITY = 1024
+# A whole context can take more memory than the weights. So a cache has room for one of these many
+# tokens, or else doubles when it is full. Each capacity takes new traces.
+SHORT_CAPACITY, USUAL_CAPACITY = 256, 1024
 
 
 @rl.no_grad()
@@ -50,7 +50,7 @@ def _step(body: DecoderBody, head: nn.Module, cache: DecoderCache, request: Tens
 class Session:
     """A cache, and the `tokens` whose keys and values it holds."""
 
-    def __init__(self, body: DecoderBody, head: nn.Module) -> None:
+    def __init__(self, body: DecoderBody, head: nn.Module, length: int) -> None:
         self.body, self.head = body, head
         self.tokens: list[int] = []
         self._device = body.gain.device
@@ -58,7 +58,7 @@ class Session:
         self._is_hooked = False
         # The lengths whose traces have been checked against the modules since `start`.
         self._checked: set[int] = set()
-        self._use(body.make_cache(1, min(FIRST_CAPACITY, body.context)))
+        self._use(self._new_cache(length))
 
     def _use(self, cache: DecoderCache) -> None:
         # A compiled function for each length, since one keeps only its first two at first sight.
@@ -116,12 +116,16 @@ class Session:
             self._checked.add(size)
         return logits
 
-    def _reserve(self, length: int) -> None:
-        if (capacity := self._capacity) >= length:
-            return
+    def _new_cache(self, length: int) -> DecoderCache:
+        capacity = SHORT_CAPACITY if length <= SHORT_CAPACITY else USUAL_CAPACITY
         while capacity < length:
             capacity *= 2
-        cache = self.body.make_cache(1, min(capacity, self.body.context))
+        return self.body.make_cache(1, min(capacity, self.body.context))
+
+    def _reserve(self, length: int) -> None:
+        if length <= self._capacity:
+            return
+        cache = self._new_cache(length)
         for new, old in zip(cache.each(), self._cache.each(), strict=True):
             rl.materialize(*new.store(old.keys, old.values, 0))
         self._use(cache)
@@ -146,14 +150,16 @@ class Sessions(Sealed):
         return Sessions, ()  # A copy of the model starts with none.
 
     @contextmanager
-    def borrowed(self, body: DecoderBody, head: nn.Module, prompt: list[int]) -> Iterator[Session]:
+    def borrowed(
+        self, body: DecoderBody, head: nn.Module, prompt: list[int], most_new: int
+    ) -> Iterator[Session]:
         """The one that holds most of `prompt`, or else a new one."""
         with self._lock:
             self._idle[:] = [x for x in self._idle if x.fits(body, head)]
             session = max(self._idle, key=lambda x: x.shared(prompt), default=None)
             if session is not None:
                 self._idle.remove(session)
-        session = session or Session(body, head)
+        session = session or Session(body, head, len(prompt) + min(most_new, SHORT_CAPACITY))
         try:
             yield session
         finally:
