@@ -111,6 +111,7 @@ class Machine:
             name,
             self.lanes,
             has_complex=True,
+            has_depthwise=True,
             native=(FlashAttention, QuantizedLinear, Argsort),
             panel_vectors=tuple(panels),
             micro_kernels=self.micro_kernels,

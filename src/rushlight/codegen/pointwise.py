@@ -7,9 +7,12 @@ from collections.abc import Callable
 from functools import partial
 
 from rushlight.codegen import casts, elementary
-from rushlight.codegen.values import U32, U64, Value, ValueType
-from rushlight.ir.dtypes import DType
+from rushlight.codegen.values import U16, U32, U64, Value, ValueType
+from rushlight.ir.dtypes import DType, bfloat16
 from rushlight.ir.ops.pointwise import THREEFRY_PARITY, THREEFRY_ROTATIONS
+
+# These give an operand or zero, up to its sign, so their results need no rounding.
+_EXACT = ("abs", "negative", "maximum", "minimum", "relu")
 
 
 def apply(name: str, dtype: DType, *operands: Value) -> Value:
@@ -24,6 +27,8 @@ def apply(name: str, dtype: DType, *operands: Value) -> Value:
     if name == "nextafter":
         return k.select(wide[1].is_nan(), values[1], _next_bits(*wide, *values))
     result = FUNCTIONS[name](*wide)
+    if name in _EXACT and dtype is bfloat16:
+        return (result.bits_as(U32) >> 16).to(U16)
     return casts.narrow(result, dtype) if result.type.kind == "float" else result
 
 

@@ -20,7 +20,7 @@ from rushlight.compiler.passes.lower import Lowering, blocks_needed
 from rushlight.compiler.passes.memory import assign_memory
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.passes.schedule import schedule
-from rushlight.compiler.program import Backend, Program
+from rushlight.compiler.program import Backend, Packer, Program
 from rushlight.compiler.target import Target
 from rushlight.ir.buffer import Layout
 from rushlight.ir.generalize import Generalizer
@@ -93,7 +93,9 @@ def _binder(backend: Backend, graph: Graph, signature: Signature) -> Binder:
         )
 
     packers = tuple(
-        (x, packer(x._replace(argument=0, offset=0), graph.arguments[x.argument].device))
+        Packer(
+            x, x.key, packer(x._replace(argument=0, offset=0), graph.arguments[x.argument].device)
+        )
         for x in map(Packing.pinned, planned.packings)
     )
     # Repeated layers have equal layouts, which are then bound once.

@@ -105,6 +105,14 @@ class Backend(ABC):
         return self.download(buffer).item()
 
 
+class Packer(NamedTuple):
+    """The program that makes a copy, with the `key` of its `packing`."""
+
+    packing: Packing
+    key: str
+    program: Program
+
+
 class Program(NamedTuple):
     """A graph that is ready to run.
 
@@ -122,7 +130,7 @@ class Program(NamedTuple):
     numbers: Sequence[Number] = ()
     # The donated arguments that results take over, and the layouts that they then have.
     takeovers: Sequence[tuple[int, Layout]] = ()
-    packers: tuple[tuple[Packing, Program], ...] = ()
+    packers: tuple[Packer, ...] = ()
     packable: tuple[int, ...] = ()
 
     @property

@@ -49,6 +49,8 @@ class Target:
     contracts_halves: bool = False
     # Whether a contraction's pointwise consumers can run before its store.
     has_epilogues: bool = True
+    # Whether its contractions take a left operand that varies along the columns.
+    has_depthwise: bool = False
     # The composites and host calls that it has kernels for, which they need not have.
     native: tuple[type[Primitive], ...] = ()
     # The widths, in vectors and best first, of the panels that its contractions like to read.

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from rushlight.compiler import Frame, Program
 from rushlight.compiler.ir.kernels import Kernel
-from rushlight.compiler.passes.prepack import Packing
-from rushlight.compiler.program import Backend
+from rushlight.compiler.program import Backend, Packer
 from rushlight.ir.buffer import Buffer, Layout
 from rushlight.ir.dtypes import Number
 from rushlight.runtime import constants
@@ -66,8 +65,9 @@ def execute(
     given: list[Any] = [*arguments, *program.numbers]
     for position in program.packable:
         constants.count_use(given[position])
-    for packing, packer in program.packers:
-        given.append(_prepacked(given[packing.argument], packing, packer))
+    for packer in program.packers:
+        source = given[packer.packing.argument]
+        given.append(packed_copy(source, packer.key) or _pack(source, packer))
     if into is None:
         for layout in program.new_layouts:
             given.append(program.backend.empty(layout))
@@ -112,17 +112,16 @@ def finish_interrupted() -> bool:
     return True
 
 
-def packed_copy(source: Buffer, packing: Packing) -> Buffer | None:
-    """The copy of `source` that `packing` describes, if an earlier run has made it."""
-    return (source.copies or {}).get(packing[1:])
+def packed_copy(source: Buffer, key: str) -> Buffer | None:
+    """The copy of `source` with a packing's `key`, if an earlier run has made it."""
+    return (source.copies or {}).get(key)
 
 
-def _prepacked(source: Buffer, packing: Packing, packer: Program) -> Buffer:
-    if (copy := packed_copy(source, packing)) is None:
-        dtype = source.layout.dtype
-        start = source.address + packing.offset * dtype.itemsize
-        view = Buffer(Layout(packing.shape, dtype, packing.strides), source.owner, start)
-        copy = packer.backend.empty(packer.new_layouts[0])
-        execute(packer, [view], lambda results: None, into=[copy])
-        constants.keep_copy(source, packing[1:], copy)
+def _pack(source: Buffer, packer: Packer) -> Buffer:
+    (packing, key, program), dtype = packer, source.layout.dtype
+    start = source.address + packing.offset * dtype.itemsize
+    view = Buffer(Layout(packing.shape, dtype, packing.strides), source.owner, start)
+    copy = program.backend.empty(program.new_layouts[0])
+    execute(program, [view], lambda results: None, into=[copy])
+    constants.keep_copy(source, key, copy)
     return copy

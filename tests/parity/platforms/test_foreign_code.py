@@ -81,6 +81,10 @@ def graphs():
                     )
             with rl.autocast(rl.bfloat16):
                 (rl.randn(30, 64) @ rl.randn(64, 70)).numpy()
+            for dtype in (rl.float32, rl.bfloat16):
+                image, filters = rl.ones((1, 9, 9, 37), dtype), rl.ones((37, 1, 3, 3), dtype)
+                image = image.materialize().permute(0, 3, 1, 2)
+                rl.nn.functional.conv2d(image, filters.materialize(), groups=37).materialize()
             rl.randn(4, 1000).topk(3).indices.numpy()
             # Optimizers like to merge these two into one call that C does not have.
             x = rl.tensor([1.0, 2.0], dtype=rl.float64)

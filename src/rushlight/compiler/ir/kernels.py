@@ -177,7 +177,8 @@ class LoopKernel(BodyKernel):
 class SumOfProducts:
     """`sum over depth of left * right` at each point of a loop space that ends with the columns.
 
-    `left` is the same for all columns. `right` is a matrix for each batch: its rows, the flattened
+    `left` is the same for all columns, or else it is contiguous along them and may be 16-bit: the
+    product is then *depthwise*. `right` is a matrix for each batch: its rows, the flattened
     `depth`, are `right_step` apart, and either that or the stride of its columns is 1. If it
     `is_in_panels`, each `right_step` columns are a contiguous matrix of their own, and the stride
     of its columns holds only from one panel to another.
@@ -193,6 +194,10 @@ class SumOfProducts:
     left_steps: Strides
     right_step: int
     is_in_panels: bool = False
+
+    @property
+    def is_depthwise(self) -> bool:
+        return bool(self.left.strides[-1])
 
     @property
     def widens_right(self) -> bool:

@@ -36,6 +36,11 @@ class Packing(NamedTuple):
         lead = with_extent(self.shape[:-1], self.axis, -(-self.shape[self.axis] // self.group))
         return -(-self.shape[-1] // self.panel), *lead, self.panel, self.group
 
+    @property
+    def key(self) -> str:
+        """What a buffer's copy is kept under. Each run looks it up, and text keeps its hash."""
+        return repr(self[1:])
+
     def pinned(self) -> Packing:
         """The same with no symbols, since the copies that are kept go by it."""
         shape, strides = (tuple(map(pinned, x)) for x in (self.shape, self.strides))

@@ -172,7 +172,7 @@ def explain(*tensors: Tensor, **named: Tensor) -> Explanation:
     graph, signature, _ = capture.frozen()
     stages: list[Stage] = []
     planned = plan(graph, signature, compiling.target, stages.extend)
-    to_pack = sum(packed_copy(capture.data[x.argument], x) is None for x in planned.packings)
+    to_pack = sum(packed_copy(capture.data[x.argument], x.key) is None for x in planned.packings)
     stored = zip(planned.nesting, capture.stored, strict=True)
     names = {at: roots[node] for at, node in stored if node in roots and isinstance(at, int)}
     return Explanation(_Work(graph, stages, planned, compiling, names, to_pack))

@@ -63,7 +63,7 @@ def blocking(kernel: ContractionKernel, machine: Machine, threads: int) -> Block
     tile = pinned(_best_tile(machine, product.micro, product.is_in_panels, width, _roughly(rows)))
     *outer, length = product.depth
     runs = prod(outer)
-    is_transposed = product.left.strides[-2] == 1 and product.left_steps[-1] > 1
+    is_transposed = product.left.strides[-2:] == (1, 0) and product.left_steps[-1] > 1
     most = _MAX_TRANSPOSED_DEPTH if is_transposed else MAX_DEPTH
     block_length = ceil_div(length, ceil_div(length, most))
     block_runs = 1 if block_length < length else ceil_div(runs, ceil_div(runs, most // length))

@@ -4,6 +4,7 @@ A task takes a block of rows and columns. For each block of the depth it packs t
 into panels that stay in the second-level cache, and sweeps the tile over them, a *strip* of rows at
 a time. The left operand is read where it lies unless it is transposed, so a convolution's windows
 are never copied. The epilogue runs on each finished strip while that is in the first-level cache.
+A depthwise convolution differs only in its tile, which loads vectors of the left operand too.
 """
 
 from __future__ import annotations
@@ -11,8 +12,9 @@ from __future__ import annotations
 from math import prod
 from typing import Generic, NamedTuple
 
+from rushlight.backends.cpu.jit import Routine
 from rushlight.backends.cpu.launch import Launch, Operand, R
-from rushlight.backends.cpu.templates.blocking import blocking
+from rushlight.backends.cpu.templates.blocking import Blocking, blocking
 from rushlight.backends.cpu.templates.sweep import Sweeper, Unrolling
 from rushlight.backends.cpu.templates.tile import MAX_ROWS, Tile
 from rushlight.codegen.builder import KernelBuilder
@@ -52,6 +54,7 @@ class ContractionParameters(NamedTuple, Generic[N, R]):
     streams: tuple[int, ...]
     # Whether there is no epilogue, and whole tiles can be stored straight into the result.
     is_direct: bool
+    is_depthwise: bool
     micro: MicroKernel
     left: Operand
     right: Operand
@@ -100,16 +103,14 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
 
     operands = tuple(Operand.of(access, axis) for access in kernel.operands)
     sweeps = [n / machine.lanes for n in (columns, smaller(block.columns, columns))]
-    last_rows = (rows - 1) % block.rows + 1
-    short, is_prepacked = tile.shortened(last_rows), product.is_in_panels
-    tallest = smaller(rows, block.rows)
-    variants = (tile, tile.narrowed(columns), short, short.narrowed(columns))
+    prefetches = product.is_in_panels and not product.is_depthwise
     parameters = ContractionParameters(
         body=fixed(kernel.body),
         operands=operands,
         unrolling=fixed(Unrolling.best_for(kernel.body, operands, axis, sweeps, block.cycles)),
         streams=fixed(_streams(kernel)),
         is_direct=fixed(_is_direct(kernel) and columns % tile.lanes == 0),
+        is_depthwise=fixed(product.is_depthwise),
         micro=fixed(product.micro),
         left=Operand.of(product.left),
         right=Operand.of(product.right),
@@ -124,10 +125,10 @@ def schedule(kernel: ContractionKernel, machine: Machine, threads: int) -> Launc
         block_runs=block.runs,
         block_length=block.length,
         tile=Sizes(tile.rows, tile.columns),
-        tiles=tuple(_used(x, tallest, columns).routine(prefetches=is_prepacked) for x in variants),
+        tiles=_tile_routines(kernel, block, prefetches=prefetches),
         left_packer=left_packer if block.packs_left else None,
         right_packer=right_packer if block.packs_right else None,
-        prefetch_share=ceil_div(size * tile.columns, strip_count) if is_prepacked else None,
+        prefetch_share=ceil_div(size * tile.columns, strip_count) if prefetches else None,
         sums_at=sums_at,
         strip_step=0 if is_shallow else block.columns,
     )
@@ -155,10 +156,24 @@ def _is_direct(kernel: ContractionKernel) -> bool:
     return is_bare and len(kernel.rows) == 1 and kernel.operands[0].strides[-1] == 1
 
 
-def _used(tile: Tile, rows: int, columns: int) -> Tile:
-    """`tile`, or if the product is too small to need it, one that is compiled anyway."""
-    tile = tile.shortened(rows) if rows < tile.rows else tile
-    return tile.narrowed(columns) if columns < tile.columns else tile
+def _tile_routines(
+    kernel: ContractionKernel, block: Blocking, *, prefetches: bool
+) -> tuple[Routine, ...]:
+    rows, columns, product = prod(kernel.rows), kernel.columns, kernel.product
+    tallest = smaller(rows, block.rows)
+
+    def routine(tile: Tile, *, is_last: bool) -> Routine:
+        # One that the product is too small to need is replaced by one that is compiled anyway.
+        tile = tile.shortened(tallest) if tallest < tile.rows else tile
+        is_last = is_last or columns < tile.columns
+        tile = tile.narrowed(columns) if is_last else tile
+        if product.is_depthwise:
+            is_ragged = is_last and columns % tile.lanes > 0
+            return tile.depthwise_routine(product.left.block.dtype, is_ragged=is_ragged)
+        return tile.routine(prefetches=prefetches)
+
+    heights = block.tile, block.tile.shortened((rows - 1) % block.rows + 1)
+    return tuple(routine(tile, is_last=is_last) for tile in heights for is_last in (False, True))
 
 
 def _emit(k: KernelBuilder, p: _InKernel, number: Value, scratch: Pointer) -> None:
@@ -284,10 +299,12 @@ class _Task:
         left = self._rows.address, self._starts.address, depth.runs, depth.length, left_step
         strips_done = (row - self.first_row) // p.tile.rows
         with k.loop(0, self._width, p.tile.columns) as column:
-            panel, upcoming = panels.start + column * panels.per_column, []
+            panel, more = panels.start + column * panels.per_column, []
+            if p.is_depthwise:
+                more = [self.first_column + column, self._width - column]
             if (share := p.prefetch_share) is not None:
                 later = (panel + p.block.columns * panels.per_column).cast(self._scratch.element)
-                upcoming = [
+                more = [
                     (later + strips_done * share * depth.runs * depth.length).address,
                     share,
                 ]
@@ -296,7 +313,7 @@ class _Task:
                     self._prefetch_streams(height, column)
             tile = k.select(self._width - column < p.tile.columns, narrow, whole)
             result = (sums + column).address, step, depth.done
-            k.run(tile, *left, panel.address, panels.step, *result, *upcoming)
+            k.run(tile, *left, panel.address, panels.step, *result, *more)
 
     def _prefetch_streams(self, height: Value, column: Value) -> None:
         """What the epilogue will touch arrives from memory while the tile computes."""

@@ -5,10 +5,12 @@ Both are routines of their own, so they are compiled once and not for each epilo
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rushlight.backends.cpu.jit import Routine, routine
-from rushlight.codegen.builder import KernelBuilder
+from rushlight.codegen.builder import KernelBuilder, Local
 from rushlight.codegen.casts import convert
 from rushlight.codegen.dots import multiply_add
 from rushlight.codegen.loops import ceil_div
@@ -23,6 +25,7 @@ from rushlight.ir.symbols import opaque
 MAX_ROWS = 10
 # Packing asks for its source this many rows before it needs it.
 ROWS_AHEAD = 4
+_TILE_TYPES = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
 _PACKER_TYPES = (POINTER, I64, I64, I64, POINTER, I64)
 
 
@@ -84,6 +87,10 @@ class Tile(NamedTuple):
     def routine(self, *, prefetches: bool = False) -> Routine:
         return _tile_routine(prefetches, self.micro, self.lanes, self.vectors, self.rows)
 
+    def depthwise_routine(self, source: DType, *, is_ragged: bool) -> Routine:
+        """For a left operand of `source`, which if it `is_ragged` ends within the last vector."""
+        return _depthwise_routine(source, is_ragged, *self)
+
     @property
     def strip_packer(self) -> Routine:
         return routine(_emit_strip_pack, _PACKER_TYPES, self.element, self.rows)
@@ -107,10 +114,16 @@ def transposer(dtype: DType, machine: Machine) -> Routine:
 def _tile_routine(
     prefetches: bool, micro: MicroKernel, lanes: int, vectors: int, rows: int
 ) -> Routine:
-    types = (POINTER, POINTER, I64, I64, I64, POINTER, I64, POINTER, I64, I64)
-    return routine(
-        _emit_tile, types + (POINTER, I64) * prefetches, Tile(micro, rows, vectors, lanes)
-    )
+    types = _TILE_TYPES + (POINTER, I64) * prefetches
+    return routine(_emit_tile, types, Tile(micro, rows, vectors, lanes))
+
+
+@opaque
+def _depthwise_routine(
+    source: DType, is_ragged: bool, micro: MicroKernel, rows: int, vectors: int, lanes: int
+) -> Routine:
+    tile = Tile(micro, rows, vectors, lanes)
+    return routine(_emit_depthwise_tile, (*_TILE_TYPES, I64, I64), tile, source, is_ragged)
 
 
 def _step_cycles(rows: int, vectors: int) -> float:
@@ -118,17 +131,23 @@ def _step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 20
 
 
-def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
-    """Multiply some rows by a panel, keeping all of the tile's sums in registers.
+class _Step(NamedTuple):
+    """One step of the depth: where it is in each row, and the panel's vectors."""
+
+    offset: Value
+    columns: list[Value]
+    sums: dict[tuple[int, int], Local]
+
+
+@contextmanager
+def _each_step(k: KernelBuilder, tile: Tile) -> Iterator[_Step]:
+    """The loop of a tile, which keeps all of its sums in registers and then stores them.
 
     Each row is `runs` stretches of `length` elements, `left_step` apart, that begin at `starts`.
-    With `adds`, the sums are added to what `result` holds. Two more arguments, an address and a
-    step in bytes, name memory to prefetch meanwhile.
+    With `adds`, the sums are added to what `result` holds.
     """
-    rows, starts, runs, length, left_step, panel, panel_step, *others = k.arguments
-    result, result_step, adds, *upcoming = others
-    wanted = k.variable(upcoming[0]) if upcoming else None
-    left = [Pointer(Pointer(rows, POINTER)[i], tile.element) for i in range(tile.rows)]
+    starts, runs, length, left_step, panel, panel_step, *others = k.arguments[1 : len(_TILE_TYPES)]
+    result, result_step, adds = others
     zero = k.constant(tile.element.times(tile.lanes), 0)
     sums = {(i, j): k.variable(zero) for i in range(tile.rows) for j in range(tile.vectors)}
 
@@ -138,16 +157,9 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
         with k.loop(length):
             line = Pointer(right.get(), tile.element)
             columns = [(line + j * tile.lanes).load(tile.lanes) for j in range(tile.vectors)]
-            for i, row in enumerate(left):
-                factor = k.splat(row[offset.get()], tile.lanes)
-                for j, column in enumerate(columns):
-                    sums[i, j].set(multiply_add(tile.micro, sums[i, j].get(), factor, column))
+            yield _Step(offset.get(), columns, sums)
             right.set((line + panel_step).address)
             offset.set(offset.get() + left_step)
-            if wanted is not None:
-                for part in range(0, tile.columns, line.per_line):
-                    (Pointer(wanted.get(), tile.element) + part).prefetch(level=2)
-                wanted.set((Pointer(wanted.get(), U8) + upcoming[1]).address)
 
     places = {
         (i, j): Pointer(result, tile.element) + result_step * i + j * tile.lanes for i, j in sums
@@ -157,6 +169,45 @@ def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
             total.set(total.get() + places[at].load(tile.lanes))
     for at, total in sums.items():
         places[at].store(total.get())
+
+
+def _rows(k: KernelBuilder, tile: Tile, element: ValueType) -> list[Pointer]:
+    return [Pointer(Pointer(k.arguments[0], POINTER)[i], element) for i in range(tile.rows)]
+
+
+def _emit_tile(k: KernelBuilder, tile: Tile) -> None:
+    """Multiply some rows by a panel.
+
+    Two more arguments, an address and a step in bytes, may name memory to prefetch meanwhile.
+    """
+    left, upcoming = _rows(k, tile, tile.element), k.arguments[len(_TILE_TYPES) :]
+    wanted = k.variable(upcoming[0]) if upcoming else None
+    with _each_step(k, tile) as (offset, columns, sums):
+        for i, row in enumerate(left):
+            factor = k.splat(row[offset], tile.lanes)
+            for j, column in enumerate(columns):
+                sums[i, j].set(multiply_add(tile.micro, sums[i, j].get(), factor, column))
+        if wanted is not None:
+            ahead = Pointer(wanted.get(), tile.element)
+            for part in range(0, tile.columns, ahead.per_line):
+                (ahead + part).prefetch(level=2)
+            wanted.set((ahead.cast(U8) + upcoming[1]).address)
+
+
+def _emit_depthwise_tile(k: KernelBuilder, tile: Tile, source: DType, is_ragged: bool) -> None:
+    """Multiply each column of some rows by its own column of a panel.
+
+    Two more arguments are the first column, and how many there are from there on.
+    """
+    first, count = k.arguments[len(_TILE_TYPES) :]
+    left, lanes = [row + first for row in _rows(k, tile, type_of(source))], tile.lanes
+    masks: list[Value | None] = [None] * tile.vectors
+    if is_ragged:
+        masks[-1] = k.lanes_below(count - (tile.columns - lanes), lanes)
+    with _each_step(k, tile) as (offset, columns, sums):
+        for (i, j), total in sums.items():
+            given = (left[i] + offset + j * lanes).load(lanes, masks[j])
+            total.set(k.fma(convert(given, source, tile.micro.total), columns[j], total.get()))
 
 
 def _emit_pack(k: KernelBuilder, given: DType, wanted: DType, lanes: int, vectors: int) -> None:

@@ -6,13 +6,20 @@ from math import prod
 from typing import NamedTuple
 
 from rushlight.compiler.ir.blocks import Access, coalesce, memory_order
-from rushlight.compiler.ir.expressions import Apply, Expression, Load, converted
+from rushlight.compiler.ir.expressions import (
+    Apply,
+    Expression,
+    Load,
+    converted,
+    plain_access,
+    unwidened,
+)
 from rushlight.compiler.ir.kernels import SumOfProducts
 from rushlight.compiler.ir.stages import Contraction
 from rushlight.compiler.passes.lower.lowering import Lowering, rule
 from rushlight.compiler.passes.lower.operands import Source, group_axis, in_words
 from rushlight.compiler.passes.lower.reduction import reduced_in_bunches
-from rushlight.compiler.passes.lower.storage import is_tiled
+from rushlight.compiler.passes.lower.storage import NARROW, is_tiled
 from rushlight.compiler.passes.prepack import Packing
 from rushlight.compiler.target import MicroKernel, Target
 from rushlight.ir.dtypes import DType, bool_, holds, int32, int64, widened
@@ -32,8 +39,13 @@ def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     depth = tuple(axis for axis in op.axes if shape[axis] != 1)
     if not depth and node.inputs[1].shape[-1:] == (1,):
         depth = op.axes[:1]  # Or an outer product would not have its columns innermost.
-    if is_tiled(node, lowering.target) and depth and 0 not in shape:
+    has_terms = bool(depth) and 0 not in shape
+    channels = _channel_axis(lowering, node, depth) if has_terms else None
+    if has_terms and (channels is not None or is_tiled(node, lowering.target)):
         left, right = (Source.of(lowering, x, shape, op.precision) for x in node.inputs)
+        if channels is not None:
+            micro = MicroKernel.plain(widened(node.dtype))
+            return converted(_tiled(lowering, micro, left, right, depth, [channels]), node.dtype)
         of_left, of_right = left.access.strides, right.access.strides
         kept = [axis for axis, extent in enumerate(shape) if extent > 1 and axis not in depth]
         columns = [axis for axis in kept if of_right[axis] and not of_left[axis]]
@@ -50,6 +62,28 @@ def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     if wide is bool_:
         times, plus = pointwise.minimum, pointwise.maximum
     return reduced_in_bunches(lowering, Apply(times, wide, a, b), shape, op.axes, plus, node.dtype)
+
+
+def _channel_axis(lowering: Lowering, node: Node, depth: Axes) -> int | None:
+    """The axis for the vectors of a depthwise product, if `node` is one and the target has those.
+
+    Both operands vary along it, the left one contiguously, and the right one serves many rows.
+    """
+    (a, b), target = node.inputs, lowering.target
+    left = plain_access(unwidened(lowering.recipes[a]))
+    if not (target.has_depthwise and node.dtype.is_float and left):
+        return None
+    kept = [axis for axis, extent in enumerate(a.shape) if axis not in depth and extent > 1]
+    shared = (axis for axis in kept if b.shape[axis] > 1 and left.strides[axis] == 1)
+    axis = next(shared, None)
+    if axis is None or all(b.shape[other] > 1 for other in kept) or a.shape[axis] < target.lanes:
+        return None
+    is_repeated = not any(x.strides[axis] for x in lowering.recipes[b].accesses)
+    # A few columns for each channel would leave an ordinary tile nearly empty. Without a tile they
+    # are arithmetic that joins its reader, as the phases of a small strided gradient do.
+    own_columns = prod(n for m, n in zip(a.shape, b.shape, strict=True) if m == 1)
+    most = NARROW if is_tiled(node, target) else 1
+    return None if is_repeated or own_columns > most else axis
 
 
 def _micro_kernel(target: Target, left: DType, right: DType, result: DType) -> MicroKernel:
@@ -81,9 +115,12 @@ def _tiled(
     others = tuple(axis for axis in by_left if axis not in depth and axis not in columns)
     grouped = group_axis(first, depth) if micro.group > 1 else depth[0]
     shape = with_extent(first.shape, grouped, -(-first.shape[grouped] // micro.group))
-    left = in_words(lowering, first.to(micro.left), grouped, micro.group)
+    is_depthwise = bool(first.access.strides[columns[-1]])
+    if not (is_depthwise and first.dtype.is_half and not first.casts):
+        first = first.to(micro.left)  # Otherwise the tile widens it.
+    left = in_words(lowering, first, grouped, micro.group)
     depth = depth if shape[grouped] > 1 else (grouped, *(axis for axis in depth if axis != grouped))
-    roles = _Roles(shape, others, depth, columns, grouped)
+    roles = _Roles(shape, others, depth, columns, grouped, is_depthwise)
     right, is_in_panels = _as_matrix(lowering, micro, second, roles)
 
     def over_stage(access: Access) -> Access:
@@ -112,6 +149,7 @@ class _Roles(NamedTuple):
     depth: Axes
     columns: list[int]
     grouped: int
+    is_depthwise: bool
 
     @property
     def width(self) -> int:
@@ -122,20 +160,18 @@ def _as_matrix(
     lowering: Lowering, micro: MicroKernel, source: Source, roles: _Roles
 ) -> tuple[Access, bool]:
     """The right operand laid out for the tile, and whether that is in panels."""
-    (shape, others, depth, columns, grouped), right = roles, source.access
+    (shape, others, _, columns, grouped, _), right = roles, source.access
     packs, is_narrow = bool(lowering.target.panel_vectors), source.dtype.itemsize < 4
     if not (packs and micro.group == 1 and is_narrow and not source.casts):
         source = source.to(micro.right)  # Otherwise it is widened while it is packed.
     is_matrix = (
         not source.casts
         and source.is_in_words(grouped, micro.group)
-        and _is_matrix(right, source.shape, depth, columns)
+        and _is_matrix(right, source.shape, roles)
     )
     height = prod(shape[axis] for axis in others if not right.strides[axis])
-    # Narrow weights are for saving memory, so they get no copy that can be done without.
     can_be_packed = (
         packs
-        and not (is_narrow and is_matrix)
         and right.block.kind == "argument"
         and not right.after
         and len(coalesce(columns, shape, [right.strides])) == 1
@@ -144,12 +180,13 @@ def _as_matrix(
         if not is_matrix or height <= _PACKING_IS_FREE:
             return _in_panels(lowering, micro, source, roles), True
     elif can_be_packed:
-        # This only has its uses counted, so it need not hold for other heights.
+        # This only has its uses counted, so it need not hold for other heights. Narrow weights are
+        # for saving memory, so they ask for no copy that can be done without.
         is_rearranged = right.strides[columns[-1]] != 1 and example(height) <= _PACKING_IS_FREE
-        if is_rearranged or not is_matrix:
+        if (is_rearranged and not is_narrow) or not is_matrix:
             lowering.packable.add(right.block.index)
     right = in_words(lowering, source, grouped, micro.group)
-    if not _is_matrix(right, shape, depth, columns):
+    if not _is_matrix(right, shape, roles):
         right = _rearranged(lowering, right, micro, roles)
     return right, False
 
@@ -193,10 +230,15 @@ def _in_panels(lowering: Lowering, micro: MicroKernel, source: Source, roles: _R
     return packed.with_strides(strides.get(axis, 0) for axis in range(len(shape)))
 
 
-def _is_matrix(right: Access, shape: Shape, depth: Axes, columns: list[int]) -> bool:
-    """Whether `right` has one stride for its depth and one for its columns, and either is 1."""
+def _is_matrix(right: Access, shape: Shape, roles: _Roles) -> bool:
+    """Whether `right` has one stride for its depth and one for its columns, and either is 1.
+
+    A depthwise product does too little with each element to repay transposing it in every task.
+    """
+    depth, columns = roles.depth, roles.columns
     if right.after or any(
         len(coalesce(axes, shape, [right.strides])) > 1 for axes in (depth, columns)
     ):
         return False
-    return 1 in (right.strides[depth[-1]], right.strides[columns[-1]])
+    is_transposed = right.strides[depth[-1]] == 1 and not roles.is_depthwise
+    return is_transposed or right.strides[columns[-1]] == 1

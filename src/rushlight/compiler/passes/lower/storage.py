@@ -30,7 +30,7 @@ _EXPANSION, _CHEAP_IF_EXPANDING = 4, 12
 # A kernel that ends in the middle of a series then leaves no more than this many terms in memory.
 _MANY_BLOCKS = 8
 # A matrix of no more rows and columns than these is not worth a tile.
-_SHALLOW, _NARROW = 9, 4
+_SHALLOW, NARROW = 9, 4
 
 
 def is_worth_repeating(x: Expression, shape: Shape) -> bool:
@@ -109,5 +109,5 @@ def is_tiled(node: Node, target: Target) -> bool:
     return not (
         any(m > 1 and m >= target.lanes for m in batch)
         and depth <= _SHALLOW
-        and prod(n for m, n in kept if m == 1) <= _NARROW
+        and prod(n for m, n in kept if m == 1) <= NARROW
     )
