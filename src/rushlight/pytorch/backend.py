@@ -54,7 +54,7 @@ def compilers(chosen: Options) -> dict[str, Any]:
         "fw_compiler": lambda *given: compiled(*given, visible_outputs=visible_outputs),
         "bw_compiler": partial(compiled, reads_saved=True),
         "partition_fn": split_joint,
-        "decompositions": decompositions(),
+        "decompositions": decompositions(chosen.freeze),
     }
 
 

@@ -62,8 +62,21 @@ def _max_unpool(x: torch.Tensor, indices: torch.Tensor, size: list[int], *_: Any
     return y.contiguous(memory_format=suggest_memory_format(x)) if rank == 2 else y
 
 
+def _fixed_batch_norm(
+    x: torch.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
+) -> Any:
+    """With frozen statistics, the scale and the shift are then folded."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    scale = torch.rsqrt(variance.to(wide) + eps)
+    scale = scale if weight is None else scale * weight
+    shift = -mean * scale if bias is None else bias - mean * scale
+    shape = -1, *[1] * (x.ndim - 2)
+    y = (x * scale.view(shape) + shift.view(shape)).to(x.dtype)
+    return y, mean.new_zeros(0), mean.new_zeros(0)
+
+
 @cache
-def decompositions() -> dict[Any, Any]:
+def decompositions(is_frozen: bool) -> dict[Any, Any]:
     """PyTorch's own, except for what is lowered whole and for draws, which they would change."""
     more = {getattr(aten, name) for name in _MORE.split()}
     table = {
@@ -76,4 +89,10 @@ def decompositions() -> dict[Any, Any]:
     }
     kept = {op: x for op, x in table.items() if rule_for(str(op)) is None and not is_draw(op)}
     unpooling = dict.fromkeys((aten.max_unpool2d.default, aten.max_unpool3d.default), _max_unpool)
-    return {**kept, **unpooling, aten.native_dropout.default: _dropout}
+    folding = {aten._native_batch_norm_legit_no_training.default: _fixed_batch_norm}
+    return {
+        **kept,
+        **unpooling,
+        **(folding if is_frozen else {}),
+        aten.native_dropout.default: _dropout,
+    }

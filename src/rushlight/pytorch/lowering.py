@@ -25,10 +25,18 @@ from rushlight.tensors.operands import wrap
 from rushlight.tensors.recording import Pure
 from rushlight.tensors.tensor import Tensor
 
+aten = torch.ops.aten
+
 # These say where a result goes, which is settled by its traced value.
 _PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
 # These select, and take no part in promotion.
 _SELECTORS = {"condition", "mask"}
+_RESHAPES = {aten.view.default, aten.permute.default}
+_ARITHMETIC = {
+    *(aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor),
+    *(aten.gelu.default, aten.relu.default, aten.silu.default),
+    *(aten.native_layer_norm.default, aten._native_batch_norm_legit_no_training.default),
+}
 _WRAPPERS = {
     with_effects,
     auto_functionalized,
@@ -70,13 +78,36 @@ def lower(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
     }
     if "dtype" in named:
         named["dtype"] = DTYPES[traced.dtype]
-    if rule.operands is Operands.WIDENED:
+    dtypes = {x.dtype for x in named.values() if isinstance(x, Tensor)}
+    if rule.operands is Operands.FACTORS and len(dtypes) > 1:
+        raise NotImplementedError("operands of two dtypes")
+    is_given_sums = any(_is_unrounded(x, values[x]) for x in node.all_input_nodes)
+    if rule.operands in (Operands.WIDENED, Operands.FACTORS):
         for name, x in named.items():
             named[name] = as_dtype(x, widened(x.dtype)) if isinstance(x, Tensor) else x
-    elif rule.operands is not Operands.AS_GIVEN:
-        is_compared = rule.operands is Operands.COMPARED
-        _promote(named, _common_dtype(*args) if is_compared else DTYPES[traced.dtype])
-    return _typed(rule.function(*named.values()), traced)
+    elif rule.operands is Operands.COMPARED:
+        _promote(named, _common_dtype(*args))
+    elif rule.operands is Operands.PROMOTED:
+        _promote(named, widened(DTYPES[traced.dtype]) if is_given_sums else DTYPES[traced.dtype])
+    result = rule.function(*named.values())
+    has_sums = rule.operands is Operands.FACTORS or (is_given_sums and node.target in _RESHAPES)
+    is_half = has_sums and DTYPES[traced.dtype].is_half
+    return result if is_half and _takes_sums(node) else _typed(result, traced)
+
+
+def _is_unrounded(node: fx.Node, value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype is not DTYPES[traced_value(node).dtype]
+
+
+def _takes_sums(node: fx.Node) -> bool:
+    """Whether only arithmetic reads a 16-bit product, which can then have its float32 sums.
+
+    No program can tell, since the order of those sums already decides which way they round.
+    """
+    if len(node.users) != 1:
+        return False
+    (reader,) = node.users
+    return _takes_sums(reader) if reader.target in _RESHAPES else reader.target in _ARITHMETIC
 
 
 def _common_dtype(*operands: Any) -> DType:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -67,9 +70,10 @@ def in_order(x: torch.Tensor | None, order: Axes) -> torch.Tensor | None:
     return x if x.stride() == strides else x.new_empty_strided(x.shape, strides).copy_(x)
 
 
-def stamp(x: torch.Tensor) -> tuple[Any, ...]:
-    """It changes when `x` is replaced or written to, unless the write goes through `.data`."""
-    return x.data_ptr(), 0 if x.is_inference() else x._version
+def stamps(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    """They change when a tensor is replaced or written to, unless that goes through `.data`."""
+    versioned = filterfalse(torch.Tensor.is_inference, tensors)
+    return *map(torch.Tensor.data_ptr, tensors), *map(attrgetter("_version"), versioned)
 
 
 def buffer(x: torch.Tensor, layout: Layout) -> Buffer:

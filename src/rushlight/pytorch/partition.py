@@ -15,10 +15,11 @@ import torch
 from torch import fx
 from torch._guards import detect_fake_mode
 from torch._prims.rng_prims import run_with_rng_state
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from rushlight.pytorch import memory
 from rushlight.pytorch.decompositions import is_draw
-from rushlight.pytorch.freezing import Folded
+from rushlight.pytorch.freezing import Frozen
 from rushlight.pytorch.lengths import LENGTHS, from_inputs, is_number
 from rushlight.pytorch.lowering import obstacle, operator_of, traced_value
 from rushlight.pytorch.options import Options
@@ -55,7 +56,7 @@ def partitioned(
     _trace_repeated_draws(graph)
     from_inputs(graph)
     inputs = graph.find_nodes(op="placeholder")
-    schedule = _Schedule(graph, options, {inputs[at] for at in frozen})
+    schedule = _Schedule(graph, options, {inputs[at] for at in frozen if _is_fixed(inputs[at])})
     for reason in schedule.lacking:
         options.fall_back(reason)
     outputs = graph.output_node().args[0]
@@ -63,6 +64,12 @@ def partitioned(
     if visible_outputs is not None:
         saved = {*outputs[visible_outputs:]} - {*outputs[:visible_outputs]}
     return fx.GraphModule(module, _Assembly(module, schedule, saved, reads_saved).graph)
+
+
+def _is_fixed(node: fx.Node) -> bool:
+    """Whether Dynamo's guards hold its layout to the traced one, and its memory has its values."""
+    x = traced_value(node)
+    return isinstance(x, torch.Tensor) and not has_free_symbols(x) and memory.holds_its_values(x)
 
 
 def _trace_repeated_draws(graph: fx.Graph) -> None:
@@ -166,6 +173,7 @@ class _Assembly:
         self._read_in = {turn: schedule.behind(nodes) for turn, nodes in members.items()}
         self._returned = schedule.behind([end])
 
+        self._weights = self._add_weights(members.pop(_FOLDED, []))
         for turn, nodes in sorted(members.items()):
             if turn % 2:
                 self._add_segment(turn, nodes)
@@ -207,7 +215,34 @@ class _Assembly:
     def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
         return self.graph.call_function(function, args)
 
+    def _add_weights(self, folded: Sequence[fx.Node]) -> fx.Node | None:
+        """One check of all the frozen inputs that segments read, and what is `folded` from them."""
+        fold, inputs, outputs = self._segment(_FOLDED, folded) if folded else (tuple, [], [])
+        read = {x for turn, nodes in self._read_in.items() if turn % 2 for x in nodes} - {*inputs}
+        others = [
+            x for x in self._nodes if x in read and x.op == "placeholder" and self._is_kept(x)
+        ]
+        if not inputs + others:
+            return None
+        weights = self._call(Frozen(fold, len(inputs)), *map(self._for_segment, inputs + others))
+        results = self._call(getattr, weights, "folded")
+        for at, node in enumerate(outputs):
+            self._copies[node] = self._call(operator.getitem, results, at)
+            if node in self._laid_out:  # The caller may write to what it is given.
+                self._copies[node] = self._call(aten.clone.default, self._copies[node])
+        return weights
+
     def _add_segment(self, turn: int, members: Sequence[fx.Node]) -> None:
+        segment, inputs, outputs = self._segment(turn, members)
+        arguments = tuple(map(self._for_segment, inputs))
+        results = self.graph.call_function(segment, arguments, {"weights": self._weights})
+        for at, node in enumerate(outputs):
+            self._copies[node] = self._call(operator.getitem, results, at)
+
+    def _segment(
+        self, turn: int, members: Sequence[fx.Node]
+    ) -> tuple[Callable[..., Sequence[Any]], list[fx.Node], list[fx.Node]]:
+        """The function for a turn, its inputs and its outputs."""
         schedule, read = self._schedule, self._read_in[turn]
         inside = {*members} | (read & schedule.free)
         inputs = [x for x in self._nodes if x in read and x not in inside]
@@ -228,10 +263,4 @@ class _Assembly:
             saved={at for at, x in enumerate(outputs) if x not in self._laid_out},
             frozen={at for at, x in enumerate(inputs) if self._is_kept(x) and turn > 0},
         )
-        function = Folded(segment) if turn == _FOLDED else segment
-        results = self._call(function, *map(self._for_segment, inputs))
-        for at, node in enumerate(outputs):
-            self._copies[node] = self._call(operator.getitem, results, at)
-            if turn == _FOLDED and node in self._laid_out:
-                # The caller may write to what it is given.
-                self._copies[node] = self._call(aten.clone.default, self._copies[node])
+        return segment, inputs, outputs

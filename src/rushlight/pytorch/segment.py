@@ -18,7 +18,7 @@ from rushlight.ir.modes import sparing_modes
 from rushlight.ir.ops.movement import permute, reshape
 from rushlight.ir.ops.sources import ARGUMENT, DATA
 from rushlight.pytorch import memory
-from rushlight.pytorch.freezing import constant_buffer
+from rushlight.pytorch.freezing import Weights, constant_buffer
 from rushlight.pytorch.lowering import lower, stand_in, traced_value
 from rushlight.pytorch.options import Options
 from rushlight.runtime import cache
@@ -47,7 +47,7 @@ class Segment:
     """Computes what `graph` does. It takes tensors and numbers, and gives tensors.
 
     Outputs have the strides that eager mode gives, except that the compiler chooses for those at
-    `saved`. The inputs at `frozen` are constant.
+    `saved`. The inputs at `frozen` have fixed layouts, and are constant for the call's `weights`.
     """
 
     __name__ = "rushlight"
@@ -64,21 +64,20 @@ class Segment:
         self._inputs = [x for x in nodes if x.op == "placeholder"]
         self._nodes, self._outputs = nodes[len(self._inputs) :], end.args[0]
         traced = [*map(traced_value, self._inputs)]
-        self._tensors = [at for at, x in enumerate(traced) if isinstance(x, torch.Tensor)]
-        self._numbers = [at for at in range(len(traced)) if at not in self._tensors]
+        tensors = [at for at, x in enumerate(traced) if isinstance(x, torch.Tensor)]
+        self._numbers = [at for at, x in enumerate(traced) if not isinstance(x, torch.Tensor)]
+        self._varying = [at for at in tensors if at not in frozen]
+        self._frozen, self._frozen_layouts = sorted(frozen), list[Layout]()
+        self._tensors = self._varying + self._frozen
         self._dtypes = [memory.DTYPES[traced[at].dtype] for at in self._tensors]
         self._ranks = [traced[at].ndim for at in self._tensors]
-        self._frozen = [number for number, at in enumerate(self._tensors) if at in frozen]
-        self._as_buffers = [
-            constant_buffer if at in frozen else memory.buffer for at in self._tensors
-        ]
         self._orders = [memory.stride_order(traced_value(x)) for x in self._outputs]
         self._recordings = Recordings()
         self._bound = lru_cache(_REMEMBERED)(self._bind)
 
-    def __call__(self, *args: Any) -> Sequence[Any]:
+    def __call__(self, *args: Any, weights: Weights | None = None) -> Sequence[Any]:
         try:
-            return self._run(args)
+            return self._run(args, [] if weights is None else self._constants(args, weights))
         except (RushlightError, ValueError) as error:
             reason = str(error)
         # A check has failed. Nothing was written, so PyTorch can raise its own error in our place.
@@ -86,29 +85,33 @@ class Segment:
         self._options.fall_back(f"a graph on these inputs ({reason})")
         return results
 
-    def _run(self, args: Sequence[Any]) -> Sequence[Any]:
-        tensors = [args[at] for at in self._tensors] if self._numbers else args
+    def _constants(self, args: Sequence[Any], weights: Weights) -> list[Buffer]:
+        if self not in weights.buffers:
+            buffers = [constant_buffer(args[at]) for at in self._frozen]
+            self._frozen_layouts = [x.layout for x in buffers]
+            weights.buffers[self] = buffers
+        return weights.buffers[self]
+
+    def _run(self, args: Sequence[Any], constants: list[Buffer]) -> Sequence[Any]:
+        tensors = [args[at] for at in self._varying]
         bound = self._bound(
             tuple([x.shape for x in tensors]),
             tuple([x.stride() for x in tensors]),
             tuple([args[at] for at in self._numbers]),
         )
-        each = zip(self._as_buffers, tensors, bound.layouts, strict=True)
-        given = [as_buffer(x, layout) for as_buffer, x, layout in each]
+        given = [*map(memory.buffer, tensors, bound.layouts), *constants, *bound.tables]
         new = [*map(memory.empty, bound.new)]
         into = [*map(memory.buffer, new, bound.program.new_layouts)]
         results: list[Buffer] = []
-        execute(bound.program, given + bound.tables, results.extend, into=into)
+        execute(bound.program, given, results.extend, into=into)
         pairs = zip(bound.outputs, results, strict=True)
         return [new[x] if isinstance(x, int) else memory.copied(y, x) for x, y in pairs]
 
     @sparing_modes
     def _bind(self, shapes: Any, strides: Any, numbers: tuple[Any, ...]) -> _Bound:
-        extents = [*[n for shape in shapes for n in shape], *numbers]
+        layouts = [*map(Layout, map(tuple, shapes), self._dtypes, strides), *self._frozen_layouts]
+        extents = [*[n for x in layouts for n in x.shape], *numbers]
         graph, note = self._recordings.find(extents, self._record)
-        layouts = [*map(Layout, map(tuple, shapes), self._dtypes, strides)]
-        for at in self._frozen:
-            layouts[at] = layouts[at]._replace(is_constant=True)
         count = len(graph.arguments) - len(layouts)
         tables = [x.data for x in note[:count]]
         signature = Signature((*layouts, *[x.layout._replace(is_constant=False) for x in tables]))

@@ -171,6 +171,36 @@ def test_autocast_gives_eager_modes_dtypes_and_nearly_its_values():
     assert_close(*results, rtol=0.05, atol=0.1)
 
 
+def test_a_16_bit_product_is_rounded_wherever_that_can_be_seen():
+    def function(x, w, bias):
+        return (x @ w).float(), x @ w.T == x, torch.addmm(bias, x, w), (w @ x).relu() + 1
+
+    # The sums are exact in float32, and most need more than bfloat16's eight bits.
+    given = [torch.randint(-40, 40, shape).bfloat16() for shape in [(32, 32), (32, 32), (32,)]]
+    assert_close(compiled(function)(*given), function(*given), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("affine", [True, False])
+def test_frozen_batch_norm_is_one_scale_and_shift_that_follow_new_statistics(dtype, affine):
+    model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16, affine=affine)).to(dtype).eval()
+    x = torch.randn(2, 16, 5, 5, dtype=dtype).to(memory_format=torch.channels_last)
+    run, close = (
+        compiled(model, freeze=True),
+        {"rtol": 0.03, "atol": 0.03} if dtype.itemsize == 2 else {},
+    )
+    with torch.no_grad():
+        for _ in range(2):
+            model[1].running_mean.normal_()
+            model[1].running_var.uniform_(0.5, 2)
+            run(x)
+            with rl.profile() as profile:
+                assert_close(run(x), model(x), **close)
+            assert len(profile.kernels) == 1
+    gradients = [torch.autograd.grad(f(x).sum(), model[0].weight) for f in (run, model)]
+    assert_close(*gradients, rtol=0.05, atol=0.1)
+
+
 class Classifier(nn.Module):
     def __init__(self):
         super().__init__()

@@ -37,7 +37,9 @@ def test_all_of_core_aten_is_lowered_but_what_is_left_to_pytorch_by_design():
         for op in every
         if torch.Tag.core in op.tags
         and not op._schema.is_mutable  # Tracing replaces these.
-        and not (rule_for(str(op)) or op in decompositions() or is_draw(op) or op._can_decompose())
+        and not (
+            rule_for(str(op)) or op in decompositions(False) or is_draw(op) or op._can_decompose()
+        )
     }
     lengths = {name for name in lacking if name.startswith("sym_")}
     assert lacking - lengths == {"_local_scalar_dense", "as_strided", "nonzero", "sort", "topk"}

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions. Their operands keep their dtype, however narrow."""
+"""Matrix products and convolutions. The compiler sees through the widening of their operands."""
 
 from __future__ import annotations
 
@@ -9,33 +9,27 @@ from rushlight.array import api as rl
 from rushlight.array.networks import primitives as neural
 from rushlight.nn.functional.convolution import transposed_lengths
 from rushlight.pytorch.operators.pointwise import scaled
-from rushlight.pytorch.operators.registry import pulled_back, rule, rules
+from rushlight.pytorch.operators.registry import Operands, pulled_back, rule, rules
 from rushlight.tensors.tensor import Tensor
 
-
-@rule("bmm.default dot mm.default mv")
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype is not b.dtype:
-        raise NotImplementedError("operands of two dtypes")
-    return a @ b
+rules({"bmm.default dot mm.default mv": rl.matmul}, Operands.FACTORS)
 
 
-@rule("addmm.default addmv baddbmm.default")
+@rule("addmm.default addmv baddbmm.default", Operands.FACTORS)
 def _added_product(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Any:
     """With a `beta` of 0, even a NaN in `x` is ignored."""
     if x.dtype.is_integer:
         beta, alpha = int(beta), int(alpha)
-    product = scaled(_product(a, b), alpha)
+    product = scaled(a @ b, alpha)
     return product if beta == 0 else product + scaled(x, beta)
 
 
-rules({"addbmm": lambda x, a, b, *factors: _added_product(x, *_side_by_side(a, b), *factors)})
-
-
-def _side_by_side(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Two matrices whose product is the sum of those of two batches."""
+@rule("addbmm", Operands.FACTORS)
+def _added_products(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Any:
+    """The sum of a batch of products is one product, of the matrices side by side."""
     (count, rows, depth), columns = a.shape, b.shape[-1]
-    return rl.moveaxis(a, 0, 1).reshape((rows, count * depth)), b.reshape((count * depth, columns))
+    a, b = rl.moveaxis(a, 0, 1).reshape((rows, count * depth)), b.reshape((count * depth, columns))
+    return _added_product(x, a, b, beta, alpha)
 
 
 def per_axis(numbers: Sequence[int], rank: int) -> tuple[int, ...]:
@@ -43,7 +37,7 @@ def per_axis(numbers: Sequence[int], rank: int) -> tuple[int, ...]:
     return tuple(numbers) * (rank // len(numbers))
 
 
-@rule("convolution")
+@rule("convolution", Operands.FACTORS)
 def _convolution(
     x: Tensor,
     weight: Tensor,
@@ -55,8 +49,6 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
-    if any(other is not None and other.dtype is not x.dtype for other in (weight, bias)):
-        raise NotImplementedError("operands of two dtypes")
     steps, margins, gaps, extras = (
         per_axis(numbers, x.ndim - 2) for numbers in (stride, padding, dilation, output_padding)
     )

@@ -29,6 +29,7 @@ class Operands(Enum):
     PROMOTED = auto()  # They and its numbers take the result's dtype.
     COMPARED = auto()  # They take the dtype that PyTorch compares them in.
     WIDENED = auto()  # 16-bit floats become float32, so that a formula is rounded only once.
+    FACTORS = auto()  # As `WIDENED`, but they must all have one dtype.
 
 
 class Rule(NamedTuple):
