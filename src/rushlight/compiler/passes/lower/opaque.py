@@ -45,7 +45,7 @@ def _attention(lowering: Lowering, op: FlashAttention, node: Node) -> Expression
         return lowering.allocate(shape, x.dtype, (*order, rank - 1))
 
     q, k, v, *others = node.inputs
-    extras = [x for x in extras_of(op.settings, others) if x is not None]
+    extras = extras_of(op.settings, others)
     inputs = [contiguous(q, -1), lowering.stored(k), lowering.stored(v)]
     shapes = [shape for shape, _ in op.result_types(*node.inputs)]
     if isinstance(op, Attention):
@@ -53,7 +53,11 @@ def _attention(lowering: Lowering, op: FlashAttention, node: Node) -> Expression
     else:
         outputs = [laid_out_like(*alike) for alike in zip(inputs, (q, k, v), shapes, strict=True)]
         inputs += [contiguous(others[0], -1), *map(lowering.stored, others[1:4])]
-    inputs += map(lowering.stored, extras)
+    if (mask := extras.mask) is not None:
+        # Vectors run along the queries. Later layers find the mask as this one leaves it.
+        scores, given = (*q.shape[:-1], k.shape[-2]), Load(lowering.stored(mask))
+        lowering.recipes[mask] = lowering.contiguous_along(given, scores, rank - 2)
+    inputs += [lowering.stored(x) for x in extras if x is not None]
     return lowering.emit_whole(AttentionKernel(node, tuple(inputs), tuple(outputs)))
 
 
