@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -57,17 +58,20 @@ class set_grad_enabled(_GradMode):  # noqa: N801
 
     @checked
     def __init__(self, mode: bool) -> None:
-        super().__init__()
         self._mode = bool(mode)
-        super().__enter__()
+        self._call = grad_enabled.set(self._mode)
+
+    def _undo_call(self) -> None:
+        # A token refuses a second use, and any in a thread or task other than its own.
+        with suppress(RuntimeError, ValueError):
+            grad_enabled.reset(self._call)
 
     def __enter__(self) -> None:
-        if not self._outer:
-            super().__enter__()
+        self._undo_call()
+        super().__enter__()
 
     def __call__(self, function: Decorated) -> Decorated:
-        if self._outer:
-            self.__exit__()
+        self._undo_call()
         return super().__call__(function)
 
 

@@ -12,22 +12,32 @@ from rushlight.ir.modes import setting
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
+# The open `with` blocks of this thread or task, outermost first, each with the mode that it found.
+_blocks: ContextVar[tuple[tuple[Switch, Any], ...]] = ContextVar("blocks", default=())
+
 
 class Switch:
-    """A context, or a decorator, in which `_variable` is `_mode` for this thread."""
+    """A context, or a decorator, in which `_variable` is `_mode` for this thread or task."""
 
     _variable: ContextVar[Any]
     _mode: Any
 
-    def __init__(self) -> None:
-        self._outer: list[Any] = []
-
     def __enter__(self) -> None:
-        self._outer.append(self._variable.get())
+        _blocks.set((*_blocks.get(), (self, self._variable.get())))
         self._variable.set(self._mode)
 
     def __exit__(self, *_: object) -> None:
-        self._variable.set(self._outer.pop())
+        """It also ends the blocks that suspended generators have opened since.
+
+        Those then restore nothing, since what they found belongs to a block that is over.
+        """
+        blocks = _blocks.get()
+        for at, (switch, outer) in reversed(list(enumerate(blocks))):
+            if switch is self:
+                self._variable.set(outer)
+                others = (x for x in blocks[at:] if x[0]._variable is not self._variable)
+                _blocks.set((*blocks[:at], *others))
+                return
 
     def __call__(self, function: Decorated) -> Decorated:
         variable, mode = self._variable, self._mode

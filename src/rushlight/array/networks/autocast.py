@@ -29,7 +29,6 @@ class autocast(Switch):  # noqa: N801
     def __init__(
         self, device_type: DType | str = "cpu", dtype: DType = bfloat16, enabled: bool = True
     ) -> None:
-        super().__init__()
         if device_type not in ("cpu", "cuda"):
             dtype = as_dtype(device_type)
         if (dtype := as_dtype(dtype)) not in (bfloat16, float32):
