@@ -56,6 +56,21 @@ def test_a_quantised_model_is_close_and_is_saved_as_floats(bits, error, folder):
     assert_array_equal(saved["model.embed_tokens.weight"], model.lm_head.weight.numpy())
 
 
+@pytest.mark.parametrize("dtype", ["auto", rl.bfloat16, rl.float16], ids=str)
+def test_a_model_loaded_in_16_bits_can_be_quantised_and_adapted(dtype, tmp_path):
+    halves = {name: x.astype(rl.bfloat16.numpy) for name, x in tiny.WEIGHTS.items()}
+    tiny.publish(tmp_path, halves)
+    model, expected = nn.quantize(rl.models.load(tmp_path, dtype)), tiny.logits(IDS, halves)
+    assert all(x.ndim == 1 for x in model.parameters())
+    assert model.lm_head.int8 is model.model.embed_tokens.int8
+    quantised = logits(model)
+    rl.models.save(model, tmp_path / "saved")
+    merged = logits(nn.merge_lora(nn.add_lora(model)))
+    for found in (quantised, merged, logits(rl.models.load(tmp_path / "saved"))):
+        assert found.dtype == np.float32
+        assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+
+
 def test_saving_merges_adapters_in_the_file_only_and_may_replace_the_source(folder):
     model = nn.add_lora(rl.models.load(folder), targets=["q_proj", "lm_head"])
     for name, parameter in model.named_parameters():

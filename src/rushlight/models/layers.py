@@ -9,12 +9,9 @@ from rushlight import nn
 from rushlight.array import api as rl
 from rushlight.ir.errors import ShapeError
 from rushlight.models.config import Config
-from rushlight.nn import functional as F
 from rushlight.nn.functional.arguments import require_integers, require_tensor
 from rushlight.tensors.tensor import Tensor
 
-# Up to this many rows, a product waits for its weights, and rounding the rows only adds work.
-_FEW_ROWS = 4
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), partial(nn.GELU, "tanh")),
@@ -25,23 +22,6 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 def activation(config: Config, setting: str, default: str) -> nn.Module:
     return _ACTIVATIONS[config.choice(setting, _ACTIVATIONS, default)]()
-
-
-class WideningLinear(nn.Linear):
-    """A `Linear` whose 16-bit weight is widened as it is read, so that nothing else is rounded."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, self.weight.astype(input.dtype), self.bias)
-
-
-class BFloat16Linear(WideningLinear):
-    """It also rounds an input of many rows, where arithmetic is the limit, as `autocast` does."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.weight.dtype is not rl.bfloat16 or input.size <= _FEW_ROWS * self.in_features:
-            return super().forward(input)
-        with rl.autocast(rl.bfloat16):
-            return super().forward(input)
 
 
 def split_heads(x: Tensor, width: int) -> Tensor:

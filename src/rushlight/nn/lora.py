@@ -147,7 +147,7 @@ def merge_lora(model: Model) -> Model:
         if isinstance(layer, QuantizedLinear):
             for name, _ in list(layer.named_children()):
                 delattr(layer, name)
-            layer.__class__ = Linear  # type: ignore[assignment]
+            layer.__class__ = layer._float_class  # type: ignore[assignment]
         layer.register_parameter("weight", weight)
     return model
 

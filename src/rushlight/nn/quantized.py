@@ -13,6 +13,7 @@ from rushlight.ir.errors import DTypeError, ShapeError
 from rushlight.nn.functional.arguments import require_floats
 from rushlight.nn.functional.basic import checked_rows
 from rushlight.nn.layers.basic import Embedding, Linear
+from rushlight.nn.layers.widening import BFloat16Linear, WideningLinear
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import settle
 from rushlight.tensors.tensor import Tensor
@@ -76,6 +77,8 @@ def _in_order(x: Tensor) -> Tensor:
 class _Quantized(Module):
     # The name of its `QuantizedWeight`, which is `int8` or `int4`.
     _holder: str
+    # What the layer was, and is again once an adapter is merged into it.
+    _float_class: type[Module]
 
     @property
     def _matrix(self) -> QuantizedWeight:
@@ -97,7 +100,9 @@ class QuantizedLinear(_Quantized):
 
     def forward(self, input: Tensor) -> Tensor:
         m = self._matrix
-        require_floats("linear", input, weight=m.like, bias=self.bias)
+        widens = issubclass(self._float_class, WideningLinear)
+        like = m.like.astype(input.dtype) if widens else m.like
+        require_floats("linear", input, weight=like, bias=self.bias)
         if input.shape[-1:] != (m.width,):
             raise ShapeError(
                 f"this layer needs an input (..., {m.width})", got={"input": input.shape}
@@ -115,7 +120,7 @@ class QuantizedEmbedding(_Quantized):
 
 
 _COUNTERPARTS: dict[type[Module], type[_Quantized]] = {
-    Linear: QuantizedLinear,
+    **dict.fromkeys((Linear, WideningLinear, BFloat16Linear), QuantizedLinear),
     Embedding: QuantizedEmbedding,
 }
 
@@ -134,8 +139,8 @@ def quantize(
 
     With `activations`, a `Linear` also rounds its input to 8 bits, and multiplies integers.
     There is a scale for each `group_size` weights of a row, or with `None` for each row. Tied
-    weights stay tied. The modules at the paths in `exclude` keep their floats, as do subclasses of
-    the two layers, and any weight that is tied to one of those. Quantised weights do not learn.
+    weights stay tied. The modules at the paths in `exclude` keep their floats, as do your own
+    subclasses of the two layers, and any weight tied to one of those. Quantised ones do not learn.
 
     >>> layer = quantize(rl.nn.Linear(64, 3))
     >>> {name: x.shape for name, x in layer.state_dict().items()}
@@ -163,7 +168,7 @@ def quantize(
         for layer in layers:
             # A layer stays the same object, so its hooks last and so do references to it.
             delattr(layer, "weight")
-            layer.__class__ = _COUNTERPARTS[type(layer)]
+            layer._float_class, layer.__class__ = type(layer), _COUNTERPARTS[type(layer)]
             layer._holder, layer._rounds_input = holder, activations
             setattr(layer, holder, converted[weight].train(layer.training))
     return model

@@ -12,8 +12,8 @@ from rushlight.backends.host import reserves
 from rushlight.io import FileFormatError
 from rushlight.ir.dtypes import DType, widened
 from rushlight.models.families import FAMILIES
-from rushlight.models.layers import BFloat16Linear, WideningLinear
 from rushlight.models.pretrained import Pretrained
+from rushlight.nn.layers.widening import BFloat16Linear, WideningLinear
 from rushlight.tensors.tensor import Tensor
 
 # The modules that hold one parameter, by each of its names. A tied one has several.
