@@ -115,6 +115,17 @@ def test_four_bits_take_a_seventh_of_the_bytes_and_survive_a_file(device, tmp_pa
     assert sum(x.nbytes for x in state.values()) == 64 * 64 * 18 / 32
 
 
+@pytest.mark.parametrize(("bits", "width", "group_size"), [(4, 60, 30), (4, 64, 32), (8, 64, 32)])
+def test_a_state_of_other_sizes_is_refused_though_its_bytes_fit(bits, width, group_size, tmp_path):
+    saved = nn.quantize(nn.Linear(width, 3), bits, group_size=group_size)
+    rl.save(saved.state_dict(), tmp_path / "state")
+    layer = nn.quantize(nn.Linear(60, 3), bits)
+    before, words = layer.weight.tolist(), rf"width_and_group_size \(\({width}, {group_size}, 0\)"
+    with pytest.raises(RuntimeError, match=words):
+        layer.load_state_dict(rl.load(tmp_path / "state"), strict=False)
+    assert layer.weight.tolist() == before
+
+
 def test_the_thread_count_changes_no_bit(rng):
     layer, before = nn.quantize(nn.Linear(200, 300), activations=True), rl.get_num_threads()
     x, runs = rl.tensor(rng.normal(size=(101, 200)), dtype=rl.float32), set()

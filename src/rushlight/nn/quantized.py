@@ -22,6 +22,7 @@ Model = TypeVar("Model", bound=Module)
 
 # The largest groups that leave GPT-2's perplexity as it was. Their scales add an eighth.
 GROUP_SIZE = 32
+_SIZES = "width_and_group_size"
 
 
 class QuantizedWeight(Module):
@@ -35,6 +36,7 @@ class QuantizedWeight(Module):
     zero_panels: Tensor | None
     # It has no elements, and the dtype of the floats that the matrix stands for.
     like: Tensor
+    _optional_state = (_SIZES,)  # Version 0.1.0 did not save it.
 
     def __init__(self, weight: Tensor, bits: int, group_size: int, symmetric: bool) -> None:
         super().__init__()
@@ -59,7 +61,10 @@ class QuantizedWeight(Module):
     def _own_state(self) -> list[tuple[str, Tensor]]:
         values, *numbers = (panels.in_rows(x, self.rows) for x in self.parts)
         values = values[..., : self.group_size] if self.bits == 8 else values
-        return [*zip(("scale", "zero_point"), numbers, strict=False), ("values", values)]
+        # Filling gives several sizes the same `values`. Loading compares shapes, so one holds them.
+        sizes = rl.zeros((self.width, self.group_size, 0), dtype=rl.int8, device=values.device)
+        named = zip(("scale", "zero_point"), numbers, strict=False)
+        return [*named, ("values", values), (_SIZES, sizes)]
 
     def forward(self, rows: Tensor | None = None) -> Tensor:
         """The whole matrix in floats, or those of its `rows`."""
@@ -143,8 +148,8 @@ def quantize(
     subclasses of the two layers, and any weight tied to one of those. Quantised ones do not learn.
 
     >>> layer = quantize(rl.nn.Linear(64, 3))
-    >>> {name: x.shape for name, x in layer.state_dict().items()}
-    {'bias': (3,), 'int8.scale': (3, 2, 1), 'int8.values': (3, 2, 32)}
+    >>> [layer.state_dict()[name].shape for name in ("int8.scale", "int8.values")]
+    [(3, 2, 1), (3, 2, 32)]
     """
     if not isinstance(model, Module):
         raise DTypeError(
