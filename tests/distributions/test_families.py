@@ -99,3 +99,27 @@ def test_samples_have_the_right_shapes_and_means(device):
 def test_bad_arguments_raise_at_the_call(call, error):
     with pytest.raises(error):
         call()
+
+
+def test_the_distribution_function_of_a_gamma(device):
+    a = np.array([1e-3, 0.5, 1, 1.9, 2.1, 7, 40, 1e3, 1e5])[:, None]
+    levels = [1e-30, 1e-6, 0.05, 0.4, 0.5, 0.6, 0.99, 1 - 1e-9]
+    ends = [-np.inf, -1, 0, 1e-200, 0.66, 0.67, 1e300, np.inf, np.nan] + 0 * a
+    x = np.hstack([stats.gamma(a).ppf(levels) / 3, ends])
+    found = D.Gamma(rl.tensor(a), 3.0).cdf(rl.tensor(x)).numpy()
+    expected = stats.gamma(a, scale=1 / 3).cdf(x)
+    assert_allclose(found[:-2], expected[:-2], rtol=1e-12, atol=1e-300)
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-300)
+    assert rl.isnan(D.Gamma(rl.tensor([-1.0]), 1.0).cdf(rl.tensor([-1.0, 0, 1, 5]))).all()
+
+
+def test_the_distribution_function_of_a_gamma_has_all_its_gradients():
+    def cdf(a, rate, x):
+        return D.Gamma(a, rate).cdf(x)
+
+    given = [0.4, 1, 6, 30], [1.5], [[0.3], [4], [25]]
+    inputs = [rl.tensor(x, dtype=rl.float64, device="reference") for x in given]
+    rl.testing.gradcheck(cdf, [x.requires_grad_() for x in inputs], order=2)
+    a, x = (rl.tensor(y, device="reference").requires_grad_() for y in ([1.0, 2, 1], [0.0, 0, -1]))
+    cdf(a, 3.0, x).sum().backward()
+    assert a.grad.tolist() == [0, 0, 0] and x.grad.tolist() == [3, 0, 0]

@@ -12,7 +12,6 @@ from tests.distributions.cases import CASES, arguments
 
 # PyTorch has a formula for these, which we refuse by name.
 LACKING = {
-    *[(name, "cdf") for name in ("Gamma", "Chi2")],
     *[(name, part) for name in CASES if "Categorical" in name for part in ("mean", "variance")],
     ("Binomial", "entropy"),
     ("Binomial", "kl"),
@@ -41,6 +40,8 @@ def facts(library, name, draws, wanted=None):
         with suppress(*[NotImplementedError] * (wanted is None)):
             if (name, key) not in LACKING:
                 found[key] = questions[key]()
+    if name in ("Gamma", "Chi2"):  # PyTorch cannot differentiate this by the concentration.
+        found["cdf"] = found["cdf"].detach()
     terms = [library.where(x.isfinite(), x, 0).sum() for x in found.values() if x.isfinite().any()]
     sum(x * n for n, x in enumerate(terms, 1)).backward()
     grads = {n: x.grad for n, x in enumerate(given + others) if x.grad is not None}

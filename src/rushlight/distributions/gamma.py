@@ -12,7 +12,7 @@ from rushlight.array.chance.random import Generator
 from rushlight.array.networks.primitives import softmax
 from rushlight.distributions import constraints
 from rushlight.distributions.family import Family, formula
-from rushlight.ir.ops.host.draws import ImplicitLogGamma
+from rushlight.ir.ops.composites.gamma import ImplicitLogGamma, IncompleteGamma
 from rushlight.ir.shapes import Shape
 from rushlight.tensors.operands import Operand, wrap
 from rushlight.tensors.tensor import Tensor
@@ -79,6 +79,14 @@ class Gamma(Family):
     def _log_density(self, x: Tensor) -> Tensor:
         a = self.concentration
         return a * rl.log(self.rate) + xlogy(a - 1, x) - self.rate * x - gammaln(a)
+
+    @formula
+    def cdf(self, value: Any) -> Tensor:
+        is_beyond = (value < 0) | rl.isinf(self.rate * value)
+        x = self.rate * rl.where(is_beyond, 0, value)
+        a, x = rl.broadcast_arrays(self.concentration, x)
+        level = wrap(IncompleteGamma()(a._node, x._node))
+        return rl.where(is_beyond, level.detach() + (value > 0), level)
 
     @formula
     def entropy(self) -> Tensor:
