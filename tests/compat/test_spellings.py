@@ -1,5 +1,6 @@
 """A call that cannot be translated raises an error that names the replacement."""
 
+import pickle
 import re
 from operator import attrgetter
 
@@ -124,3 +125,28 @@ def test_an_error_from_inside_a_function_is_left_alone():
     with pytest.raises(rl.DTypeError) as caught:
         rl.max(rl.tensor([1j]))
     assert "PyTorch" not in str(caught.value)
+
+
+def test_a_device_is_a_name_with_a_type(device, tmp_path):
+    x = rl.ones(2)
+    assert x.device == x.device.type == device and isinstance(x.device, rl.device)
+    assert repr(x.device) == repr(device) and x.to(x.device) is x
+    found = [(d, d.type, d.index) for d in map(rl.device, ("cpu", "cuda:0", "cuda:1"))]
+    assert found == [("cpu", "cpu", None), ("cuda", "cuda", 0), ("cuda:1", "cuda", 1)]
+    assert rl.device("cuda", 0) == "cuda" and pickle.loads(pickle.dumps(x.device)).type == device
+    rl.save({"device": x.device}, tmp_path / "state")
+    assert rl.load(tmp_path / "state") == {"device": device}
+    with rl.autocast(device_type=x.device.type, enabled=False):
+        assert (x @ x).item() == 2
+
+
+def test_a_kept_device_or_switch_does_not_stop_replays():
+    x, quiet = rl.ones(2), rl.no_grad()
+    kept = {"device": x.device}
+
+    @rl.compile
+    def f(x):
+        with quiet, rl.set_grad_enabled(False):
+            return x + rl.ones(2, device=kept["device"]) * (x.device.type == kept["device"].type)
+
+    assert [f(x).tolist(), f(x).tolist(), len(f.traces)] == [[2, 2], [2, 2], 1]

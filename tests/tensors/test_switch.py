@@ -68,3 +68,14 @@ def test_a_switch_nests_in_itself():
                 assert rl.is_grad_enabled()
             assert not rl.is_grad_enabled()
     assert rl.is_grad_enabled()
+
+
+def test_a_decorator_needs_no_parentheses():
+    class Model:
+        @rl.no_grad
+        def modes(self):
+            yield rl.is_grad_enabled(), rl.enable_grad(rl.is_grad_enabled)()
+
+    assert list(Model().modes()) == [(False, True)] and Model.modes.__name__ == "modes"
+    with pytest.raises(TypeError, match="set_grad_enabled"):
+        rl.no_grad(False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, overload
 from weakref import ref
 
 from rushlight.compat.options import checked
@@ -41,13 +41,27 @@ class _GradMode(Switch):
     _variable = grad_enabled
 
 
-class no_grad(_GradMode):  # noqa: N801
+class _FixedGradMode(_GradMode):
+    """It takes no arguments, so as a decorator it needs no parentheses."""
+
+    @overload
+    def __new__(cls) -> Self: ...
+    @overload
+    def __new__(cls, function: Decorated, /) -> Decorated: ...  # type: ignore[misc]
+    def __new__(cls, *decorated: Any) -> Any:
+        if not all(map(callable, decorated)):
+            raise TypeError(f"{cls.__name__} takes no mode. Use rl.set_grad_enabled(flag).")
+        switch = super().__new__(cls)
+        return switch(*decorated) if decorated else switch
+
+
+class no_grad(_FixedGradMode):  # noqa: N801
     """A context, or a decorator, in which results do not require gradients."""
 
     _mode = False
 
 
-class enable_grad(_GradMode):  # noqa: N801
+class enable_grad(_FixedGradMode):  # noqa: N801
     """A context, or a decorator, that undoes an enclosing `no_grad`."""
 
     _mode = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Self
 
+from rushlight.compat.device import Device, device_named
 from rushlight.ir.dtypes import DType
 from rushlight.ir.errors import GradientError
 from rushlight.ir.modes import grad_enabled, setting, watcher
@@ -82,9 +83,9 @@ class Handle:
         return self._cell.node.dtype
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         """Where the elements are kept and computed."""
-        return self._cell.node.device
+        return device_named(self._cell.node.device)
 
     def _full_view(self) -> ViewChain:
         return self._view or ViewChain.whole(self._cell.node.shape)

@@ -121,7 +121,7 @@ def reduce_for_pickle(x: Tensor) -> tuple[Any, ...]:
     array = np.asarray(x.numpy(), order="C")
     # NumPy pickles only its own dtypes by name.
     values = array.view(np.uint16) if x.dtype is bfloat16 else array
-    state = (values, x.dtype, x.device, x.requires_grad, getattr(x, "__dict__", None))
+    state = (values, x.dtype, str(x.device), x.requires_grad, getattr(x, "__dict__", None))
     return object.__new__, (type(x),), state
 
 

@@ -8,8 +8,8 @@ from inspect import isfunction
 from typing import Any, TypeAlias
 
 from rushlight.array import api as rl
+from rushlight.compat.device import Device
 from rushlight.ir.dtypes import DType, as_dtype
-from rushlight.ir.errors import DTypeError
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
@@ -94,11 +94,7 @@ def cuda(x: Tensor, /, *, non_blocking: bool = False) -> Tensor:
     return x.to("cuda")
 
 
-def device(name: str, /) -> str:
-    """A device is its name. "cuda:0" is "cuda", the one GPU that a process uses."""
-    if not isinstance(name, str):
-        raise DTypeError(f'a device is a name such as "cpu", not {name!r}')
-    return name.removesuffix(":0")
+device = Device
 
 
 def get_default_dtype() -> DType:

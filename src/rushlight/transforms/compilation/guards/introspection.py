@@ -16,6 +16,7 @@ from weakref import ref
 
 import numpy as np
 
+from rushlight.compat.device import Device
 from rushlight.ir.dtypes import DType
 from rushlight.transforms.compilation.guards.checks import PLAIN
 from rushlight.transforms.compilation.guards.purity import is_native, is_pure, is_trusted_module
@@ -33,7 +34,9 @@ def is_constant(x: object) -> bool:
     """A subclass of a plain type may have attributes, and a NumPy record is a view."""
     if type(x) is _LAZY_IMPORT:  # Its first use replaces it, which a guard notices.
         return True
-    return is_a(x, PLAIN) and not is_a(x, np.void) and (is_native(type(x)) or is_a(x, DType))
+    return (
+        is_a(x, PLAIN) and not is_a(x, np.void) and (is_native(type(x)) or is_a(x, (DType, Device)))
+    )
 
 
 def is_observed(function: object) -> bool:
