@@ -37,15 +37,14 @@ _PACKING_IS_FREE = 512
 def _contract(lowering: Lowering, op: Contract, node: Node) -> Expression:
     shape = broadcast_shapes(op.name, *(x.shape for x in node.inputs))
     depth = tuple(axis for axis in op.axes if shape[axis] != 1)
+    if depth and 0 not in shape and (channels := _channel_axis(lowering, node, depth)) is not None:
+        left, right = (Source.of(lowering, x, shape, op.precision) for x in node.inputs)
+        micro = MicroKernel.plain(widened(node.dtype))
+        return converted(_tiled(lowering, micro, left, right, depth, [channels]), node.dtype)
     if not depth and node.inputs[1].shape[-1:] == (1,):
         depth = op.axes[:1]  # Or an outer product would not have its columns innermost.
-    has_terms = bool(depth) and 0 not in shape
-    channels = _channel_axis(lowering, node, depth) if has_terms else None
-    if has_terms and (channels is not None or is_tiled(node, lowering.target)):
+    if is_tiled(node, lowering.target) and depth and 0 not in shape:
         left, right = (Source.of(lowering, x, shape, op.precision) for x in node.inputs)
-        if channels is not None:
-            micro = MicroKernel.plain(widened(node.dtype))
-            return converted(_tiled(lowering, micro, left, right, depth, [channels]), node.dtype)
         of_left, of_right = left.access.strides, right.access.strides
         kept = [axis for axis, extent in enumerate(shape) if extent > 1 and axis not in depth]
         columns = [axis for axis in kept if of_right[axis] and not of_left[axis]]
