@@ -150,3 +150,12 @@ def test_a_kept_device_or_switch_does_not_stop_replays():
             return x + rl.ones(2, device=kept["device"]) * (x.device.type == kept["device"].type)
 
     assert [f(x).tolist(), f(x).tolist(), len(f.traces)] == [[2, 2], [2, 2], 1]
+
+
+def test_keywords_that_ported_programs_pass():
+    layer, x = rl.nn.Linear(1, 1), rl.tensor([3.0], requires_grad=True)
+    (slope,) = rl.autograd.grad((x * x).sum(), x, create_graph=True, only_inputs=True)
+    assert slope.numpy(force=True).tolist() == [6] and rl.device(type="cpu") == "cpu"
+    assert layer.state_dict(keep_vars=True)["bias"] is layer.bias
+    seeded = rl.Generator(device=x.device).manual_seed(5)
+    assert seeded.get_state() == rl.Generator(5).get_state()

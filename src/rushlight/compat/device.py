@@ -12,10 +12,10 @@ class Device(str):
 
     __slots__ = ()
 
-    def __new__(cls, name: str, /, index: int | None = None) -> Device:
-        if not isinstance(name, str):
-            raise DTypeError(f'a device is a name such as "cpu", not {name!r}')
-        return super().__new__(cls, f"{name}:{index}" if index else name.removesuffix(":0"))
+    def __new__(cls, type: str, index: int | None = None) -> Device:
+        if not isinstance(type, str):
+            raise DTypeError(f'a device is a name such as "cpu", not {type!r}')
+        return super().__new__(cls, f"{type}:{index}" if index else type.removesuffix(":0"))
 
     @property
     def type(self) -> str:

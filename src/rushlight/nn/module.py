@@ -289,12 +289,13 @@ class Module:
             for name, tensor in own[id(owner)]
         }
 
-    def state_dict(self) -> dict[str, Tensor]:
+    def state_dict(self, *, keep_vars: bool = False) -> dict[str, Tensor]:
         """The parameters and persistent buffers by path, detached but sharing every write.
 
         For a snapshot, use `copy.deepcopy`, which takes no memory until the model changes.
+        With `keep_vars` they are not detached.
         """
-        return {name: tensor.detach() for name, tensor in self._state().items()}
+        return {name: x if keep_vars else x.detach() for name, x in self._state().items()}
 
     @checked
     def load_state_dict(

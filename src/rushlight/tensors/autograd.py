@@ -227,12 +227,14 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` for each of `inputs`, leaving every `.grad` alone.
 
     With `create_graph` the results can be differentiated again. With `allow_unused`, an input
-    that the outputs do not depend on gets `None` instead of raising.
+    that the outputs do not depend on gets `None` instead of raising. As in PyTorch,
+    `only_inputs` has no effect.
     """
     outputs, inputs = _listed(outputs), _listed(inputs)
     for x in (*outputs, *inputs):

@@ -102,8 +102,11 @@ class Tensor(Handle, TorchMethods):
         self._cell.node.is_cached = True
         return self
 
-    def numpy(self) -> NDArray[Any]:
-        """The values as a read-only NumPy array. Later writes spare it, yet it is rarely a copy."""
+    def numpy(self, *, force: bool = False) -> NDArray[Any]:
+        """The values as a read-only NumPy array. Later writes spare it, yet it is rarely a copy.
+
+        It takes any device and a tracked tensor, so PyTorch's `force` changes nothing.
+        """
         return late.laziness.snapshot(self)
 
     def item(self) -> Any:

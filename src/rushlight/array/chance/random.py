@@ -87,6 +87,8 @@ if hasattr(os, "register_at_fork"):
 class Generator:
     """A stream of random numbers. With no `seed`, the operating system picks one.
 
+    It serves every device, so PyTorch's `device` changes nothing.
+
     >>> generator = rl.random.Generator(7)
     >>> state = generator.get_state()
     >>> first = generator.normal(size=3)
@@ -95,7 +97,7 @@ class Generator:
     True
     """
 
-    def __init__(self, seed: SupportsIndex | None = None) -> None:
+    def __init__(self, seed: SupportsIndex | None = None, *, device: str | None = None) -> None:
         self.seed(seed)
 
     def seed(self, seed: SupportsIndex | None = None) -> None:
