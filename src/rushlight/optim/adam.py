@@ -27,17 +27,17 @@ class _TwoMeans(FusedOptimizer):
         for beta in group["betas"]:
             self._require_range("betas", beta, below=1)
 
-
-def _shared_coefficients(h: Settings, step: Tensor) -> dict[str, Tensor]:
-    found = {
-        "intake1": 1 - h.beta1,
-        "intake2": 1 - h.beta2,
-        "step_size": h.lr / (1 - h.beta1**step),
-        "correction": 1 / rl.sqrt(1 - h.beta2**step),
-    }
-    if getattr(h, "weight_decay", None) is not None:
-        found["shrinkage"] = 1 - h.lr * h.weight_decay
-    return found
+    @staticmethod
+    def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
+        found = {
+            "intake1": 1 - h.beta1,
+            "intake2": 1 - h.beta2,
+            "step_size": h.lr / (1 - h.beta1**step),
+            "correction": 1 / rl.sqrt(1 - h.beta2**step),
+        }
+        if getattr(h, "weight_decay", None) is not None:
+            found["shrinkage"] = 1 - h.lr * h.weight_decay
+        return found
 
 
 def _decayed(param: Tensor, grad: Tensor, h: Settings) -> tuple[Tensor, Tensor]:
@@ -92,10 +92,6 @@ class Adam(_TwoMeans):
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
-
-    @staticmethod
-    def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
-        return _shared_coefficients(h, step)
 
     @staticmethod
     def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
@@ -167,10 +163,6 @@ class SparseAdam(_TwoMeans):
         return True
 
     @staticmethod
-    def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
-        return _shared_coefficients(h, step)
-
-    @staticmethod
     def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
         mean, square = _means(grad, state, h)
         return param - mean / (rl.sqrt(square) + h.eps) * (h.step_size / h.correction)
@@ -208,7 +200,7 @@ class RAdam(_TwoMeans):
         length = longest - 2 * step * h.beta2**step / (1 - h.beta2**step)
         trust = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
         rectifier = rl.where(length > _TRUSTED_LENGTH, rl.sqrt(trust * (1 - h.beta2**step)), 0.0)
-        return {**_shared_coefficients(h, step), "rectifier": rectifier}
+        return {**_TwoMeans._coefficients(h, step), "rectifier": rectifier}
 
     @staticmethod
     def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
@@ -255,7 +247,7 @@ class NAdam(_TwoMeans):
     @staticmethod
     def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
         now, ahead = (h.beta1 * (1 - 0.96 ** (t * h.momentum_decay) / 2) for t in (step, step + 1))
-        return {**_shared_coefficients(h, step), "mu": now, "next_mu": ahead}
+        return {**_TwoMeans._coefficients(h, step), "mu": now, "next_mu": ahead}
 
     @staticmethod
     def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
@@ -290,10 +282,6 @@ class Adamax(_TwoMeans):
             "maximize": maximize,
         }
         super().__init__(params, defaults)
-
-    @staticmethod
-    def _coefficients(h: Settings, step: Tensor) -> Mapping[str, Tensor]:
-        return _shared_coefficients(h, step)
 
     @staticmethod
     def _update(param: Tensor, grad: Tensor, state: Moments, h: Settings) -> Tensor:
