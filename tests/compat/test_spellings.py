@@ -159,3 +159,14 @@ def test_keywords_that_ported_programs_pass():
     assert layer.state_dict(keep_vars=True)["bias"] is layer.bias
     seeded = rl.Generator(device=x.device).manual_seed(5)
     assert seeded.get_state() == rl.Generator(5).get_state()
+
+
+def test_a_device_and_its_name_share_a_plan(counting):
+    def total(device):
+        x = rl.ones(5, device="reference").to(device)
+        return (x * rl.arange(5, device=device) + rl.ones(5, device=device)).sum().item()
+
+    total("cpu")
+    with counting() as work:
+        assert total(rl.device("cpu")) == 15
+    assert work.plans_made == 0

@@ -54,7 +54,8 @@ class Saves(Enum):
 class _Interned(type):
     """Equal arguments give the same primitive, so plan keys hash and compare by identity.
 
-    Forgetting one costs a plan-cache miss and nothing else.
+    Forgetting one costs a plan-cache miss and nothing else. Types count too, so a device, whose
+    name may come as a subclass, is passed through `str`.
     """
 
     if not TYPE_CHECKING:

@@ -276,10 +276,14 @@ class Transfer(Primitive):
         return Node(self, inputs, inputs[0].shape, inputs[0].dtype, self.device)
 
     def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
-        return (Transfer(x.device)(grad),)
+        return (transfer(grad, x.device),)
 
     def batched(self, x: Node) -> Node:
         return self(x)
+
+
+def transfer(x: Node, device: str) -> Node:
+    return Transfer(str(device))(x)
 
 
 def reshape(x: Node, shape: Shape) -> Node:

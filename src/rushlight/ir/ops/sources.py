@@ -88,11 +88,11 @@ def constant(value: Any, dtype: DType, device: str, *, may_vary: bool = False) -
     elif type(value) is not Symbol:
         value = int(value)
     # Integers are counts and positions, more often than not.
-    return Constant(value, dtype, device, is_negative, may_vary or dtype.is_integer)()
+    return Constant(value, dtype, str(device), is_negative, may_vary or dtype.is_integer)()
 
 
 def iota(length: int, device: str) -> Node:
-    return Iota(length, device)()
+    return Iota(length, str(device))()
 
 
 def argument(shape: Shape, dtype: DType, device: str, history: History | None = None) -> Node:
