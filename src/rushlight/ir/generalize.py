@@ -21,11 +21,11 @@ _MAX_VARIANTS = 32
 
 
 class _Variant(NamedTuple, Generic[T]):
-    # Where the tape's inputs are among the extents, and the others' values.
+    # The extents that it was made for, and where the tape's inputs are among them.
+    extents: list[Any]
     inputs: list[int]
-    fixed: list[Any]
-    # For each extent, its position in the inputs followed by `fixed`.
-    spread: list[int]
+    # The position of each extent that varies, with the number of the input that it equals.
+    varying: list[tuple[int, int]]
     result: T
 
 
@@ -48,10 +48,10 @@ class Generalizer(Generic[T]):
         `make` is given the very same list if none of its items is to be a symbol.
         """
         for tape, variant in self._variants:
-            inputs = [extents[at] for at in variant.inputs]
-            if list(map((inputs + variant.fixed).__getitem__, variant.spread)) != extents:
-                continue
-            if (values := tape.replay(inputs)) is not None:
+            inputs, expected = [extents[at] for at in variant.inputs], variant.extents.copy()
+            for at, kind in variant.varying:
+                expected[at] = inputs[kind]
+            if expected == extents and (values := tape.replay(inputs)) is not None:
                 self._variants.put_first(tape, variant)
                 return variant.result, values
 
@@ -62,8 +62,8 @@ class Generalizer(Generic[T]):
         result = make([x if k is None else symbols[k] for x, k in pairs] if symbols else extents)
         tape.close()
         self.made += 1
-        spread = [len(places) + at if kind is None else kind for at, kind in enumerate(kinds)]
-        self._variants.put_first(tape, _Variant([*places.values()], extents, spread, result))
+        varying = [(at, kind) for at, kind in enumerate(kinds) if kind is not None]
+        self._variants.put_first(tape, _Variant(extents, [*places.values()], varying, result))
         return result, tape.values
 
     def _refined(self, extents: Sequence[Any]) -> list[int | None]:
