@@ -129,6 +129,7 @@ def test_an_error_from_inside_a_function_is_left_alone():
 
 def test_a_device_is_a_name_with_a_type(device, tmp_path):
     x = rl.ones(2)
+    assert x.to(f"{device}:0") is x
     assert x.device == x.device.type == device and isinstance(x.device, rl.device)
     assert repr(x.device) == repr(device) and x.to(x.device) is x
     found = [(d, d.type, d.index) for d in map(rl.device, ("cpu", "cuda:0", "cuda:1"))]

@@ -15,7 +15,7 @@ from rushlight.ir import dtypes
 from rushlight.ir.dtypes import DType, as_dtype
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.node import Node
-from rushlight.ir.ops.movement import transfer
+from rushlight.ir.ops.movement import Transfer
 from rushlight.ir.ops.pointwise import cast
 from rushlight.runtime import devices
 from rushlight.tensors.operands import Operand, as_number, wrap
@@ -87,7 +87,7 @@ def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: str | None =
     if not copy and not moves and dtype is x.dtype:
         return x
     node = converted("astype", x._node, dtype)
-    return wrap(transfer(node, devices.resolve(device)) if moves else node)
+    return wrap(Transfer(devices.resolve(device))(node) if moves else node)
 
 
 def _dtype_of(x: Any) -> DType:

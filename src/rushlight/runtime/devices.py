@@ -59,14 +59,20 @@ def devices() -> list[str]:
     return [name for name in _BACKENDS if is_usable.get(name, True)]
 
 
+def known_name(device: object) -> str | None:
+    """The plain name of a device, usable or not. "cuda:0" is "cuda", a process's one GPU."""
+    name = device.removesuffix(":0") if isinstance(device, str) else None
+    return name if name in _BACKENDS else None
+
+
 def resolve(device: str | None) -> str:
     """The name of a usable device; `None` means the default."""
     if device is None:
         return _default
-    if not isinstance(device, str) or device not in _BACKENDS:
+    if (name := known_name(device)) is None:
         raise DeviceError(f"there is no device {device!r}", hint=f"The devices are {devices()}.")
-    backend(device)
-    return device
+    backend(name)
+    return name
 
 
 def get_default_device() -> str:

@@ -7,7 +7,7 @@ from rushlight.ir.dtypes import DType, as_dtype, bfloat16, float32
 from rushlight.ir.errors import DTypeError
 from rushlight.ir.modes import product_precision
 from rushlight.ir.node import Node
-from rushlight.runtime.devices import devices
+from rushlight.runtime.devices import known_name
 from rushlight.tensors.switch import Switch
 
 
@@ -30,10 +30,7 @@ class autocast(Switch):  # noqa: N801
     def __init__(
         self, device_type: DType | str = "cpu", dtype: DType = bfloat16, enabled: bool = True
     ) -> None:
-        is_device = isinstance(device_type, str) and (
-            device_type in ("cpu", "cuda") or device_type in devices()
-        )
-        if not is_device:
+        if known_name(device_type) is None:
             dtype = as_dtype(device_type)
         if (dtype := as_dtype(dtype)) not in (bfloat16, float32):
             raise DTypeError(

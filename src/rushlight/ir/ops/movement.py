@@ -276,14 +276,10 @@ class Transfer(Primitive):
         return Node(self, inputs, inputs[0].shape, inputs[0].dtype, self.device)
 
     def pullback(self, grad: Node, result: Node, x: Node) -> Gradients:
-        return (transfer(grad, x.device),)
+        return (Transfer(x.device)(grad),)
 
     def batched(self, x: Node) -> Node:
         return self(x)
-
-
-def transfer(x: Node, device: str) -> Node:
-    return Transfer(str(device))(x)
 
 
 def reshape(x: Node, shape: Shape) -> Node:
