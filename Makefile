@@ -23,9 +23,11 @@ webgpu: .venv/.test .venv/.webgpu
 parity: .venv/.test .venv/.peers
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity $(ARGS)
 
-# llama.cpp is built for this machine, which takes minutes. If that fails, its rows say so.
+# llama.cpp is built for this machine, which takes minutes. OpenVINO comes without its telemetry.
+# If either fails, its rows say so.
 bench: .venv/.peers
 	-$(BIN)/pip install -q llama-cpp-python gguf
+	-$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.test .venv/.lint
