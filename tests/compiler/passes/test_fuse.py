@@ -30,6 +30,17 @@ def test_a_pointwise_consumer_is_an_epilogue_where_the_target_has_them():
     assert len(groups(layer, (4, 8), (8, 16), target=replace(TARGET, has_epilogues=False))) == 2
 
 
+def test_a_wide_product_is_transposed_apart_from_its_epilogue():
+    def kernels(columns):
+        def function(a, b):
+            return transpose(reshape(matmul(a, b), (2, 16, columns)))
+
+        return lowered(function, (32, 8), (8, columns), fresh_outputs=True)[0].kernels
+
+    assert [x.kind for x in kernels(16)] == ["contraction"]
+    assert [x.kind for x in kernels(64)] == ["contraction", "map"]
+
+
 def test_a_reshape_between_two_stages_splits_a_loop():
     (group,) = groups(lambda x: (y := exp(x), Max((1,))(reshape(y, (2, 3)))), (6,))
     assert (group.shape, group.inner) == ((2, 3), {1})

@@ -1,8 +1,10 @@
+import pytest
+
 from rushlight.compiler.ir.stages import Contraction, Map, Ready, Reduce
 from rushlight.compiler.passes.lower.lowering import MAX_TERMS
 from rushlight.ir.ops.contractions import matmul
 from rushlight.ir.ops.host.sorting import Sort
-from rushlight.ir.ops.movement import Concat, narrow, reshape, transpose
+from rushlight.ir.ops.movement import Concat, narrow, pad, reshape, transpose
 from rushlight.ir.ops.pointwise import exp, tanh
 from rushlight.ir.ops.reductions import Max
 from tests.graphs import lowered, names, planned
@@ -82,3 +84,9 @@ def test_a_stencil_of_a_stencil_is_one_stage():
         return narrow(x, 0, 0, x.shape[0] - 1) + narrow(x, 0, 1, x.shape[0] - 1)
 
     assert len(planned(lambda x: smooth(smooth(x)), (100,)).kernels) == 1
+
+
+@pytest.mark.parametrize(("side", "strides"), [(3, (1, 160, 40)), (30, (961, 31, 1))])
+def test_short_padded_axes_go_outermost(side, strides):
+    plan = planned(lambda x: pad(x, [(0, 1), (0, 1)]), (40, side, side))
+    assert plan.results[0].layout.strides == strides

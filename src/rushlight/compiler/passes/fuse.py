@@ -23,6 +23,8 @@ from rushlight.ir.shapes import Shape, Strides, dense_strides
 MAX_KERNEL_TERMS, MAX_KERNEL_ACCESSES = 320, 64
 # Several passes over a row pay only while it stays in a core's own cache.
 MAX_ROW = 1 << 17
+# Elements this far apart each take a cache line, and so many columns of those evict each other.
+_FAR_APART, _MANY_COLUMNS = 16, 64
 
 
 class LoopMap(NamedTuple):
@@ -130,7 +132,7 @@ class _Fuser:
                 merged.members[stage] = _composed(mapping, own)
         _check_loops(merged)
         if producer.contraction or producer.reductions:
-            _check_vector_axis(merged, producer, consumer)
+            _check_vector_axis(merged, producer, consumer, self._target.lanes)
         if _has_detour(producer, consumer):
             raise Refused("its consumer needs another kernel to run first")
 
@@ -324,7 +326,7 @@ def _check_loops(group: Group) -> None:
             raise Refused("its rows are too long to stay in cache")
 
 
-def _check_vector_axis(merged: Group, producer: Group, consumer: Group) -> None:
+def _check_vector_axis(merged: Group, producer: Group, consumer: Group, lanes: int) -> None:
     """The producer fixes the loop that vectors run along, and it must suit the consumer too."""
     leader = producer.contraction or producer.reductions[0]
     walks = [leader.target] if isinstance(leader, Contraction) else leader.reads
@@ -334,15 +336,18 @@ def _check_vector_axis(merged: Group, producer: Group, consumer: Group) -> None:
         loops = [loop for loop in loops if (loop in merged.inner) == leader.along]
     made = {block for stage in merged.members for block in stage.writes}
     strided = {
-        access
+        access: stride
         for stage in consumer.members
         if loops and isinstance(stage, Looped)
         for access in (*(x for x in stage.reads if x.block not in made), stage.target)
         if access.block is not POSITIONS
-        if strides_under(merged.members[stage], access.strides)[loops[0]] not in (0, 1)
+        if (stride := strides_under(merged.members[stage], access.strides)[loops[0]]) not in (0, 1)
     }
     if len(strided) > 1:
         raise Refused("its consumer's other operands are laid out differently")
+    far = (x >= _FAR_APART for x in strided.values())
+    if lanes > 1 and producer.contraction and any(far) and leader.shape[-1] >= _MANY_COLUMNS:
+        raise Refused("its consumer is quicker as a transpose of its own")
 
 
 def _has_second_pass(group: Group) -> bool:

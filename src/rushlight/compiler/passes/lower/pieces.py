@@ -32,6 +32,8 @@ from rushlight.ir.shapes import Axes, Shape, with_extent
 
 # As in a reduction, so many terms (a 3 x 3 window's) are added in float32. More need float64.
 _FEW_TERMS = 9
+# Padded axes this short, such as a filter's, go outermost, or no piece could be written in vectors.
+_SHORT = 6
 
 
 def _order_of(lowering: Lowering, x: Node) -> Axes:
@@ -55,6 +57,8 @@ def _concat(lowering: Lowering, op: Concat, node: Node) -> Expression:
 def _pad(lowering: Lowering, op: Pad, node: Node) -> Expression:
     (x,) = node.inputs
     order = _order_of(lowering, x)
+    if lowering.target.lanes > 1 and any(op.widths[order[-1]]) and node.shape[order[-1]] <= _SHORT:
+        order = tuple(sorted(order, key=lambda axis: not any(op.widths[axis])))
     # Every dtype has a zero, so what was only widened can stay narrow.
     value = unwidened(lowering.recipes[x]) if op.fill == 0 else lowering.recipes[x]
     result = lowering.allocate(node.shape, value.dtype, order)
