@@ -9,6 +9,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.compat import numpy_spellings, spellings, torch_spellings
+from rushlight.runtime.devices import backend
 from tests.compat import porting
 
 
@@ -167,6 +168,7 @@ def test_a_device_and_its_name_share_a_plan(counting):
         x = rl.ones(5, device="reference").to(device)
         return (x * rl.arange(5, device=device) + rl.ones(5, device=device)).sum().item()
 
+    assert backend(rl.device("cpu")) is backend("cpu")
     total("cpu")
     with counting() as work:
         assert total(rl.device("cpu")) == 15

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 
 from rushlight.backends.cuda.system import presence
 from rushlight.backends.webgpu import adapter
@@ -46,11 +45,12 @@ _BACKENDS: dict[str, Callable[[], Backend]] = {
     "webgpu": _webgpu,
 }
 _default = "cpu"
+# Not `functools.cache`, which would give a name and the `Device` of that name a back end each.
+_started: dict[str, Backend] = {}
 
 
-@cache
 def backend(device: str) -> Backend:
-    return _BACKENDS[device]()
+    return _started.get(device) or _started.setdefault(device, _BACKENDS[device]())
 
 
 def devices() -> list[str]:
