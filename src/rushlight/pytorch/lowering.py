@@ -102,7 +102,7 @@ def _is_unrounded(node: fx.Node, value: Any) -> bool:
 def _takes_sums(node: fx.Node) -> bool:
     """Whether only arithmetic reads a 16-bit product, which can then have its float32 sums.
 
-    No program can tell, since the order of those sums already decides which way they round.
+    That differs from eager mode by one rounding, as another order of those sums would.
     """
     if len(node.users) != 1:
         return False
